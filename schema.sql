@@ -1,0 +1,151 @@
+-- The tables of a workchain queue. The library embeds this file and runs it once, on a database
+-- that has none of them. Every name starts with workchain_, so the queue can share a file with an
+-- application. Read these tables freely; change them only through the library.
+--
+-- Instants are milliseconds since 1970-01-01 UTC, and durations are milliseconds.
+-- JSON is text. A JSON column that would hold only defaults is NULL.
+
+-- One row: the format of these tables. A library that knows only older formats refuses the file.
+CREATE TABLE workchain_format (
+    version INTEGER NOT NULL
+);
+INSERT INTO workchain_format VALUES (1);
+
+-- The latest commits, one row each. The last row holds the counters, and `watch` reads the others.
+CREATE TABLE workchain_commits (
+    number    INTEGER PRIMARY KEY,
+    next_id   INTEGER NOT NULL, -- runs and works share one sequence, which never goes back
+    next_turn INTEGER NOT NULL, -- see workchain_works.turn
+    works     TEXT NOT NULL     -- the works that changed, as JSON: [[first id, last id], ...]
+);
+INSERT INTO workchain_commits VALUES (0, 1, 1, '[]');
+
+-- A lane is all the work that a worker can take or must leave for the same reasons.
+-- A claim chooses lanes first, so it never reads a row that it cannot take.
+CREATE TABLE workchain_lanes (
+    id       INTEGER PRIMARY KEY,
+    kind     TEXT NOT NULL,
+    queue    TEXT NOT NULL,
+    requires TEXT NOT NULL, -- JSON array of conditions
+    merger   TEXT,          -- the custom merger that a worker must have
+    counts   TEXT NOT NULL  -- JSON array: how many of the lane's works are in each phase
+);
+
+-- One row for each enqueue, and one for each expansion. Its works have the ids id+1 to id+size.
+CREATE TABLE workchain_runs (
+    id          INTEGER PRIMARY KEY,
+    root        INTEGER,          -- for an expansion, the run that it is part of
+    size        INTEGER NOT NULL,
+    unfinished  INTEGER NOT NULL, -- works, plus expansions that are still going
+    failed      INTEGER NOT NULL, -- works that count against the run
+    cancelled   INTEGER NOT NULL,
+    created_at  INTEGER NOT NULL,
+    finished_at INTEGER,
+    gate        INTEGER,          -- shared by the runs of one name, schedule or backfill
+    waiting     INTEGER NOT NULL, -- 1 until enough earlier runs of its gate have finished
+    details     TEXT              -- JSON: name, origin, fail-fast, paused, owner of an expansion
+);
+CREATE INDEX workchain_runs_finished ON workchain_runs (failed > 0, finished_at)
+    WHERE finished_at IS NOT NULL AND root IS NULL;
+CREATE INDEX workchain_runs_gate ON workchain_runs (gate, waiting)
+    WHERE gate IS NOT NULL AND finished_at IS NULL;
+CREATE INDEX workchain_runs_root ON workchain_runs (root) WHERE root IS NOT NULL;
+
+-- One row for each work. Its phase is its state, with the reason for any wait:
+--    0 blocked   by a parent           7 running
+--    1 blocked   by its expansion      8 running   cancelled; its handler has not ended
+--    2 enqueued  until due_at          9 succeeded
+--    3 enqueued  its run is paused    10 skipped
+--    4 enqueued  behind another run   11 failed
+--    5 enqueued  its key is in use    12 cancelled
+--    6 enqueued  ready
+CREATE TABLE workchain_works (
+    id          INTEGER PRIMARY KEY,
+    lane        INTEGER NOT NULL,
+    phase       INTEGER NOT NULL,
+    priority    INTEGER NOT NULL,
+    turn        INTEGER NOT NULL, -- the order of becoming ready; once finished, of finishing
+    run         INTEGER NOT NULL,
+    created_at  INTEGER NOT NULL,
+    changed     INTEGER NOT NULL, -- the commit of the last change that `watch` reports
+    marks       INTEGER NOT NULL, -- bits: 1 leaf of its name, 2 has parents, 4 has children,
+                                  -- 8 does not count against its run, 16 has a checkpoint,
+                                  -- 32 has progress, 64 has rows in workchain_attempts,
+                                  -- 128 its kind has a clean-up, 256 its run has an origin
+    attempts    INTEGER NOT NULL DEFAULT 0, -- attempts used; interruptions and snoozes use none
+    starts      INTEGER NOT NULL DEFAULT 0, -- never goes back: the token of the latest attempt
+    worker      INTEGER,          -- while running, its name in workchain_catalog
+    started_at  INTEGER,
+    finished_at INTEGER,
+    due_at      INTEGER,
+    wake_at     INTEGER,          -- when time alone will change it: due_at, or its deadline
+    line        INTEGER,          -- see workchain_names
+    key         TEXT,             -- what its concurrency is limited by
+    options     TEXT,             -- JSON: label, tags, merger, when, attempts, backoff, timeout
+    standing    TEXT,             -- JSON: tally of its parents, cause of its fall, crashes
+    input       TEXT,             -- JSON, or '' when it is in workchain_values
+    output      TEXT              -- the same
+);
+CREATE INDEX workchain_works_ready ON workchain_works (lane, priority DESC, turn) WHERE phase = 6;
+CREATE INDEX workchain_works_lane ON workchain_works (lane, phase);
+CREATE INDEX workchain_works_wake ON workchain_works (wake_at) WHERE wake_at IS NOT NULL;
+CREATE INDEX workchain_works_line ON workchain_works (line, phase) WHERE line IS NOT NULL;
+CREATE INDEX workchain_works_leaf ON workchain_works (line) WHERE marks & 1;
+CREATE INDEX workchain_works_key ON workchain_works (key, lane, phase, priority DESC, turn)
+    WHERE key IS NOT NULL AND phase BETWEEN 5 AND 8;
+
+-- `child` depends on `parent`, which always has the lower id. An edge is pruned with its child.
+CREATE TABLE workchain_edges (
+    child    INTEGER NOT NULL,
+    position INTEGER NOT NULL, -- the order in which the parents were declared
+    parent   INTEGER NOT NULL,
+    appended INTEGER NOT NULL, -- 1 if a unique name's policy made the edge
+    PRIMARY KEY (child, position)
+) WITHOUT ROWID;
+CREATE INDEX workchain_edges_parent ON workchain_edges (parent, child, appended);
+
+-- JSON values that are kept out of the row that a claim rewrites.
+CREATE TABLE workchain_values (
+    id   INTEGER PRIMARY KEY, -- 8 * the id of the work or run + one of: 0 input, 1 output,
+                              -- 2 checkpoint, 3 progress, 4 a run's parameters
+    json TEXT NOT NULL
+);
+
+CREATE TABLE workchain_tags (
+    tag  TEXT NOT NULL,
+    work INTEGER NOT NULL,
+    PRIMARY KEY (tag, work)
+) WITHOUT ROWID;
+
+-- The latest 100 attempts of each work that failed or were interrupted.
+CREATE TABLE workchain_attempts (
+    work   INTEGER NOT NULL,
+    number INTEGER NOT NULL,
+    record TEXT NOT NULL, -- JSON: times, how it ended, the chain of errors
+    PRIMARY KEY (work, number)
+);
+
+-- A line is the runs appended to each other under a unique name; its id is that of its first run.
+-- A work holds the name while its line is the one given here, so one write replaces them all.
+CREATE TABLE workchain_names (
+    name TEXT PRIMARY KEY,
+    line INTEGER NOT NULL
+) WITHOUT ROWID;
+
+-- Small records that are read whole. The sections: settings, queue (limits, pause), worker,
+-- definition, version (of a definition) and scheduled (what a schedule starts).
+CREATE TABLE workchain_catalog (
+    section TEXT NOT NULL,
+    name    TEXT NOT NULL,
+    record  TEXT NOT NULL, -- JSON
+    PRIMARY KEY (section, name)
+);
+
+CREATE TABLE workchain_schedules (
+    name    TEXT PRIMARY KEY,
+    next_at INTEGER,          -- NULL when it is disabled or has ended
+    seen_at INTEGER NOT NULL, -- the clock when next_at was worked out, to notice a step back
+    record  TEXT NOT NULL     -- JSON: timing, policies, slots fired and skipped
+);
+CREATE INDEX workchain_schedules_next ON workchain_schedules (next_at);
+CREATE INDEX workchain_schedules_seen ON workchain_schedules (seen_at);

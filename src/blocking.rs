@@ -1,0 +1,238 @@
+//! The whole API, for programs with no async runtime.
+//!
+//! Each method blocks, and is otherwise the async one of the same name.
+//!
+//! ```
+//! use workchain::blocking::Queue;
+//! use workchain::{Context, Work};
+//!
+//! # fn main() -> workchain::Result<()> {
+//! let queue = Queue::temporary()?;
+//! let receipt = queue.enqueue(Work::named("double").input(21))?;
+//! queue
+//!     .worker()
+//!     .handle_named_blocking("double", |_: Context, number: u32| Ok(number * 2))
+//!     .run_until_idle()?;
+//! assert_eq!(queue.output::<u32>(receipt.work())?, 42);
+//! # Ok(()) }
+//! ```
+
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::worker::block_on;
+use crate::{
+    Chain, Condition, Counts, Definition, DefinitionInfo, Filter, Limit, Listing, Page,
+    QueueBuilder, Receipt, Remaining, Result, Retention, RunId, RunInfo, Schedule, ScheduleInfo,
+    Scope, Updated, Waiting, Work, WorkDetail, WorkId, WorkInfo, WorkerBuilder,
+};
+
+/// Blocking methods that call the async ones of `$inner`, which is the field `.0`.
+macro_rules! blocking {
+    ($inner:literal: $(fn $name:ident $(<$param:ident: $bound:path>)? ($($arg:ident: $type:ty),*) -> $output:ty;)*) => {$(
+        #[doc = concat!("See [the async version](crate::", $inner, "::", stringify!($name), ").")]
+        pub fn $name $(<$param: $bound>)? (&self, $($arg: $type),*) -> Result<$output> {
+            block_on(self.0.$name($($arg),*))
+        }
+    )*};
+}
+
+/// A [`Queue`](crate::Queue) whose methods block. The two convert into each other.
+#[derive(Debug, Clone)]
+pub struct Queue(crate::Queue);
+
+impl Queue {
+    /// See [the async version](crate::Queue::open).
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::builder().open(path)
+    }
+
+    /// See [the async version](crate::Queue::temporary).
+    pub fn temporary() -> Result<Self> {
+        Self::builder().temporary()
+    }
+
+    /// Options for opening a queue.
+    pub fn builder() -> QueueBuilder<Self> {
+        QueueBuilder::new()
+    }
+
+    /// The database file, as an absolute path with links resolved.
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    /// Begins to put together a worker. Async handlers run on a runtime of the library's own.
+    pub fn worker(&self) -> WorkerBuilder<Worker> {
+        WorkerBuilder::new(self.0.engine.clone())
+    }
+
+    /// See [`Queue::enqueue_in`](crate::Queue::enqueue_in).
+    pub fn enqueue_in(
+        &self,
+        transaction: &rusqlite::Connection,
+        chain: impl Into<Chain>,
+    ) -> Result<Receipt> {
+        self.0.enqueue_in(transaction, chain)
+    }
+
+    /// See [the async version](crate::Queue::watch).
+    pub fn watch(&self, filter: impl Into<Filter>) -> Watch {
+        Watch(self.0.watch(filter))
+    }
+
+    blocking! { "Queue":
+        fn enqueue(chain: impl Into<Chain>) -> Receipt;
+        fn enqueue_all(chains: impl IntoIterator<Item = impl Into<Chain>>) -> Vec<Receipt>;
+        fn backup(to: impl AsRef<Path>) -> ();
+
+        fn get(id: WorkId) -> Option<WorkDetail>;
+        fn get_run(id: RunId) -> Option<RunInfo>;
+        fn output<T: DeserializeOwned>(id: WorkId) -> T;
+        fn list(listing: impl Into<Listing>) -> Page;
+        fn counts(filter: impl Into<Filter>) -> Counts;
+        fn wait(run: RunId) -> RunInfo;
+        fn why(id: WorkId) -> Vec<Waiting>;
+
+        fn cancel(target: impl Into<Filter>) -> u64;
+        fn retry(target: impl Into<Filter>) -> u64;
+        fn run_now(target: impl Into<Filter>) -> u64;
+        fn update(id: WorkId, work: Work) -> Updated;
+        fn pause(scope: impl Into<Scope>) -> ();
+        fn resume(scope: impl Into<Scope>) -> ();
+        fn is_paused(scope: impl Into<Scope>) -> bool;
+        fn set_limit(queue: impl Into<String>, limit: Limit) -> ();
+        fn limit(queue: impl Into<String>) -> Limit;
+        fn set_retention(retention: Retention) -> ();
+        fn retention() -> Retention;
+        fn prune(older_than: Duration) -> u64;
+
+        fn define(definition: Definition) -> u32;
+        fn start(definition: impl Into<String>, params: impl Serialize) -> Receipt;
+        fn rollback(definition: impl Into<String>, version: u32) -> ();
+        fn set_definition_enabled(definition: impl Into<String>, enabled: bool) -> ();
+        fn definitions() -> Vec<DefinitionInfo>;
+        fn schedule(schedule: Schedule) -> ();
+        fn set_schedules(schedules: impl IntoIterator<Item = Schedule>) -> ();
+        fn remove_schedule(schedule: impl Into<String>) -> bool;
+        fn set_schedule_enabled(schedule: impl Into<String>, enabled: bool) -> ();
+        fn schedules() -> Vec<ScheduleInfo>;
+        fn backfill(schedule: impl Into<String>, from: SystemTime, to: SystemTime, at_once: u32) -> Vec<Receipt>;
+    }
+}
+
+impl From<crate::Queue> for Queue {
+    fn from(queue: crate::Queue) -> Self {
+        Self(queue)
+    }
+}
+
+impl From<Queue> for crate::Queue {
+    fn from(queue: Queue) -> Self {
+        queue.0
+    }
+}
+
+impl QueueBuilder<Queue> {
+    /// See [the async version](crate::Queue::open).
+    pub fn open(self, path: impl AsRef<Path>) -> Result<Queue> {
+        block_on(self.open_file(path.as_ref())).map(Queue)
+    }
+
+    /// See [the async version](crate::Queue::temporary).
+    pub fn temporary(self) -> Result<Queue> {
+        block_on(self.open_scratch()).map(Queue)
+    }
+}
+
+/// A [`Worker`](crate::Worker) whose methods block. Dropping it is a shutdown with no grace period.
+#[derive(Debug)]
+#[must_use = "the worker stops when it is dropped"]
+pub struct Worker(crate::Worker);
+
+impl Worker {
+    /// See [`Worker::set_condition`](crate::Worker::set_condition).
+    pub fn set_condition(&self, condition: impl Into<Condition>, met: bool) {
+        self.0.set_condition(condition, met);
+    }
+
+    /// See [the async version](crate::Worker::shutdown).
+    pub fn shutdown(self) -> Result<()> {
+        block_on(self.0.shutdown())
+    }
+}
+
+impl WorkerBuilder<Worker> {
+    /// Starts the worker on threads of its own. It first recovers the work of any worker that has
+    /// died. The errors are those of the async version.
+    pub fn start(self) -> Result<Worker> {
+        block_on(self.launch(None)).map(Worker)
+    }
+
+    /// Works until nothing more that it can take is due, as the async version does, and reports
+    /// what remains.
+    pub fn run_until_idle(self) -> Result<Remaining> {
+        block_on(self.start()?.0.leave_when_idle())
+    }
+}
+
+/// A [`Watch`](crate::Watch) as an iterator that blocks. It ends only after it has given an error.
+#[derive(Debug)]
+#[must_use = "a watch does nothing until it is read"]
+pub struct Watch(crate::Watch);
+
+impl Iterator for Watch {
+    type Item = Result<WorkInfo>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        block_on(std::future::poll_fn(|waker| self.0.poll_change(waker)))
+    }
+}
+
+/// A [`TestQueue`](crate::testing::TestQueue) whose methods block. It dereferences to a [`Queue`].
+#[derive(Debug)]
+pub struct TestQueue(crate::testing::TestQueue, Queue);
+
+impl TestQueue {
+    /// See [the async version](crate::testing::TestQueue::new).
+    pub fn new() -> Result<Self> {
+        let test = block_on(crate::testing::TestQueue::new())?;
+        let queue = Queue(crate::Queue::clone(&test));
+        Ok(Self(test, queue))
+    }
+
+    /// The time on the fake clock.
+    pub fn now(&self) -> SystemTime {
+        self.0.now()
+    }
+
+    /// See [`TestQueue::set_condition`](crate::testing::TestQueue::set_condition).
+    pub fn set_condition(&self, condition: impl Into<Condition>, met: bool) {
+        self.0.set_condition(condition, met);
+    }
+
+    /// See [the async version](crate::testing::TestQueue::crash).
+    pub fn crash(&mut self) -> Result<()> {
+        block_on(self.0.crash())?;
+        self.1 = Queue(crate::Queue::clone(&self.0));
+        Ok(())
+    }
+
+    blocking! { "testing::TestQueue":
+        fn drain() -> ();
+        fn advance(length: Duration) -> ();
+        fn jump(length: Duration) -> ();
+        fn set_clock(time: SystemTime) -> ();
+    }
+}
+
+impl std::ops::Deref for TestQueue {
+    type Target = Queue;
+
+    fn deref(&self) -> &Queue {
+        &self.1
+    }
+}

@@ -1,0 +1,129 @@
+//! Cancelling: by a caller, by a policy, or because a sibling failed.
+
+use std::collections::{BTreeSet, HashSet};
+
+use super::Txn;
+use crate::Result;
+use crate::model::{Filter, Phase, RunId, State, When, WorkId, WorkRow};
+use crate::store::{ALL_IDS, NO_LIMIT, SelectRuns};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Cancel {
+    /// A caller chose these works.
+    Works,
+    /// Their runs end as cancelled, even if all that was left may fail.
+    WholeRuns,
+    /// They fall with this work, and a retry of it revives them.
+    Because(WorkId),
+}
+
+impl Txn<'_> {
+    /// Returns how many works it was aimed at.
+    pub(crate) fn cancel(&mut self, filter: &Filter) -> Result<u64> {
+        let unfinished = filter.narrowed_to(&[State::Blocked, State::Enqueued, State::Running]);
+        let found = self.store.find(&unfinished, ALL_IDS, false, NO_LIMIT)?;
+        let mut targets: BTreeSet<WorkId> =
+            found.into_iter().filter(|(_, phase)| phase.is_live()).map(|(id, _)| id).collect();
+        if let Some(ids) = filter.only_ids() {
+            targets.extend(self.live_beyond_finished(ids)?);
+        }
+        let count = targets.len() as u64;
+        let why = if filter.takes_whole_runs() { Cancel::WholeRuns } else { Cancel::Works };
+        self.cancel_works(targets.into_iter().collect(), why)?;
+        self.settle()?;
+        Ok(count)
+    }
+
+    /// Cancelling a finished work by its id still reaches the work that depends on it.
+    fn live_beyond_finished(&mut self, ids: &[WorkId]) -> Result<Vec<WorkId>> {
+        let mut live = Vec::new();
+        let mut seen: HashSet<WorkId> = ids.iter().copied().collect();
+        let mut finished = Vec::new();
+        for &id in ids {
+            finished.extend(
+                self.store.work(id)?.filter(|row| row.phase.is_finished()).map(|row| row.id),
+            );
+        }
+        while let Some(id) = finished.pop() {
+            for edge in self.store.children(id)? {
+                if !seen.insert(edge.work) {
+                    continue;
+                }
+                let child = self.work(edge.work)?;
+                if child.phase.is_finished() {
+                    finished.push(child.id);
+                } else if child.phase.is_live() && child.options.when == When::AllSucceeded {
+                    live.push(child.id);
+                }
+            }
+        }
+        Ok(live)
+    }
+
+    /// Work that would fall with another target is left to, so that a retry of that one revives it.
+    /// All else is marked before any child is told, so that no target is unblocked or skipped.
+    pub(super) fn cancel_works(&mut self, mut targets: Vec<WorkId>, why: Cancel) -> Result<()> {
+        targets.sort_unstable();
+        let mut may_fall = Vec::new();
+        for id in targets {
+            let row = self.work(id)?;
+            if row.phase == Phase::Blocked && row.options.when == When::AllSucceeded {
+                may_fall.push(id);
+            } else {
+                self.cancel_one(row, why)?;
+            }
+        }
+        self.tell_children()?;
+        for id in may_fall {
+            let row = self.work(id)?;
+            self.cancel_one(row, why)?;
+            self.tell_children()?;
+        }
+        Ok(())
+    }
+
+    fn cancel_one(&mut self, mut row: WorkRow, why: Cancel) -> Result<()> {
+        if !row.phase.is_live() {
+            return Ok(());
+        }
+        if let Cancel::Because(cause) = why {
+            row.standing.cause = Some(cause);
+        }
+        if row.phase == Phase::Running {
+            row.phase = Phase::Stopping;
+        } else {
+            self.end_unattended(&mut row, Phase::Cancelled)?;
+        }
+        row.marks.excused = row.options.may_fail && why != Cancel::WholeRuns;
+        self.put(&mut row)
+    }
+
+    pub(super) fn cancel_expansion(&mut self, expansion: RunId, cause: WorkId) -> Result<()> {
+        let works = self.run(expansion)?.works().collect();
+        self.cancel_works(works, Cancel::Because(cause))
+    }
+
+    /// Cancels all of the group but its clean-ups and what follows them.
+    pub(super) fn fail_fast(&mut self, group: RunId, cause: WorkId) -> Result<()> {
+        let mut spared = HashSet::new();
+        let mut targets = Vec::new();
+        for id in self.run(group)?.works() {
+            let row = self.work(id)?;
+            if !row.phase.is_live() {
+                continue;
+            }
+            if row.options.when != When::AllSucceeded || spared.contains(&id) {
+                spared.extend(self.store.children(id)?.into_iter().map(|edge| edge.work));
+            } else {
+                targets.push(id);
+            }
+        }
+        self.cancel_works(targets, Cancel::Because(cause))
+    }
+
+    /// The works of a run and of its expansions.
+    pub(super) fn works_of(&mut self, run: RunId) -> Result<Vec<WorkId>> {
+        let expansions = self.store.runs(SelectRuns::Within(run), NO_LIMIT)?;
+        Ok(self.run(run)?.works().chain(expansions.iter().flat_map(|part| part.works())).collect())
+    }
+}

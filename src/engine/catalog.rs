@@ -1,0 +1,105 @@
+//! The catalog's records as values, and what the writer remembers of them between commits.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Txn;
+use crate::model::{QueueRecord, Settings, WorkerId, WorkerRecord};
+use crate::store::{Section, Store};
+use crate::{Error, Result};
+
+/// Forgotten whenever another connection commits, or a transaction fails.
+#[derive(Debug, Default)]
+pub(super) struct Memo(Option<StoredRules>);
+
+/// What every claim consults.
+#[derive(Debug, Default)]
+pub(super) struct StoredRules {
+    pub settings: Settings,
+    pub queues: BTreeMap<String, QueueRecord>,
+}
+
+impl StoredRules {
+    pub(super) fn load(store: &mut dyn Store) -> Result<Self> {
+        let settings = get(store, Section::Settings, "")?.unwrap_or_default();
+        Ok(Self { settings, queues: all(store, Section::Queue)?.into_iter().collect() })
+    }
+
+    pub(super) fn per_key(&self, queue: &str) -> usize {
+        self.queues.get(queue).map(|record| record.limit).unwrap_or_default().per_key()
+    }
+}
+
+impl Txn<'_> {
+    pub(super) fn rules(&mut self) -> Result<&mut StoredRules> {
+        match &mut self.memo.0 {
+            Some(rules) => Ok(rules),
+            empty => Ok(empty.insert(StoredRules::load(self.store)?)),
+        }
+    }
+
+    pub(super) fn change_settings(&mut self, change: impl FnOnce(&mut Settings)) -> Result<()> {
+        let settings = &mut self.rules()?.settings;
+        change(settings);
+        let settings = *settings;
+        set(self.store, Section::Settings, "", &settings).map(drop)
+    }
+
+    pub(super) fn change_queue(
+        &mut self,
+        name: &str,
+        change: impl FnOnce(&mut QueueRecord),
+    ) -> Result<()> {
+        let record = self.rules()?.queues.entry(name.to_owned()).or_default();
+        change(record);
+        let record = record.clone();
+        set(self.store, Section::Queue, name, &record).map(drop)
+    }
+}
+
+pub(super) fn get<T: DeserializeOwned>(
+    store: &mut dyn Store,
+    section: Section,
+    name: &str,
+) -> Result<Option<T>> {
+    store.record(section, name)?.map(|text| parse(section, name, &text)).transpose()
+}
+
+pub(super) fn all<T: DeserializeOwned>(
+    store: &mut dyn Store,
+    section: Section,
+) -> Result<Vec<(String, T)>> {
+    let records = store.records(section)?.into_iter();
+    records.map(|(name, text)| parse(section, &name, &text).map(|record| (name, record))).collect()
+}
+
+/// Writes only if the record differs from the stored one, and returns whether it did.
+pub(super) fn set(
+    store: &mut dyn Store,
+    section: Section,
+    name: &str,
+    record: &impl Serialize,
+) -> Result<bool> {
+    let text = text(record)?;
+    let differs = store.record(section, name)?.as_ref() != Some(&text);
+    if differs {
+        store.set_record(section, name, Some(&text))?;
+    }
+    Ok(differs)
+}
+
+pub(super) fn text(record: &impl Serialize) -> Result<String> {
+    serde_json::to_string(record).map_err(|error| Error::storage("write a record", error))
+}
+
+pub(super) fn workers(store: &mut dyn Store) -> Result<Vec<(WorkerId, WorkerRecord)>> {
+    let with_id = |(name, record): (String, _)| Some((name.parse().ok()?, record));
+    Ok(all(store, Section::Worker)?.into_iter().filter_map(with_id).collect())
+}
+
+fn parse<T: DeserializeOwned>(section: Section, name: &str, text: &str) -> Result<T> {
+    serde_json::from_str(text)
+        .map_err(|error| Error::Corrupt(format!("{section:?} {name:?}: {error}")))
+}

@@ -1,0 +1,295 @@
+//! Giving ready work to a worker.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::sync::Arc;
+
+use super::{Txn, look};
+use crate::Result;
+use crate::model::{
+    Abilities, CleanUp, Json, LaneId, LaneKey, Millis, Options, Origin, Parent, Phase, RunId, Slot,
+    WorkId, WorkRow, WorkerId, crash_delay,
+};
+use crate::store::Select;
+
+/// After this many process deaths in a row a work is a suspect, and a worker runs one suspect at
+/// a time. That finds the culprit even among neighbours that run for longer than any crash delay.
+const SUSPECT_CRASHES: u32 = 5;
+
+/// What a worker takes, and how much of it.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Offer {
+    pub abilities: Abilities,
+    pub concurrency: usize,
+    pub kind_caps: BTreeMap<String, usize>,
+    pub queue_caps: BTreeMap<String, usize>,
+}
+
+/// Names one attempt. Every write of the attempt carries it, so a late one changes nothing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Token {
+    pub work: WorkId,
+    pub start: u32,
+    pub worker: WorkerId,
+}
+
+/// All that an attempt needs to begin.
+#[derive(Debug)]
+pub(crate) struct Claim {
+    pub token: Token,
+    pub run: RunId,
+    pub lane: Arc<LaneKey>,
+    pub options: Arc<Options>,
+    pub attempt: u32,
+    pub deadline_at: Option<Millis>,
+    pub is_suspect: bool,
+    pub input: Option<Json>,
+    /// The parents whose outputs flow into it, unless those are too large together.
+    pub parents: Result<Vec<Parent>>,
+    pub checkpoint: Option<Json>,
+    pub origin: Option<Box<(Origin, Option<Json>)>>,
+}
+
+/// When each kind of each queue was last served, so that they take turns.
+#[derive(Debug, Default)]
+pub(super) struct Turns {
+    served: HashMap<(String, String), u64>,
+    clock: u64,
+}
+
+/// A worker as it stands in one round.
+pub(super) struct Demand<'a> {
+    pub worker: WorkerId,
+    pub offer: &'a Offer,
+    /// The lanes that it covers and meets the conditions of.
+    pub lanes: Vec<LaneId>,
+    /// The lanes of the attempts that it has going.
+    pub busy: Vec<&'a LaneKey>,
+    pub has_suspect: bool,
+    pub turns: &'a mut Turns,
+}
+
+/// One kind of one queue: the lanes among which the first ready runs first.
+struct Party {
+    kind: String,
+    queue: String,
+    served: u64,
+    /// Each lane with the next of its ready work. A lane leaves when it has no more.
+    lanes: Vec<(LaneId, VecDeque<WorkRow>)>,
+    /// Indexes of how many more its kind and its queue may start.
+    budgets: [usize; 2],
+    has_clean_up: bool,
+    taken: u32,
+}
+
+impl Party {
+    /// The priority of its next work, and the place of that work's lane.
+    fn head(&self) -> Option<(i32, usize)> {
+        let heads = self
+            .lanes
+            .iter()
+            .enumerate()
+            .filter_map(|(place, (_, rows))| Some((place, rows.front()?)));
+        let (place, row) = heads.min_by_key(|(_, row)| (Reverse(row.priority), row.turn))?;
+        Some((row.priority, place))
+    }
+}
+
+impl Txn<'_> {
+    pub(super) fn claim(&mut self, mut demand: Demand<'_>) -> Result<Vec<Claim>> {
+        let free = demand.offer.concurrency.saturating_sub(demand.busy.len());
+        if free == 0 || demand.lanes.is_empty() || self.rules()?.settings.paused {
+            return Ok(Vec::new());
+        }
+        let (mut parties, mut budgets) = self.parties(&demand)?;
+        let read_ahead = free.div_ceil(demand.lanes.len());
+        let mut key_room: HashMap<(usize, String), usize> = HashMap::new();
+        let mut claims = Vec::new();
+        while claims.len() < free {
+            let wanted = read_ahead.min(free - claims.len());
+            let Some((party, mut row)) = self.next_ready(&mut parties, &budgets, wanted)? else {
+                break;
+            };
+            if let Some(key) = row.options.key.clone() {
+                let room = match key_room.entry((party.budgets[1], key)) {
+                    std::collections::hash_map::Entry::Occupied(known) => known.into_mut(),
+                    std::collections::hash_map::Entry::Vacant(place) => {
+                        let room = self.room_for_key(&party.queue, &place.key().1)?;
+                        place.insert(room)
+                    }
+                };
+                let Some(left) = room.checked_sub(1) else {
+                    row.phase = Phase::Held;
+                    self.put(&mut row)?;
+                    continue;
+                };
+                *room = left;
+            }
+            if row.standing.crashes >= SUSPECT_CRASHES
+                && std::mem::replace(&mut demand.has_suspect, true)
+            {
+                let wait = crash_delay(row.standing.crashes, self.random.f64());
+                self.wait_for(&mut row, wait)?;
+                self.put(&mut row)?;
+                continue;
+            }
+            party.budgets.iter().for_each(|&budget| budgets[budget] -= 1);
+            demand.turns.clock += 1;
+            (party.served, party.taken) = (demand.turns.clock, party.taken + 1);
+            row.marks.has_clean_up |= party.has_clean_up;
+            claims.push(self.start(row, demand.worker)?);
+        }
+        for party in parties.into_iter().filter(|party| party.taken > 0) {
+            let now = self.now_up;
+            if self
+                .rules()?
+                .queues
+                .get(&party.queue)
+                .is_some_and(|record| record.allowance(now).is_some())
+            {
+                self.change_queue(&party.queue, |record| record.count_starts(now, party.taken))?;
+            }
+            demand.turns.served.insert((party.kind, party.queue), party.served);
+        }
+        Ok(claims)
+    }
+
+    /// The highest priority first; within it, the party that has waited longest.
+    fn next_ready<'p>(
+        &mut self,
+        parties: &'p mut [Party],
+        budgets: &[usize],
+        read_ahead: usize,
+    ) -> Result<Option<(&'p mut Party, WorkRow)>> {
+        let mut best = None;
+        for (index, party) in parties.iter_mut().enumerate() {
+            let room = budgets[party.budgets[0]].min(budgets[party.budgets[1]]);
+            if room == 0 {
+                continue;
+            }
+            for (lane, rows) in party.lanes.iter_mut().filter(|(_, rows)| rows.is_empty()) {
+                if self.store.lane(*lane)?.count(Phase::Ready) > 0 {
+                    *rows = self.store.works(Select::Ready(*lane), read_ahead.min(room))?.into();
+                }
+            }
+            party.lanes.retain(|(_, rows)| !rows.is_empty());
+            if let Some((priority, place)) = party.head() {
+                let rank =
+                    (Reverse(priority), party.served, party.lanes[place].1[0].turn, index, place);
+                best = Some(best.map_or(rank, |best| rank.min(best)));
+            }
+        }
+        let Some((.., index, place)) = best else { return Ok(None) };
+        let party = &mut parties[index];
+        Ok(party.lanes[place].1.pop_front().map(|row| (party, row)))
+    }
+
+    fn parties(&mut self, demand: &Demand<'_>) -> Result<(Vec<Party>, Vec<usize>)> {
+        let mut by_name: BTreeMap<(String, String), Vec<_>> = BTreeMap::new();
+        for &lane in &demand.lanes {
+            let key = &self.store.lane(lane)?.key;
+            by_name
+                .entry((key.kind.clone(), key.queue.clone()))
+                .or_default()
+                .push((lane, VecDeque::new()));
+        }
+        let (mut parties, mut budgets) = (Vec::<Party>::new(), Vec::new());
+        let (mut kind_budgets, mut queue_budgets) = (HashMap::new(), HashMap::new());
+        for (names, lanes) in by_name {
+            let served = demand.turns.served.get(&names).copied().unwrap_or(0);
+            let (kind, queue) = names;
+            let below_cap = |cap: Option<&usize>, is_one: &dyn Fn(&LaneKey) -> bool| {
+                cap.map_or(usize::MAX, |cap| {
+                    cap.saturating_sub(demand.busy.iter().filter(|lane| is_one(lane)).count())
+                })
+            };
+            if !kind_budgets.contains_key(&kind) {
+                kind_budgets.insert(kind.clone(), budgets.len());
+                budgets
+                    .push(below_cap(demand.offer.kind_caps.get(&kind), &|lane| lane.kind == kind));
+            }
+            if !queue_budgets.contains_key(&queue) {
+                queue_budgets.insert(queue.clone(), budgets.len());
+                let own =
+                    below_cap(demand.offer.queue_caps.get(&queue), &|lane| lane.queue == queue);
+                budgets.push(own.min(self.room_in_queue(&queue)?));
+            }
+            let has_clean_up = demand.offer.abilities.kinds.contains(&CleanUp::kind_for(&kind));
+            let budgets = [kind_budgets[&kind], queue_budgets[&queue]];
+            parties.push(Party { kind, queue, served, lanes, budgets, has_clean_up, taken: 0 });
+        }
+        Ok((parties, budgets))
+    }
+
+    /// How many more the stored rules of a queue let start now.
+    fn room_in_queue(&mut self, queue: &str) -> Result<usize> {
+        let (now, now_up) = (self.now, self.now_up);
+        let Some(record) = self.rules()?.queues.get_mut(queue) else { return Ok(usize::MAX) };
+        let was_ahead = record.pull_back_to(now_up);
+        let by_rate = record.allowance(now).map_or(usize::MAX, |(starts, _)| starts);
+        let (paused, most) = (record.paused, record.limit.running);
+        if was_ahead {
+            self.change_queue(queue, |_| {})?;
+        }
+        let running = look::running_in(self.store, queue);
+        let by_count = most.map_or(usize::MAX, |most| (most as usize).saturating_sub(running));
+        Ok(if paused { 0 } else { by_rate.min(by_count) })
+    }
+
+    /// When a rate limit next lets ready work start.
+    pub(super) fn next_rate_opening(&mut self) -> Result<Option<Millis>> {
+        let now = self.now;
+        let spent =
+            |(name, record): (&String, &crate::model::QueueRecord)| match record.allowance(now)? {
+                (0, opening) => Some((name.clone(), opening?)),
+                _ => None,
+            };
+        let openings: Vec<_> = self.rules()?.queues.iter().filter_map(spent).collect();
+        if openings.is_empty() {
+            return Ok(None);
+        }
+        let ready = self.store.lanes().iter().filter(|lane| lane.count(Phase::Ready) > 0);
+        let waiting: BTreeSet<&str> = ready.map(|lane| lane.key.queue.as_str()).collect();
+        Ok(openings
+            .into_iter()
+            .filter(|(name, _)| waiting.contains(name.as_str()))
+            .map(|(_, at)| at)
+            .min())
+    }
+
+    fn start(&mut self, mut row: WorkRow, worker: WorkerId) -> Result<Claim> {
+        row.phase = Phase::Running;
+        row.worker = Some(worker);
+        row.started_at = Some(self.now);
+        row.attempts = row.attempts.saturating_add(1);
+        row.starts = row.starts.wrapping_add(1).max(1);
+        if let Some(deadline) = row.options.deadline {
+            row.standing.deadline_at.get_or_insert(self.now_up + deadline);
+        }
+        self.put(&mut row)?;
+        let input = self.store.value(&row, Slot::Input)?;
+        let parents = match look::inflow(self.store, &row, input.as_ref()) {
+            Err(error) if error.is_storage() => return Err(error),
+            parents => parents,
+        };
+        let origin = if row.marks.has_origin {
+            let origin = self.run(row.run)?.details().origin.clone().unwrap_or_default();
+            Some(Box::new((origin, self.store.params(row.run)?)))
+        } else {
+            None
+        };
+        Ok(Claim {
+            token: Token { work: row.id, start: row.starts, worker },
+            run: row.run,
+            lane: self.lane_of(&row)?,
+            attempt: row.attempts,
+            deadline_at: row.standing.deadline_at,
+            is_suspect: row.standing.crashes >= SUSPECT_CRASHES,
+            checkpoint: self.store.value(&row, Slot::Checkpoint)?,
+            options: row.options,
+            input,
+            parents,
+            origin,
+        })
+    }
+}

@@ -1,0 +1,86 @@
+//! Steering stored work: pauses, limits, retention, running now, and updates.
+
+use super::Txn;
+use crate::model::{Filter, Limit, Phase, Retention, Scope, Slot, State, Updated, Work, WorkId};
+use crate::store::{ALL_IDS, NO_LIMIT};
+use crate::{Error, Result};
+
+impl Txn<'_> {
+    pub(crate) fn set_paused(&mut self, scope: &Scope, paused: bool) -> Result<()> {
+        match scope {
+            Scope::All => self.change_settings(|settings| settings.paused = paused),
+            Scope::Queue(name) => self.change_queue(name, |record| record.paused = paused),
+            Scope::Run(run) => {
+                self.find_run(*run)?.ok_or(Error::UnknownRun(*run))?;
+                self.run_mut(*run)?.details_mut().paused = paused;
+                self.readmit_run(*run)
+            }
+        }
+    }
+
+    pub(crate) fn set_limit(&mut self, queue: &str, limit: Limit) -> Result<()> {
+        if self.rules()?.per_key(queue) != limit.per_key() {
+            let keys = self.store.keys()?;
+            self.keys.extend(keys.into_iter().map(|key| (queue.to_owned(), key)));
+        }
+        self.change_queue(queue, |record| record.limit = limit)
+    }
+
+    pub(crate) fn set_retention(&mut self, retention: Retention) -> Result<()> {
+        self.change_settings(|settings| settings.retention = retention)
+    }
+
+    /// Returns how many waits it cut short.
+    pub(crate) fn run_now(&mut self, filter: &Filter) -> Result<u64> {
+        let found =
+            self.store.find(&filter.narrowed_to(&[State::Enqueued]), ALL_IDS, false, NO_LIMIT)?;
+        let mut count = 0;
+        for (id, _) in found.into_iter().filter(|&(_, phase)| phase == Phase::Delayed) {
+            let mut row = self.work(id)?;
+            self.make_due(&mut row)?;
+            self.put(&mut row)?;
+            count += 1;
+        }
+        Ok(count)
+    }
+
+    pub(crate) fn update(&mut self, id: WorkId, work: &Work) -> Result<Updated> {
+        let mut row = self.find_work(id)?.ok_or(Error::UnknownWork(id))?;
+        if !row.phase.is_live() {
+            return Ok(Updated::TooLate);
+        }
+        self.touch_key(&row)?;
+        let old = std::mem::replace(&mut row.options, work.options.clone());
+        row.lane = self.store.lane_for(work)?;
+        row.priority = work.priority;
+        row.standing.generation += 1;
+        self.store.set_value(&mut row, Slot::Input, work.input.as_ref())?;
+        self.store.save_request(&row, &old)?;
+        // A new deadline counts from the same first start; so does a new delay from the same moment.
+        let first_start =
+            row.standing.deadline_at.zip(old.deadline).map(|(at, length)| at - length);
+        let first_start = first_start.or(row.started_at);
+        row.standing.deadline_at =
+            first_start.zip(row.options.deadline).map(|(start, length)| start + length);
+        if row.phase != Phase::Running {
+            self.store.set_value(&mut row, Slot::Progress, None)?;
+        }
+        self.store.save_work(&mut row, true)?;
+        self.touch_key(&row)?;
+        match row.phase {
+            Phase::Running => return Ok(Updated::AppliedToNextAttempt),
+            Phase::Blocked => self.decide(&mut row, None)?,
+            phase if phase.is_enqueued() && row.starts == 0 && old.delay != row.options.delay => {
+                let due =
+                    row.due_at.map_or(row.created_at, |due| due - old.delay) + row.options.delay;
+                row.due_at = Some(due);
+                if due > self.now { row.phase = Phase::Delayed } else { self.make_due(&mut row)? }
+            }
+            Phase::Held | Phase::Ready => self.readmit(&mut row)?,
+            _ => {}
+        }
+        self.put(&mut row)?;
+        self.settle()?;
+        Ok(Updated::Applied)
+    }
+}

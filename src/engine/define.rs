@@ -1,0 +1,106 @@
+//! Saving definitions, and starting runs from them.
+
+use super::enqueue::Placement;
+use super::{Txn, catalog};
+use crate::model::{DefinitionRecord, Json, Origin, Plan, Receipt, VersionRecord};
+use crate::store::{Section, Store};
+use crate::{Error, Result};
+
+/// A chain that is ready to be stored, once or for many slots.
+pub(super) struct Template {
+    pub plan: Plan,
+    pub params: Option<Json>,
+    pub origin: Origin,
+}
+
+impl Template {
+    pub(super) fn placement(&self) -> Placement {
+        let mut placement = Placement { params: self.params.clone(), ..Placement::default() };
+        placement.details.origin = Some(self.origin.clone());
+        placement
+    }
+}
+
+impl Txn<'_> {
+    /// Returns the version that is current afterwards.
+    pub(crate) fn define(&mut self, name: &str, version: &VersionRecord) -> Result<u32> {
+        let mut record: DefinitionRecord =
+            catalog::get(self.store, Section::Definition, name)?.unwrap_or_default();
+        let text = catalog::text(version)?;
+        if self.store.record(Section::Version, &version_name(name, record.current))?.as_ref()
+            != Some(&text)
+        {
+            record.saved_at.push(self.now);
+            record.current = record.saved_at.len() as u32;
+            self.store.set_record(
+                Section::Version,
+                &version_name(name, record.current),
+                Some(&text),
+            )?;
+            catalog::set(self.store, Section::Definition, name, &record)?;
+        }
+        Ok(record.current)
+    }
+
+    pub(crate) fn roll_back(&mut self, name: &str, version: u32) -> Result<()> {
+        let mut record = definition(self.store, name)?;
+        let latest = record.saved_at.len() as u32;
+        if !(1..=latest).contains(&version) {
+            return Err(Error::invalid(
+                "version",
+                format!("{name:?} has versions 1 to {latest}, not {version}"),
+            ));
+        }
+        record.current = version;
+        catalog::set(self.store, Section::Definition, name, &record).map(drop)
+    }
+
+    pub(crate) fn set_definition_enabled(&mut self, name: &str, enabled: bool) -> Result<()> {
+        let record = DefinitionRecord { disabled: !enabled, ..definition(self.store, name)? };
+        if !catalog::set(self.store, Section::Definition, name, &record)? {
+            return Ok(());
+        }
+        for (schedule, mut record) in self.store.schedules(None)? {
+            if record.rules.definition.as_deref() == Some(name) {
+                self.arm(&schedule, &mut record, self.now - 1)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn start_definition(
+        &mut self,
+        name: &str,
+        params: Option<&Json>,
+    ) -> Result<Receipt> {
+        if definition(self.store, name)?.disabled {
+            return Err(Error::Disabled(name.to_owned()));
+        }
+        let template = self.template_of(name, params)?;
+        self.store_run(&template.plan, template.placement())
+    }
+
+    pub(super) fn template_of(&mut self, name: &str, params: Option<&Json>) -> Result<Template> {
+        let current = definition(self.store, name)?.current;
+        let version: VersionRecord =
+            catalog::get(self.store, Section::Version, &version_name(name, current))?.ok_or_else(
+                || Error::Corrupt(format!("version {current} of {name:?} is missing")),
+            )?;
+        let origin = Origin { definition: Some((name.to_owned(), current)), ..Origin::default() };
+        Ok(Template { params: version.resolve(params)?, plan: version.plan, origin })
+    }
+}
+
+pub(super) fn definition(store: &mut dyn Store, name: &str) -> Result<DefinitionRecord> {
+    match catalog::get(store, Section::Definition, name)? {
+        Some(record) => Ok(record),
+        None => {
+            let known = store.records(Section::Definition)?.into_iter().map(|(name, _)| name);
+            Err(Error::unknown_name("definition", name, known))
+        }
+    }
+}
+
+fn version_name(name: &str, version: u32) -> String {
+    format!("{version}:{name}")
+}

@@ -1,0 +1,177 @@
+//! Storing a run.
+
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
+
+use super::Txn;
+use crate::model::{
+    Decision, Edge, Enqueued, Gate, Json, Millis, Phase, Plan, Planned, Receipt, RunDetails, RunId,
+    RunRow, Signal, Slot, WorkId, WorkRow, bounds,
+};
+use crate::{Error, Result};
+
+/// Where a new run or expansion stands among what is already stored.
+#[derive(Debug, Default)]
+pub(super) struct Placement {
+    pub details: RunDetails,
+    /// For an expansion, the run that it is part of.
+    pub root: Option<RunId>,
+    pub gate: Option<Gate>,
+    pub line: Option<RunId>,
+    /// It starts a line of its own under its name.
+    pub takes_name: bool,
+    /// The parents that a policy gives to its first work.
+    pub appended_to: Vec<WorkId>,
+    pub latest_due: Option<Millis>,
+    pub params: Option<Json>,
+}
+
+/// What the works of one new run have in common.
+struct Birth<'a> {
+    run: &'a RunRow,
+    placement: &'a Placement,
+    hindrance: Option<Phase>,
+    has_origin: bool,
+    stored_parents: HashMap<WorkId, Signal>,
+}
+
+impl Txn<'_> {
+    pub(crate) fn enqueue(&mut self, plan: &Plan) -> Result<Receipt> {
+        for parent in plan.nodes.iter().flat_map(|node| &node.work.after) {
+            self.find_work(*parent)?.ok_or(Error::UnknownWork(*parent))?;
+        }
+        match &plan.unique {
+            Some((name, existing)) => self.enqueue_unique(plan, name, *existing),
+            None => self.store_run(plan, Placement::default()),
+        }
+    }
+
+    pub(super) fn store_run(&mut self, plan: &Plan, placement: Placement) -> Result<Receipt> {
+        let receipt = self.insert_run(plan, placement)?;
+        self.settle()?;
+        Ok(receipt)
+    }
+
+    /// No notice may be pending for a stored parent, or the new work would count it twice.
+    pub(super) fn insert_run(&mut self, plan: &Plan, mut placement: Placement) -> Result<Receipt> {
+        let roots = plan.nodes.iter().filter(|node| node.parents.is_empty()).count();
+        let edges = plan.edges().saturating_add(roots.saturating_mul(placement.appended_to.len()));
+        bounds::check_run(plan.nodes.len(), edges)?;
+        placement.details.edges = edges;
+        placement.details.fail_fast |= plan.fail_fast;
+        let run = self.new_run(plan.nodes.len() as u32, &mut placement)?;
+        self.store.insert_run(&run, placement.params.as_ref())?;
+
+        let whole = match run.root {
+            Some(root) => &self.run(root)?.clone(),
+            None => &run,
+        };
+        let (hindrance, has_origin) = (self.hindrance(whole)?, whole.details().origin.is_some());
+        let mut birth = Birth {
+            run: &run,
+            placement: &placement,
+            hindrance,
+            has_origin,
+            stored_parents: HashMap::new(),
+        };
+        let mut decided = Vec::new();
+        for (index, node) in (0..).zip(&plan.nodes) {
+            if self.insert_work(run.id.work(index), node, &mut birth)? {
+                decided.push(run.id.work(index));
+            }
+        }
+        self.inserted += plan.nodes.len();
+        decided.into_iter().try_for_each(|id| self.decide_stored(id))?;
+        Ok(Receipt { outcome: Enqueued::Stored, run: run.id, size: run.size })
+    }
+
+    fn new_run(&mut self, size: u32, placement: &mut Placement) -> Result<RunRow> {
+        let id = RunId(self.store.take_ids(size + 1));
+        if let (true, Some(name)) = (placement.takes_name, &placement.details.name) {
+            self.store.set_line(name, Some(id))?;
+            (placement.line, placement.gate) = (Some(id), Some(id.0));
+        }
+        let waiting = match (placement.gate, placement.details.width) {
+            (Some(gate), Some(width)) => {
+                let width = width as usize;
+                !self.gated(gate, true, 1)?.is_empty()
+                    || self.gated(gate, false, width)?.len() >= width
+            }
+            _ => false,
+        };
+        let details = std::mem::take(&mut placement.details);
+        Ok(RunRow {
+            id,
+            root: placement.root,
+            size,
+            unfinished: size.into(),
+            failed: 0,
+            cancelled: 0,
+            created_at: self.now,
+            finished_at: None,
+            gate: placement.gate,
+            waiting,
+            details: (details != RunDetails::default()).then(|| Box::new(details)),
+        })
+    }
+
+    /// Returns whether its stored parents have already decided that it falls or is skipped.
+    fn insert_work(&mut self, id: WorkId, node: &Planned, birth: &mut Birth<'_>) -> Result<bool> {
+        let (run, work) = (birth.run, &node.work);
+        let lane = self.store.lane_for(work)?;
+        let mut row =
+            WorkRow::new(id, run.root.unwrap_or(run.id), lane, self.now, work.options.clone());
+        row.priority = work.priority;
+        row.line = birth.placement.line;
+        row.standing.within = run.root.map(|_| run.id);
+        row.marks.has_children = node.has_children;
+        row.marks.leaf = row.line.is_some() && run.root.is_none() && !node.has_children;
+        row.marks.has_origin = birth.has_origin;
+
+        let mut edges: Vec<Edge> = node
+            .parents
+            .iter()
+            .map(|&index| Edge { work: run.id.work(index), appended: false })
+            .collect();
+        row.standing.parents.count(Signal::default(), edges.len() as i32);
+        let appended_to =
+            if edges.is_empty() { birth.placement.appended_to.as_slice() } else { &[] };
+        let declared = work.after.iter().map(|&work| Edge { work, appended: false });
+        let mut seen = HashSet::new();
+        for edge in declared.chain(appended_to.iter().map(|&work| Edge { work, appended: true })) {
+            if seen.insert(edge.work) {
+                row.standing
+                    .parents
+                    .count(self.adopt_parent(edge.work, birth)?.across(edge.appended), 1);
+                edges.push(edge);
+            }
+        }
+        row.marks.has_parents = !edges.is_empty();
+
+        let decision = row.decision();
+        if decision == Decision::Run {
+            self.unblock_behind(
+                &mut row,
+                birth.hindrance,
+                birth.placement.latest_due.unwrap_or(Millis::MAX),
+            );
+            self.touch_key(&row)?;
+        }
+        self.store.set_value(&mut row, Slot::Input, work.input.as_ref())?;
+        self.store.insert_work(&mut row, &edges)?;
+        Ok(matches!(decision, Decision::Skip | Decision::Fall(_)))
+    }
+
+    /// Tells a stored work that it has a new child, and returns what it shows to its children.
+    fn adopt_parent(&mut self, id: WorkId, birth: &mut Birth<'_>) -> Result<Signal> {
+        let place = match birth.stored_parents.entry(id) {
+            Entry::Occupied(known) => return Ok(*known.get()),
+            Entry::Vacant(place) => place,
+        };
+        let mut parent = self.work(id)?;
+        parent.marks.has_children = true;
+        parent.marks.leaf &= parent.line != birth.placement.line;
+        self.put(&mut parent)?;
+        Ok(*place.insert(parent.signal()))
+    }
+}

@@ -1,0 +1,140 @@
+//! Graphs that a handler shapes: choosing a branch, and expanding into more work.
+
+use std::collections::{BTreeSet, HashSet};
+
+use super::enqueue::Placement;
+use super::finish::Success;
+use super::{Txn, look};
+use crate::model::{
+    AttemptEnd, Json, Owner, Parent, Phase, Plan, RunId, Slot, WorkId, WorkRow, bounds, json, merge,
+};
+use crate::{Error, Result};
+
+impl Txn<'_> {
+    /// Checks what a handler asked for before any of it is stored. Returns the children to skip.
+    pub(super) fn check_success(
+        &mut self,
+        row: &WorkRow,
+        success: &Success,
+    ) -> Result<Vec<WorkId>> {
+        if let Some(plan) = &success.expansion {
+            let run = self.run(row.run)?;
+            let works = run.size as usize + run.details().added + plan.nodes.len();
+            bounds::check_run(works, run.details().edges + plan.edges())?;
+        }
+        success.branch.as_ref().map_or(Ok(Vec::new()), |labels| self.not_chosen(row, labels))
+    }
+
+    fn not_chosen(&mut self, brancher: &WorkRow, labels: &[String]) -> Result<Vec<WorkId>> {
+        let wanted: HashSet<&str> = labels.iter().map(String::as_str).collect();
+        let (mut chosen, mut others, mut offered) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
+        for edge in self.store.children(brancher.id)? {
+            let child = self.work(edge.work)?;
+            if child.run == brancher.run {
+                let label = child.label(&*self.lane_of(&child)?).to_owned();
+                if wanted.contains(label.as_str()) {
+                    chosen.push(child.id);
+                } else {
+                    others.insert(child.id);
+                }
+                offered.insert(label);
+            }
+        }
+        if let Some(unknown) = labels.iter().find(|label| !offered.contains(*label)) {
+            return Err(Error::unknown_name("child labelled", unknown, offered));
+        }
+        // A child's id is above its parents', so the walk can stop at the highest in question.
+        let mut seen = HashSet::new();
+        while let (Some(id), Some(&highest)) = (chosen.pop(), others.last()) {
+            for edge in self.store.children(id)? {
+                if edge.work <= highest && seen.insert(edge.work) {
+                    others.remove(&edge.work);
+                    chosen.push(edge.work);
+                }
+            }
+        }
+        Ok(others.into_iter().collect())
+    }
+
+    pub(super) fn decline(&mut self, brancher: WorkId, children: Vec<WorkId>) -> Result<()> {
+        for id in children {
+            let mut child = self.work(id)?;
+            // Noted even if it has fallen, in case a retry revives it.
+            child.standing.declined_by.get_or_insert(brancher);
+            if child.phase == Phase::Blocked {
+                self.decide(&mut child, None)?;
+            }
+            self.put(&mut child)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn expand(&mut self, owner: &mut WorkRow, plan: &Plan) -> Result<()> {
+        let details = self.run_mut(owner.run)?.details_mut();
+        details.added += plan.nodes.len();
+        details.edges += plan.edges();
+        let group = self.run_mut(owner.group())?;
+        group.unfinished += 1;
+        let mut placement =
+            Placement { root: Some(owner.run), line: owner.line, ..Placement::default() };
+        placement.details.fail_fast = group.details().fail_fast;
+        placement.details.owner = Some(Owner { work: owner.id, group: owner.group() });
+        owner.phase = Phase::Expanded;
+        owner.standing.parents.unsettled += 1;
+        self.store.set_value(owner, Slot::Progress, None)?;
+        owner.standing.expanded_into = Some(self.insert_run(plan, placement)?.run);
+        Ok(())
+    }
+
+    pub(super) fn take_expansion_result(
+        &mut self,
+        owner: &mut WorkRow,
+        expansion: RunId,
+    ) -> Result<()> {
+        let expansion = self.run(expansion)?.clone();
+        let mut outcome = expansion.outcome();
+        let mut outputs = look::Outputs::default();
+        let own = self.store.value(owner, Slot::Output)?;
+        let mut gathered = outputs.add_with(self.store, owner, own);
+        let mut cause: Option<(i64, WorkId)> = None;
+        for id in expansion.works() {
+            let row = self.work(id)?;
+            if outcome != Phase::Succeeded {
+                if row.phase == outcome
+                    && !row.marks.excused
+                    && cause.is_none_or(|(turn, _)| row.turn < turn)
+                {
+                    cause = Some((row.turn, row.standing.cause.unwrap_or(id)));
+                }
+            } else if gathered.is_ok() && self.is_last_in(&row, *expansion.ids().end())? {
+                gathered = outputs.add(self.store, &row);
+            }
+        }
+        if outcome == Phase::Succeeded {
+            match gathered.and_then(|()| merged_output(&outputs.parents)) {
+                Ok(output) => self.store.set_value(owner, Slot::Output, output.as_ref())?,
+                Err(error) if error.is_storage() => return Err(error),
+                Err(error) => {
+                    self.record(owner, AttemptEnd::Failed, vec![error.to_string()])?;
+                    outcome = Phase::Failed;
+                }
+            }
+        }
+        owner.standing.cause = cause.map(|(_, cause)| cause);
+        self.conclude(owner, outcome)
+    }
+
+    fn is_last_in(&mut self, row: &WorkRow, last_id: i64) -> Result<bool> {
+        Ok(!row.marks.has_children
+            || self.store.children(row.id)?.iter().all(|edge| edge.work.0 > last_id))
+    }
+}
+
+fn merged_output(outputs: &[Parent]) -> Result<Option<Json>> {
+    let what = "the merged output of the expansion";
+    let merged = merge::overwrite(None, outputs)?;
+    json::encode(
+        what,
+        &json::decode::<Option<Box<serde_json::value::RawValue>>>(what, merged.as_ref())?,
+    )
+}

@@ -1,0 +1,252 @@
+//! The end of an attempt, and the end of a work.
+
+use super::enqueue::Placement;
+use super::settle::Chore;
+use super::{Token, Txn};
+use crate::model::{
+    Attempt, AttemptEnd, CleanUp, Json, Phase, Plan, Retry, Setback, Slot, StopReason, Work,
+    WorkRow,
+};
+use crate::store::Effect;
+use crate::{Error, Result};
+
+/// How a handler ended.
+pub(crate) enum Ending {
+    Succeeded(Success),
+    Failed(Setback),
+    /// It was dropped before it returned.
+    Dropped,
+}
+
+#[derive(Default)]
+pub(crate) struct Success {
+    pub output: Option<Json>,
+    pub branch: Option<Vec<String>>,
+    pub expansion: Option<Box<Plan>>,
+    pub effects: Vec<Effect>,
+}
+
+pub(super) struct Report {
+    pub token: Token,
+    pub ending: Ending,
+    /// Why it had been told to stop, if it had.
+    pub stop: Option<StopReason>,
+}
+
+impl Txn<'_> {
+    /// The work, if this attempt still holds it.
+    pub(super) fn held_by(&mut self, token: Token) -> Result<Option<WorkRow>> {
+        let holds = |row: &WorkRow| {
+            row.phase.is_running() && (row.starts, row.worker) == (token.start, Some(token.worker))
+        };
+        Ok(self.store.work(token.work)?.filter(holds))
+    }
+
+    pub(super) fn finish(&mut self, Report { token, ending, stop }: &Report) -> Result<()> {
+        let Some(mut row) = self.held_by(*token)? else { return Ok(()) };
+        row.worker = None;
+        row.standing.crashes = 0;
+        let snooze = match ending {
+            Ending::Failed(Setback { retry: Retry::Snooze(wait), .. }) => Some(*wait),
+            _ => None,
+        };
+        // A handler that was dropped, or meant to come back, has not tidied up after itself.
+        let left_untidy = matches!(ending, Ending::Dropped) || snooze.is_some();
+        match (ending, stop, snooze) {
+            _ if row.phase == Phase::Stopping => {
+                let never_told = stop.is_none() && !matches!(ending, Ending::Succeeded(_));
+                self.record(
+                    &mut row,
+                    AttemptEnd::Cancelled,
+                    vec![StopReason::Cancelled.to_string()],
+                )?;
+                self.end_stopped(&mut row, left_untidy || never_told)?;
+            }
+            (Ending::Succeeded(success), ..) => self.succeed(&mut row, success)?,
+            (_, Some(reason @ (StopReason::Timeout | StopReason::Deadline)), _) => {
+                let retry =
+                    if *reason == StopReason::Deadline { Retry::Never } else { Retry::Backoff };
+                self.fail_attempt(
+                    &mut row,
+                    AttemptEnd::TimedOut,
+                    &Setback::new(retry, reason.to_string()),
+                )?;
+                if left_untidy && row.phase == Phase::Failed {
+                    self.call_clean_up(&row)?;
+                }
+            }
+            (_, _, Some(wait)) => {
+                row.attempts = row.attempts.saturating_sub(1);
+                self.store.set_value(&mut row, Slot::Progress, None)?;
+                self.wait_for(&mut row, wait)?;
+            }
+            (Ending::Failed(setback), None, _) => {
+                self.fail_attempt(&mut row, AttemptEnd::Failed, setback)?
+            }
+            (_, reason, _) => {
+                let mut errors = vec![reason.as_ref().unwrap_or(&StopReason::Shutdown).to_string()];
+                if let Ending::Failed(setback) = ending {
+                    errors.extend(setback.errors.iter().cloned());
+                    errors.dedup();
+                }
+                self.interrupt(&mut row, errors, left_untidy)?;
+            }
+        }
+        self.put(&mut row)?;
+        self.settle()
+    }
+
+    fn succeed(&mut self, row: &mut WorkRow, success: &Success) -> Result<()> {
+        let declined = match self.check_success(row, success) {
+            Ok(declined) => declined,
+            Err(error) if error.is_storage() => return Err(error),
+            Err(error) => {
+                return self.fail_attempt(
+                    row,
+                    AttemptEnd::Failed,
+                    &Setback::new(Retry::Never, error.to_string()),
+                );
+            }
+        };
+        if !success.effects.is_empty()
+            && let Err(setback) = self.store.apply(&success.effects)?
+        {
+            return self.fail_attempt(row, AttemptEnd::Failed, &setback);
+        }
+        row.marks.has_clean_up = false;
+        self.store.set_value(row, Slot::Output, success.output.as_ref())?;
+        self.store.set_value(row, Slot::Checkpoint, None)?;
+        self.decline(row.id, declined)?;
+        match &success.expansion {
+            Some(plan) => self.expand(row, plan),
+            None => self.conclude(row, Phase::Succeeded),
+        }
+    }
+
+    fn fail_attempt(
+        &mut self,
+        row: &mut WorkRow,
+        end: AttemptEnd,
+        setback: &Setback,
+    ) -> Result<()> {
+        self.record(row, end, setback.errors.clone())?;
+        self.store.set_value(row, Slot::Progress, None)?;
+        let has_attempts = row.options.max_attempts().is_none_or(|most| row.attempts < most);
+        match setback.retry {
+            Retry::Backoff if has_attempts => {
+                let wait = row.options.backoff.wait(row.attempts, self.random.f64());
+                self.wait_for(row, wait)
+            }
+            Retry::After(wait) | Retry::Snooze(wait) if has_attempts => self.wait_for(row, wait),
+            _ => {
+                self.store.set_value(row, Slot::Output, setback.output.as_ref())?;
+                self.conclude(row, Phase::Failed)
+            }
+        }
+    }
+
+    fn interrupt(
+        &mut self,
+        row: &mut WorkRow,
+        errors: Vec<String>,
+        left_untidy: bool,
+    ) -> Result<()> {
+        self.record(row, AttemptEnd::Interrupted, errors)?;
+        if !row.options.at_most_once {
+            row.attempts = row.attempts.saturating_sub(1);
+            return self.readmit(row);
+        }
+        if left_untidy {
+            self.call_clean_up(row)?;
+        }
+        self.conclude(row, Phase::Failed)
+    }
+
+    /// The handler of a cancelled work has ended, or its process has.
+    pub(super) fn end_stopped(&mut self, row: &mut WorkRow, left_untidy: bool) -> Result<()> {
+        if left_untidy {
+            self.call_clean_up(row)?;
+        }
+        let excused = row.marks.excused;
+        self.conclude(row, Phase::Cancelled)?;
+        row.marks.excused = excused;
+        Ok(())
+    }
+
+    pub(super) fn fail_unattended(&mut self, row: &mut WorkRow, reason: &StopReason) -> Result<()> {
+        self.record_at(row, self.now, AttemptEnd::TimedOut, vec![reason.to_string()])?;
+        self.end_unattended(row, Phase::Failed)
+    }
+
+    /// Ends a work that no handler has.
+    pub(super) fn end_unattended(&mut self, row: &mut WorkRow, phase: Phase) -> Result<()> {
+        if let (Phase::Expanded, Some(expansion)) = (row.phase, row.standing.expanded_into) {
+            self.chores.push_back(Chore::CancelExpansion(expansion, row.id));
+        }
+        self.call_clean_up(row)?;
+        self.conclude(row, phase)
+    }
+
+    pub(super) fn conclude(&mut self, row: &mut WorkRow, phase: Phase) -> Result<()> {
+        row.phase = phase;
+        row.turn = self.store.take_turn();
+        row.finished_at = Some(self.now);
+        row.worker = None;
+        row.due_at = None;
+        row.standing.deadline_at = None;
+        row.marks.excused = row.options.may_fail;
+        self.store.set_value(row, Slot::Progress, None)
+    }
+
+    /// A clean-up is work in a run of its own, so it is as durable as any other.
+    fn call_clean_up(&mut self, row: &WorkRow) -> Result<()> {
+        if !row.marks.has_clean_up {
+            return Ok(());
+        }
+        let lane = self.lane_of(row)?;
+        let mut work =
+            Work::named(CleanUp::kind_for(&lane.kind)).queue(&lane.queue).priority(row.priority);
+        work.requires.clone_from(&lane.requires);
+        work.input =
+            Some(CleanUp::input(row.id, self.store.value(row, Slot::Checkpoint)?.as_ref()));
+        self.insert_run(&Plan::of(work), Placement::default()).map(drop)
+    }
+
+    pub(super) fn record(
+        &mut self,
+        row: &mut WorkRow,
+        end: AttemptEnd,
+        errors: Vec<String>,
+    ) -> Result<()> {
+        self.record_at(row, row.started_at.unwrap_or(self.now), end, errors)
+    }
+
+    fn record_at(
+        &mut self,
+        row: &mut WorkRow,
+        started_at: i64,
+        end: AttemptEnd,
+        errors: Vec<String>,
+    ) -> Result<()> {
+        row.marks.has_history = true;
+        self.store.add_attempt(row.id, &Attempt { started_at, ended_at: self.now, end, errors })
+    }
+
+    pub(crate) fn checkpoint(&mut self, token: Token, value: Option<&Json>) -> Result<()> {
+        let mut row = self.held_by(token)?.ok_or(Error::Superseded(token.work))?;
+        if row.standing.crashes > 0 && self.store.value(&row, Slot::Checkpoint)?.as_ref() != value {
+            row.standing.crashes = 0;
+        }
+        self.store.set_value(&mut row, Slot::Checkpoint, value)?;
+        self.put(&mut row)
+    }
+
+    pub(super) fn progress(&mut self, token: Token, value: Option<&Json>) -> Result<()> {
+        let Some(mut row) = self.held_by(token)? else { return Ok(()) };
+        if self.store.value(&row, Slot::Progress)?.as_ref() != value {
+            self.store.set_value(&mut row, Slot::Progress, value)?;
+            self.store.save_work(&mut row, true)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,287 @@
+//! The handle through which everything above the engine reads, writes and waits.
+
+use std::hash::{BuildHasher, RandomState};
+use std::path::Path;
+use std::sync::mpsc::{self, Sender};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use tempfile::TempDir;
+use tokio::sync::{Semaphore, oneshot, watch};
+
+use super::writer::{Call, Leave, Message, Parts, Seat, Writer};
+use super::{Crew, Ending, Hire, Readings, Token, Txn};
+use crate::host::{Clock, Ring, SideFiles};
+use crate::model::{Condition, Plan, Receipt, Remaining, RunId, RunInfo, WorkerId};
+use crate::store::{Database, Durability, Store};
+use crate::{Error, Result};
+
+/// The memory that waiting requests may hold, in KiB. Beyond it, producers wait.
+const INBOX_KIB: u32 = 64 * 1024;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Config {
+    pub durability: Durability,
+    pub busy_timeout: Duration,
+    pub clock: Clock,
+    /// For jitter that is the same in every run of a test.
+    pub seed: Option<u64>,
+    /// A folder to delete when the queue has closed.
+    pub scratch: Option<Arc<TempDir>>,
+}
+
+/// The writer stops when the last clone is dropped.
+#[derive(Clone)]
+pub(crate) struct Engine(Arc<Shared>);
+
+/// Fields are dropped in order: the readers close, then the writer, and then the folder goes.
+struct Shared {
+    database: Database,
+    writer: WriterThread,
+    side: SideFiles,
+    room: Arc<Semaphore>,
+    commits: watch::Receiver<i64>,
+    config: Config,
+}
+
+struct WriterThread {
+    inbox: Sender<Message>,
+    thread: Mutex<Option<JoinHandle<()>>>,
+}
+
+impl WriterThread {
+    fn stop(&self, how: Message) {
+        let _ = self.inbox.send(how);
+        let thread = self.thread.lock().unwrap_or_else(PoisonError::into_inner).take();
+        // The writer drops a worker's handlers, and with them perhaps the last handle.
+        if let Some(thread) =
+            thread.filter(|thread| thread.thread().id() != std::thread::current().id())
+        {
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Drop for WriterThread {
+    fn drop(&mut self) {
+        self.stop(Message::Close);
+    }
+}
+
+impl Engine {
+    pub(crate) async fn open(path: &Path, config: Config) -> Result<Self> {
+        let path = path.to_owned();
+        off_thread(move || Self::open_now(&path, config)).await
+    }
+
+    fn open_now(path: &Path, config: Config) -> Result<Self> {
+        let (database, connection) = Database::open(path, config.durability, config.busy_timeout)?;
+        let side = SideFiles::of(database.path());
+        let (outbox, inbox) = mpsc::channel();
+        let (commits_out, commits) = watch::channel(0);
+        let parts = Parts {
+            connection,
+            inbox,
+            outbox: outbox.clone(),
+            commits: commits_out,
+            clock: config.clock.clone(),
+            side: side.clone(),
+            busy_timeout: config.busy_timeout,
+            random: config.seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed),
+        };
+        let (scratch, tracing) =
+            (config.scratch.clone(), tracing::dispatcher::get_default(Clone::clone));
+        let thread = std::thread::Builder::new().name("workchain-writer".into()).spawn(move || {
+            // A subscriber that was set for the opening thread alone hears the writer too.
+            let _scope = (!tracing.is::<tracing::subscriber::NoSubscriber>())
+                .then(|| tracing::dispatcher::set_default(&tracing));
+            Writer::new(parts).run();
+            drop(scratch);
+        });
+        let thread =
+            Mutex::new(Some(thread.map_err(|error| Error::io("start the writer", error))?));
+        let writer = WriterThread { inbox: outbox, thread };
+        let room = Arc::new(Semaphore::new(INBOX_KIB as usize));
+        Ok(Self(Arc::new(Shared { database, writer, side, room, commits, config })))
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        self.0.database.path()
+    }
+
+    pub(crate) fn config(&self) -> &Config {
+        &self.0.config
+    }
+
+    pub(crate) fn side(&self) -> &SideFiles {
+        &self.0.side
+    }
+
+    /// Returns once the change is committed. `bytes` is roughly the memory that it holds.
+    pub(crate) async fn write<T: Send + 'static>(
+        &self,
+        bytes: usize,
+        change: impl FnMut(&mut Txn<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let share = (bytes / 1024 + 1).min(INBOX_KIB as usize) as u32;
+        let room =
+            self.0.room.clone().acquire_many_owned(share).await.map_err(|_| Error::Closed)?;
+        self.ask(|reply| {
+            Message::Request(Box::new(Call { change, value: None, reply, _room: room }))
+        })
+        .await
+    }
+
+    pub(crate) async fn read<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(&mut dyn Store) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let engine = self.clone();
+        off_thread(move || engine.0.database.read(look)).await
+    }
+
+    pub(crate) async fn back_up(&self, to: &Path) -> Result<()> {
+        let (engine, to) = (self.clone(), to.to_owned());
+        off_thread(move || engine.0.database.back_up(&to)).await
+    }
+
+    pub(crate) fn enqueue_in(&self, theirs: &rusqlite::Connection, plan: &Plan) -> Result<Receipt> {
+        let receipt = self.0.database.write_within(theirs, |store| {
+            let (mut memo, mut random) = (Default::default(), fastrand::Rng::new());
+            let mut txn = Txn::new(store, &mut memo, &mut random, self.0.config.clock.now());
+            let receipt = txn.enqueue(plan)?;
+            txn.flush()?;
+            Ok(receipt)
+        })?;
+        // Those who hear it wait for the write lock, and so for the end of the transaction.
+        self.0.side.ring();
+        self.send(Message::Ring(Ring::Bell));
+        Ok(receipt)
+    }
+
+    pub(crate) async fn wait(&self, run: RunId) -> Result<RunInfo> {
+        self.ask(|reply| Message::Wait(run, reply)).await
+    }
+
+    /// The number of the latest commit, by any process.
+    pub(crate) fn commits(&self) -> watch::Receiver<i64> {
+        let commits = self.0.commits.clone();
+        self.send(Message::Listen);
+        commits
+    }
+
+    pub(crate) fn look_for_dead_workers(&self) {
+        self.send(Message::Probe);
+    }
+
+    /// The lock is taken before the worker is registered, so it is never seen without one.
+    pub(crate) async fn hire(
+        &self,
+        hire: Hire,
+        crew: impl FnOnce(WorkerId) -> Box<dyn Crew>,
+    ) -> Result<WorkerId> {
+        let id = (RandomState::new().hash_one(std::process::id()) >> 17) as WorkerId;
+        let side = self.0.side.clone();
+        let lock = off_thread(move || {
+            side.sweep_locks();
+            side.lock(id).map_err(|error| Error::io("lock the worker's side file", error))
+        });
+        let mut seat = Seat::new(id, lock.await?, hire, crew(id));
+        if let Some(record) = seat.new_record() {
+            seat.registered = Some(record.clone());
+            self.write(0, move |txn| txn.register(id, &record))
+                .await
+                .inspect_err(|_| self.0.side.remove_lock(id))?;
+        }
+        self.send(Message::Join(Box::new(seat)));
+        Ok(id)
+    }
+
+    pub(crate) async fn shut_down(&self, worker: WorkerId) -> Result<()> {
+        self.ask(|reply| Message::Leave(worker, Leave::Now { grace: None, reply: Some(reply) }))
+            .await
+    }
+
+    pub(crate) async fn leave_when_idle(&self, worker: WorkerId) -> Result<Remaining> {
+        self.ask(|reply| Message::Leave(worker, Leave::WhenIdle(reply))).await
+    }
+
+    /// Waits for one round, so that an idle worker has let go of the queue when this returns.
+    pub(crate) fn drop_worker(&self, worker: WorkerId) {
+        let (dropper, released) = mpsc::channel();
+        self.send(Message::Leave(worker, Leave::Dropped(dropper)));
+        let _ = released.recv_timeout(Duration::from_millis(500));
+    }
+
+    pub(crate) fn set_condition(&self, worker: Option<WorkerId>, condition: Condition, met: bool) {
+        self.send(Message::Condition(worker, condition, met));
+    }
+
+    /// Returns how far the clock must move before more can happen.
+    pub(crate) async fn until_idle(&self) -> Result<Option<Duration>> {
+        self.ask(Message::WhenIdle).await
+    }
+
+    pub(crate) async fn crash(&self) -> Result<()> {
+        let engine = self.clone();
+        off_thread(move || {
+            engine.0.writer.stop(Message::Crash);
+            Ok(())
+        })
+        .await
+    }
+
+    pub(crate) fn reporter(&self) -> Reporter {
+        Reporter(self.0.writer.inbox.clone())
+    }
+
+    fn send(&self, message: Message) {
+        // If the writer has gone, so has any reply in the message, and its caller hears of that.
+        let _ = self.0.writer.inbox.send(message);
+    }
+
+    async fn ask<T>(
+        &self,
+        message: impl FnOnce(oneshot::Sender<Result<T>>) -> Message,
+    ) -> Result<T> {
+        let (reply, answer) = oneshot::channel();
+        self.send(message(reply));
+        answer.await.unwrap_or(Err(Error::Closed))
+    }
+}
+
+/// Tells the writer what attempts and probes have found, without keeping it alive.
+#[derive(Clone)]
+pub(crate) struct Reporter(Sender<Message>);
+
+impl Reporter {
+    pub(crate) fn ended(&self, token: Token, ending: Ending) {
+        let _ = self.0.send(Message::Ended(token, ending));
+    }
+
+    pub(crate) fn progressed(&self) {
+        let _ = self.0.send(Message::Progress);
+    }
+
+    pub(crate) fn readings(&self, worker: WorkerId, readings: Readings) {
+        let _ = self.0.send(Message::Readings(worker, readings));
+    }
+
+    /// Returns `false` if the attempt was stopped first.
+    pub(crate) async fn sleep(&self, token: Token, length: Duration) -> bool {
+        let (wake, woken) = oneshot::channel();
+        let _ = self.0.send(Message::Sleep(token, length, wake));
+        woken.await.is_ok()
+    }
+}
+
+/// Keeps blocking calls off an async runtime's threads. Without a runtime, the caller blocks anyway.
+async fn off_thread<T: Send + 'static>(
+    task: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    match tokio::runtime::Handle::try_current() {
+        Ok(runtime) => runtime.spawn_blocking(task).await.unwrap_or(Err(Error::Closed)),
+        Err(_) => task(),
+    }
+}

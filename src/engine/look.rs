@@ -1,0 +1,260 @@
+//! Reading what is stored. Each function works on any transaction, and writes nothing.
+
+use std::collections::HashSet;
+
+use super::catalog::{self, StoredRules};
+use crate::model::{
+    Counts, DefinitionInfo, Filter, Json, Limit, Listing, Page, Parent, Phase, Retention, RunId,
+    RunInfo, RunRow, ScheduleInfo, Scope, Slot, State, WorkDetail, WorkId, WorkInfo, WorkRow,
+    bounds, merge,
+};
+use crate::store::{ALL_IDS, NO_LIMIT, Section, Store};
+use crate::{Error, Result};
+
+pub(super) fn info(store: &mut dyn Store, row: WorkRow) -> Result<WorkInfo> {
+    let name = match row.line {
+        Some(line) => store.run(row.run)?.map_or(Ok(None), |run| name_held(store, &run, line))?,
+        None => None,
+    };
+    let error = if row.marks.has_history && row.phase != Phase::Succeeded {
+        store.attempts(row.id, 1)?.pop().map(|attempt| attempt.errors.join(": "))
+    } else {
+        None
+    };
+    let progress = store.value(&row, Slot::Progress)?;
+    Ok(WorkInfo { lane: store.lane(row.lane)?.key.clone(), row, name, error, progress })
+}
+
+fn name_held(store: &mut dyn Store, run: &RunRow, line: RunId) -> Result<Option<String>> {
+    let Some(name) = &run.details().name else { return Ok(None) };
+    Ok((store.line(name)? == Some(line)).then(|| name.clone()))
+}
+
+pub(crate) fn detail(store: &mut dyn Store, id: WorkId) -> Result<Option<WorkDetail>> {
+    let Some(row) = store.work(id)? else { return Ok(None) };
+    let mut history = store.attempts(id, NO_LIMIT)?;
+    history.reverse();
+    Ok(Some(WorkDetail {
+        input: store.value(&row, Slot::Input)?,
+        output: output(store, &row)?,
+        checkpoint: store.value(&row, Slot::Checkpoint)?,
+        parents: store.parents(id)?.into_iter().map(|edge| edge.work).collect(),
+        children: store.children(id)?.into_iter().map(|edge| edge.work).collect(),
+        expanded_from: owner_of(store, &row)?,
+        history,
+        info: info(store, row)?,
+    }))
+}
+
+/// What a handler returned with its expansion is kept for the merge, but is not yet an output.
+fn output(store: &mut dyn Store, row: &WorkRow) -> Result<Option<Json>> {
+    if row.standing.expanded_into.is_some() && row.phase != Phase::Succeeded {
+        return Ok(None);
+    }
+    store.value(row, Slot::Output)
+}
+
+fn owner_of(store: &mut dyn Store, row: &WorkRow) -> Result<Option<WorkId>> {
+    let Some(expansion) = row.standing.within else { return Ok(None) };
+    Ok(store.run(expansion)?.and_then(|expansion| Some(expansion.details().owner?.work)))
+}
+
+pub(crate) fn list(store: &mut dyn Store, listing: Listing) -> Result<Page> {
+    bounds::check_positive("page limit", listing.limit)?;
+    let within = match listing.after {
+        Some(last) if listing.newest_first => 0..=last.0.saturating_sub(1),
+        Some(last) => last.0.saturating_add(1)..=i64::MAX,
+        None => ALL_IDS,
+    };
+    let found = store.find(
+        &listing.filter,
+        within,
+        listing.newest_first,
+        listing.limit.saturating_add(1),
+    )?;
+    let mut works = Vec::new();
+    for &(id, _) in found.iter().take(listing.limit) {
+        works.extend(store.work(id)?.map(|row| info(store, row)).transpose()?);
+    }
+    let last = works.last().filter(|_| found.len() > listing.limit).map(WorkInfo::id);
+    Ok(Page { works, next: last.map(|last| listing.after(last)) })
+}
+
+pub(crate) fn counts(store: &mut dyn Store, filter: &Filter) -> Result<Counts> {
+    let mut counts = Counts::default();
+    if filter.is_by_lane() {
+        let phases = filter.phases();
+        for lane in store.lanes().iter().filter(|lane| filter.allows_lane(&lane.key)) {
+            phases.iter().for_each(|&phase| counts.add(phase, lane.count(phase)));
+        }
+    } else {
+        store
+            .find(filter, ALL_IDS, false, NO_LIMIT)?
+            .into_iter()
+            .for_each(|(_, phase)| counts.add(phase, 1));
+    }
+    Ok(counts)
+}
+
+pub(super) fn running_in(store: &dyn Store, queue: &str) -> usize {
+    let lanes = store.lanes().iter().filter(|lane| lane.key.queue == queue);
+    lanes.map(|lane| lane.running().max(0) as usize).sum()
+}
+
+pub(crate) fn run(store: &mut dyn Store, id: RunId) -> Result<Option<RunInfo>> {
+    let Some(row) = store.run(id)?.filter(RunRow::is_whole_run) else { return Ok(None) };
+    let state = match row.finished_at {
+        Some(_) => row.outcome().state(),
+        None if has_started(store, &row)? => State::Running,
+        None => State::Enqueued,
+    };
+    let name = row.gate.map_or(Ok(None), |line| name_held(store, &row, RunId(line)))?;
+    let name = name.filter(|_| row.details().displaced_by.is_none());
+    Ok(Some(RunInfo { row, state, name }))
+}
+
+/// The run if it has finished, `None` while it has not, or why it never will.
+pub(crate) fn finished_run(store: &mut dyn Store, id: RunId) -> Result<Option<RunInfo>> {
+    match store.run(id)?.filter(RunRow::is_whole_run) {
+        Some(row) if row.finished_at.is_none() => Ok(None),
+        Some(_) => run(store, id),
+        None => Err(Error::UnknownRun(id)),
+    }
+}
+
+pub(super) fn has_started(store: &mut dyn Store, run: &RunRow) -> Result<bool> {
+    for id in run.works() {
+        if store.work(id)?.is_some_and(|row| row.starts > 0) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Works with their outputs, which together stay within the limit of a merge.
+#[derive(Debug, Default)]
+pub(super) struct Outputs {
+    pub parents: Vec<Parent>,
+    bytes: usize,
+}
+
+impl Outputs {
+    pub(super) fn add(&mut self, store: &mut dyn Store, row: &WorkRow) -> Result<()> {
+        let output = output(store, row)?;
+        self.add_with(store, row, output)
+    }
+
+    pub(super) fn add_with(
+        &mut self,
+        store: &mut dyn Store,
+        row: &WorkRow,
+        output: Option<Json>,
+    ) -> Result<()> {
+        self.bytes += output.as_ref().map_or(0, Json::len);
+        bounds::check(
+            "the sum of the outputs to merge",
+            self.bytes,
+            bounds::MERGED_BYTES,
+            "bytes or more",
+        )?;
+        let label = row.label(&store.lane(row.lane)?.key).to_owned();
+        self.parents.push(Parent {
+            id: row.id,
+            label,
+            state: row.phase.state(),
+            output,
+            turn: row.turn,
+        });
+        Ok(())
+    }
+}
+
+/// The parents whose outputs flow into a work's input, in the order declared.
+pub(super) fn inflow(
+    store: &mut dyn Store,
+    row: &WorkRow,
+    own: Option<&Json>,
+) -> Result<Vec<Parent>> {
+    if !row.marks.has_parents || !row.options.merger.reads_parents(own) {
+        return Ok(Vec::new());
+    }
+    parents_where(store, row.id, |appended| !appended || merge::is_blank(own))
+}
+
+/// [`parents`] or [`ancestors`].
+pub(crate) type Relatives = fn(&mut dyn Store, WorkId) -> Result<Vec<Parent>>;
+
+pub(crate) fn parents(store: &mut dyn Store, child: WorkId) -> Result<Vec<Parent>> {
+    parents_where(store, child, |_| true)
+}
+
+fn parents_where(
+    store: &mut dyn Store,
+    child: WorkId,
+    wanted: impl Fn(bool) -> bool,
+) -> Result<Vec<Parent>> {
+    let mut outputs = Outputs::default();
+    for edge in store.parents(child)?.into_iter().filter(|edge| wanted(edge.appended)) {
+        if let Some(parent) = store.work(edge.work)? {
+            outputs.add(store, &parent)?;
+        }
+    }
+    Ok(outputs.parents)
+}
+
+/// The finished ancestors within its run, in the order in which they finished. Those of an
+/// expansion include its owner's.
+pub(crate) fn ancestors(store: &mut dyn Store, id: WorkId) -> Result<Vec<Parent>> {
+    let run = store.work(id)?.ok_or(Error::UnknownWork(id))?.run;
+    let mut outputs = Outputs::default();
+    let mut seen = HashSet::from([id]);
+    let mut to_visit = vec![id];
+    while let Some(id) = to_visit.pop() {
+        let Some(row) = store.work(id)?.filter(|row| row.run == run) else { continue };
+        if row.phase.is_finished() {
+            outputs.add(store, &row)?;
+        }
+        let parents = store.parents(id)?.into_iter().map(|edge| edge.work);
+        to_visit.extend(parents.chain(owner_of(store, &row)?).filter(|&id| seen.insert(id)));
+    }
+    outputs.parents.sort_by_key(|ancestor| ancestor.turn);
+    Ok(outputs.parents)
+}
+
+pub(crate) fn definitions(store: &mut dyn Store) -> Result<Vec<DefinitionInfo>> {
+    let all = catalog::all(store, Section::Definition)?.into_iter();
+    Ok(all.map(|(name, record)| DefinitionInfo { name, record }).collect())
+}
+
+pub(crate) fn schedules(store: &mut dyn Store) -> Result<Vec<ScheduleInfo>> {
+    Ok(store
+        .schedules(None)?
+        .into_iter()
+        .map(|(name, record)| ScheduleInfo { name, record })
+        .collect())
+}
+
+pub(crate) fn retention(store: &mut dyn Store) -> Result<Retention> {
+    Ok(StoredRules::load(store)?.settings.retention)
+}
+
+pub(crate) fn limit(store: &mut dyn Store, queue: &str) -> Result<Limit> {
+    Ok(StoredRules::load(store)?.queues.get(queue).map(|record| record.limit).unwrap_or_default())
+}
+
+pub(crate) fn is_paused(store: &mut dyn Store, scope: &Scope) -> Result<bool> {
+    Ok(match scope {
+        Scope::All => StoredRules::load(store)?.settings.paused,
+        Scope::Queue(name) => {
+            StoredRules::load(store)?.queues.get(name).is_some_and(|record| record.paused)
+        }
+        Scope::Run(id) => {
+            store
+                .run(*id)?
+                .filter(RunRow::is_whole_run)
+                .ok_or(Error::UnknownRun(*id))?
+                .details()
+                .paused
+        }
+    })
+}

@@ -1,0 +1,38 @@
+//! Every transition, written once against [`Store`](crate::store::Store), and the writer that
+//! groups them into commits.
+//!
+//! A transition is a method of [`Txn`]. It changes the rows that it is about, and
+//! [`Txn::settle`] carries the consequences to dependents, runs and names.
+
+mod cancel;
+mod catalog;
+mod claim;
+mod control;
+mod define;
+mod enqueue;
+mod expand;
+mod finish;
+mod handle;
+pub(crate) mod look;
+mod prune;
+mod ready;
+mod recover;
+mod retry;
+mod schedule;
+mod settle;
+mod stop;
+mod txn;
+mod unique;
+mod watch;
+mod why;
+mod writer;
+
+pub(crate) use claim::{Claim, Offer, Token};
+pub(crate) use finish::{Ending, Success};
+pub(crate) use handle::{Config, Engine, Reporter};
+pub(crate) use prune::Sweep;
+pub(crate) use stop::Control;
+pub(crate) use txn::Txn;
+pub(crate) use watch::Cursor;
+pub(crate) use why::why;
+pub(crate) use writer::{Crew, Hire, Needs, Readings};

@@ -1,0 +1,115 @@
+//! Deleting finished runs, a small batch at a time.
+
+use super::Txn;
+use crate::Result;
+use crate::model::{Millis, Phase, Retention, RunId, RunRow};
+use crate::store::{NO_LIMIT, SelectRuns};
+
+/// How far one pass over the expired runs has come. It moves past those that must stay.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Sweep {
+    /// For runs that did not fail, and those that did.
+    after: [Option<(Millis, RunId)>; 2],
+    pub runs_deleted: u64,
+}
+
+/// The latest finish that has expired, for runs that did not fail and those that did.
+type Cutoffs = [Millis; 2];
+
+impl Txn<'_> {
+    /// Deletes about `budget` works, by the stored retention or another. Returns `false` once the
+    /// pass is over.
+    pub(crate) fn prune(
+        &mut self,
+        sweep: &mut Sweep,
+        retention: Option<Retention>,
+        mut budget: usize,
+    ) -> Result<bool> {
+        let retention = retention.unwrap_or(self.rules()?.settings.retention);
+        let cutoffs = [self.now - retention.millis(false)?, self.now - retention.millis(true)?];
+        self.forget_runs()?;
+        for failed in [false, true] {
+            let (index, until) = (usize::from(failed), cutoffs[usize::from(failed)]);
+            let after = sweep.after[index].unwrap_or((0, RunId(0)));
+            for mut run in self.store.runs(SelectRuns::Finished { failed, after, until }, budget)? {
+                let place = (run.finished_at.unwrap_or(0), run.id);
+                let expansions = match run.details().added {
+                    0 => Vec::new(),
+                    _ => self.store.runs(SelectRuns::Within(run.id), NO_LIMIT)?,
+                };
+                if !run.details().pruning && self.is_needed(&run, &expansions, cutoffs)? {
+                    budget -= 1;
+                } else if self.delete(&mut run, expansions, &mut budget)? {
+                    sweep.runs_deleted += 1;
+                } else {
+                    return Ok(true);
+                }
+                sweep.after[index] = Some(place);
+                if budget == 0 {
+                    return Ok(true);
+                }
+            }
+        }
+        if sweep.runs_deleted > 0 {
+            self.store.delete_empty_lanes()?;
+        }
+        Ok(false)
+    }
+
+    /// Whether work of another run may still run on its outputs: work that is unfinished, or that
+    /// a retry can revive for as long as that run is kept.
+    fn is_needed(&mut self, run: &RunRow, expansions: &[RunRow], cutoffs: Cutoffs) -> Result<bool> {
+        for part in [run].into_iter().chain(expansions) {
+            for id in self.store.children_beyond(part.ids())? {
+                let child = self.work(id)?;
+                let Some(theirs) = self.store.run(child.run)? else { continue };
+                let Some(finished_at) = theirs.finished_at else { return Ok(true) };
+                let can_rerun = child.phase.is_dead() || theirs.outcome() != Phase::Succeeded;
+                if can_rerun && finished_at > cutoffs[usize::from(theirs.failed > 0)] {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    /// Deletes from the last work back, so that children go before their parents and what is left
+    /// is a smaller run. Returns whether all of it has gone.
+    fn delete(
+        &mut self,
+        run: &mut RunRow,
+        expansions: Vec<RunRow>,
+        budget: &mut usize,
+    ) -> Result<bool> {
+        for mut part in expansions.into_iter().rev() {
+            if self.shrink(&mut part, budget)? {
+                self.store.delete_run(part.id)?;
+            } else {
+                self.store.save_run(&part)?;
+                break;
+            }
+        }
+        if !self.shrink(run, budget)? {
+            run.details_mut().pruning = true;
+            self.store.save_run(run)?;
+            return Ok(false);
+        }
+        self.store.delete_run(run.id)?;
+        if let (Some(name), Some(line)) = (&run.details().name, run.gate.map(RunId))
+            && self.store.line(name)? == Some(line)
+            && self.in_line(line, |_| true, 1)?.is_empty()
+        {
+            self.store.set_line(name, None)?;
+        }
+        Ok(true)
+    }
+
+    fn shrink(&mut self, part: &mut RunRow, budget: &mut usize) -> Result<bool> {
+        let count = (part.size as usize).min(*budget);
+        let last = *part.ids().end();
+        self.store.delete_works(last - count as i64 + 1..=last)?;
+        part.size -= count as u32;
+        *budget -= count;
+        Ok(part.size == 0)
+    }
+}

@@ -1,0 +1,203 @@
+//! The way from unblocked to ready. Work that cannot start yet is kept out of the ready index, in
+//! a phase that says why, and is let in by whatever removes the reason.
+
+use super::Txn;
+use crate::Result;
+use crate::model::{Gate, LaneId, Millis, Phase, RunId, RunRow, StopReason, WorkRow};
+use crate::store::{NO_LIMIT, Select, SelectRuns, Store};
+
+/// Bounds one commit, so that a mass of work falling due does not hold up callers.
+const WAKE_BATCH: usize = 1000;
+
+impl Txn<'_> {
+    /// Its parents let it run: starts its delay, or makes it ready.
+    pub(super) fn unblock(&mut self, row: &mut WorkRow) -> Result<()> {
+        let hindrance = self.hindrance_of(row.run)?;
+        self.unblock_behind(row, hindrance, Millis::MAX);
+        Ok(())
+    }
+
+    /// `hindrance` is that of its run, and no delay ends later than `latest`.
+    pub(super) fn unblock_behind(
+        &mut self,
+        row: &mut WorkRow,
+        hindrance: Option<Phase>,
+        latest: Millis,
+    ) {
+        let due = (self.now_up + row.options.delay).min(latest);
+        if row.options.delay > 0 && row.starts == 0 && due > self.now {
+            (row.phase, row.due_at) = (Phase::Delayed, Some(due));
+        } else {
+            row.due_at = (row.created_at != self.now).then_some(self.now);
+            row.turn = self.store.take_turn();
+            row.phase = due_phase(row, hindrance);
+        }
+    }
+
+    pub(super) fn wait_for(&mut self, row: &mut WorkRow, wait: Millis) -> Result<()> {
+        if wait == 0 {
+            return self.make_due(row);
+        }
+        (row.phase, row.due_at) = (Phase::Delayed, Some(self.now_up + wait));
+        Ok(())
+    }
+
+    /// Puts it at the back of the ready work.
+    pub(super) fn make_due(&mut self, row: &mut WorkRow) -> Result<()> {
+        row.turn = self.store.take_turn();
+        self.readmit(row)
+    }
+
+    /// Puts it back in the place that it had among the ready work.
+    pub(super) fn readmit(&mut self, row: &mut WorkRow) -> Result<()> {
+        row.phase = due_phase(row, self.hindrance_of(row.run)?);
+        Ok(())
+    }
+
+    fn hindrance_of(&mut self, run: RunId) -> Result<Option<Phase>> {
+        let run = self.run(run)?.clone();
+        self.hindrance(&run)
+    }
+
+    /// The phase in which the run's due work must wait, if any.
+    pub(super) fn hindrance(&mut self, run: &RunRow) -> Result<Option<Phase>> {
+        if run.details().paused {
+            return Ok(Some(Phase::Paused));
+        }
+        Ok((run.waiting || stopping_under_name(self.store, run)?.is_some())
+            .then_some(Phase::Fenced))
+    }
+
+    /// Looks again at the due work of a run that was paused, resumed or let through its gate.
+    pub(super) fn readmit_run(&mut self, run: RunId) -> Result<()> {
+        let hindrance = self.hindrance_of(run)?;
+        for id in self.works_of(run)? {
+            let mut row = self.work(id)?;
+            if (Phase::Paused..=Phase::Ready).contains(&row.phase) {
+                row.phase = due_phase(&row, hindrance);
+                self.put(&mut row)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn lift_fence(&mut self, stopped: RunId) -> Result<()> {
+        let Some(name) = self.run(stopped)?.details().name.clone() else { return Ok(()) };
+        let Some(line) = self.store.line(&name)? else { return Ok(()) };
+        for mut row in self.store.works(Select::InLine(line, Phase::Fenced), NO_LIMIT)? {
+            self.readmit(&mut row)?;
+            if row.phase != Phase::Fenced {
+                self.put(&mut row)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets through as many of the gate's waiting runs, oldest first, as there is room for.
+    pub(super) fn open_gate(&mut self, gate: Gate) -> Result<()> {
+        while let Some(first) = self.gated(gate, true, 1)?.pop() {
+            let width = first.details().width.unwrap_or(1) as usize;
+            if self.gated(gate, false, width)?.len() >= width {
+                break;
+            }
+            self.run_mut(first.id)?.waiting = false;
+            self.readmit_run(first.id)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn gated(&mut self, gate: Gate, waiting: bool, limit: usize) -> Result<Vec<RunRow>> {
+        self.save_runs()?;
+        self.store.runs(SelectRuns::Gated { gate, waiting }, limit)
+    }
+
+    /// Acts on delays and deadlines that have ended. Returns whether more are left.
+    pub(super) fn wake_due(&mut self) -> Result<bool> {
+        let due = self.store.works(Select::Waking(self.now), WAKE_BATCH)?;
+        for id in due.iter().map(|row| row.id) {
+            // An earlier one may have brought it down meanwhile.
+            let mut row = self.work(id)?;
+            if row.wake_at().is_none() {
+                continue;
+            }
+            if row.standing.deadline_at.is_some_and(|deadline| deadline <= self.now) {
+                self.fail_unattended(&mut row, &StopReason::Deadline)?;
+            } else {
+                self.make_due(&mut row)?;
+            }
+            self.put(&mut row)?;
+            self.settle()?;
+        }
+        Ok(due.len() == WAKE_BATCH)
+    }
+
+    /// Keeps only the first works of each key ready, as many as the key has room for. Each lane
+    /// has its own first, so that work which nobody can take does not hold up the rest.
+    pub(super) fn balance_keys(&mut self) -> Result<()> {
+        for (queue, key) in std::mem::take(&mut self.keys) {
+            let room = self.room_for_key(&queue, &key)?;
+            for lane in self.lanes_of(&queue) {
+                let mut rows =
+                    self.store.works(Select::Keyed(&key, lane, Phase::Ready), NO_LIMIT)?;
+                rows.extend(self.store.works(Select::Keyed(&key, lane, Phase::Held), room)?);
+                rows.sort_by_key(|row| (std::cmp::Reverse(row.priority), row.turn));
+                for (place, row) in rows.iter_mut().enumerate() {
+                    row.phase = if place < room { Phase::Ready } else { Phase::Held };
+                    if row.phase != row.saved.phase {
+                        self.store.save_work(row, false)?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn room_for_key(&mut self, queue: &str, key: &str) -> Result<usize> {
+        let mut room = self.rules()?.per_key(queue);
+        for lane in self.lanes_of(queue) {
+            for phase in [Phase::Running, Phase::Stopping] {
+                if self.store.lane(lane)?.count(phase) > 0 {
+                    room -= self.store.works(Select::Keyed(key, lane, phase), room)?.len();
+                }
+            }
+        }
+        Ok(room)
+    }
+
+    /// The queue's lanes that have work which is held, ready or running.
+    fn lanes_of(&self, queue: &str) -> Vec<LaneId> {
+        let lanes = self.store.lanes().iter().filter(|lane| lane.key.queue == queue);
+        let active = lanes
+            .filter(|lane| lane.count(Phase::Held) + lane.count(Phase::Ready) + lane.running() > 0);
+        active.map(|lane| lane.id).collect()
+    }
+}
+
+/// Work with a key starts out held, and [`Txn::balance_keys`] lets it in.
+fn due_phase(row: &WorkRow, hindrance: Option<Phase>) -> Phase {
+    hindrance.unwrap_or(if row.options.key.is_some() { Phase::Held } else { Phase::Ready })
+}
+
+/// All work in one of the two running phases.
+pub(super) fn in_phase(store: &mut dyn Store, phase: Phase) -> Result<Vec<WorkRow>> {
+    let lanes: Vec<LaneId> =
+        store.lanes().iter().filter(|lane| lane.count(phase) > 0).map(|lane| lane.id).collect();
+    let mut rows = Vec::new();
+    for lane in lanes {
+        rows.extend(store.works(Select::InLane(lane, phase), NO_LIMIT)?);
+    }
+    Ok(rows)
+}
+
+/// A work of another run under this run's name, whose handler is still stopping.
+pub(super) fn stopping_under_name(store: &mut dyn Store, run: &RunRow) -> Result<Option<WorkRow>> {
+    let Some(name) = &run.details().name else { return Ok(None) };
+    for row in in_phase(store, Phase::Stopping)? {
+        if row.run != run.id
+            && store.run(row.run)?.is_some_and(|other| other.details().name.as_ref() == Some(name))
+        {
+            return Ok(Some(row));
+        }
+    }
+    Ok(None)
+}

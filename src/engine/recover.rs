@@ -1,0 +1,85 @@
+//! Workers coming and going, and the work of those that died.
+
+use super::ready::in_phase;
+use super::{Token, Txn, catalog};
+use crate::Result;
+use crate::model::{AttemptEnd, Phase, Slot, WorkRow, WorkerId, WorkerRecord, crash_delay};
+use crate::store::Section;
+
+const MOST_CRASHES: u32 = 10;
+
+impl Txn<'_> {
+    pub(super) fn register(&mut self, worker: WorkerId, record: &WorkerRecord) -> Result<()> {
+        catalog::set(self.store, Section::Worker, &worker.to_string(), record).map(drop)
+    }
+
+    pub(super) fn is_registered(&mut self, worker: WorkerId) -> Result<bool> {
+        Ok(self.store.record(Section::Worker, &worker.to_string())?.is_some())
+    }
+
+    pub(super) fn unregister(&mut self, worker: WorkerId) -> Result<()> {
+        self.store.set_record(Section::Worker, &worker.to_string(), None)
+    }
+
+    pub(super) fn recover(&mut self, dead: WorkerId) -> Result<()> {
+        for token in self.tokens_of(dead)? {
+            let Some(mut row) = self.held_by(token)? else { continue };
+            tracing::warn!(id = %row.id, "recovering work from a worker that died");
+            self.recover_one(&mut row)?;
+            self.put(&mut row)?;
+            self.settle()?;
+        }
+        self.unregister(dead)
+    }
+
+    fn recover_one(&mut self, row: &mut WorkRow) -> Result<()> {
+        row.worker = None;
+        row.standing.crashes += 1;
+        let crashes = row.standing.crashes;
+        let error = match crashes {
+            MOST_CRASHES.. => format!("crashed: its process died {crashes} times in a row"),
+            _ => "its process died".to_owned(),
+        };
+        self.record(row, AttemptEnd::Crashed, vec![error])?;
+        self.store.set_value(row, Slot::Progress, None)?;
+        if row.phase == Phase::Stopping {
+            return self.end_stopped(row, true);
+        }
+        if row.options.at_most_once || crashes >= MOST_CRASHES {
+            return self.end_unattended(row, Phase::Failed);
+        }
+        row.attempts = row.attempts.saturating_sub(1);
+        match crash_delay(crashes, self.random.f64()) {
+            0 => self.readmit(row),
+            wait => self.wait_for(row, wait),
+        }
+    }
+
+    /// Undoes a claim whose commit seemed to fail but did not, so that no handler began.
+    pub(super) fn release(&mut self, token: Token) -> Result<()> {
+        let Some(mut row) = self.held_by(token)? else { return Ok(()) };
+        row.worker = None;
+        row.attempts = row.attempts.saturating_sub(1);
+        if row.phase == Phase::Stopping {
+            self.end_stopped(&mut row, true)
+        } else {
+            self.readmit(&mut row)
+        }?;
+        self.put(&mut row)?;
+        self.settle()
+    }
+
+    /// The attempts that a worker holds, as the store has it.
+    pub(super) fn tokens_of(&mut self, worker: WorkerId) -> Result<Vec<Token>> {
+        let mut tokens = self.tokens_in(Phase::Running)?;
+        tokens.extend(self.tokens_in(Phase::Stopping)?);
+        tokens.retain(|token| token.worker == worker);
+        Ok(tokens)
+    }
+
+    pub(super) fn tokens_in(&mut self, phase: Phase) -> Result<Vec<Token>> {
+        let token =
+            |row: WorkRow| Some(Token { work: row.id, start: row.starts, worker: row.worker? });
+        Ok(in_phase(self.store, phase)?.into_iter().filter_map(token).collect())
+    }
+}

@@ -1,0 +1,277 @@
+//! Saving schedules and firing their slots.
+
+use std::collections::VecDeque;
+
+use super::cancel::Cancel;
+use super::define::{Template, definition};
+use super::{Txn, catalog};
+use crate::model::time::{DAY, SECOND};
+use crate::model::{
+    Fired, Gate, Millis, Missed, Origin, Overlap, Receipt, Rules, ScheduleRecord, Scheduled,
+    SlotOutcome, Slots, Timing, bounds,
+};
+use crate::store::{NO_LIMIT, Section};
+use crate::{Error, Result};
+
+/// Under [`Missed::None`], a slot that is later than this was missed.
+const ON_TIME: Millis = 60 * SECOND;
+
+impl Txn<'_> {
+    pub(crate) fn save_schedule(
+        &mut self,
+        name: &str,
+        rules: &Rules,
+        scheduled: &Scheduled,
+    ) -> Result<()> {
+        if let Scheduled::Definition { name, params } = scheduled {
+            self.template_of(name, params.as_ref())?;
+        }
+        let old = self.store.schedule(name)?;
+        catalog::set(self.store, Section::Scheduled, name, scheduled)?;
+        let mut after = self.now - 1;
+        let mut record = match old {
+            Some(old) if old.rules == *rules => return Ok(()),
+            Some(old) if (&old.rules.timing, old.rules.start) == (&rules.timing, rules.start) => {
+                after = old.next_at.map_or(after, |next| after.min(next - 1));
+                old
+            }
+            // A new interval counts from the last slot, so a change neither fires at once nor is
+            // put off again by each further change.
+            Some(old) => match (old.fired.last_until(self.now), &rules.timing) {
+                (Some(last), &Timing::Every { interval, flex }) if rules.start.is_none() => {
+                    after = last;
+                    ScheduleRecord { anchor: last - (interval - flex), ..old }
+                }
+                _ => ScheduleRecord { anchor: self.now, ..old },
+            },
+            None => ScheduleRecord {
+                rules: rules.clone(),
+                anchor: self.now,
+                gate: self.store.take_ids(1),
+                disabled: false,
+                next_at: None,
+                seen_at: self.now,
+                fired: Fired::default(),
+                history: VecDeque::new(),
+            },
+        };
+        record.rules = rules.clone();
+        self.arm(name, &mut record, after)
+    }
+
+    /// Returns whether it existed. Its runs go on.
+    pub(crate) fn remove_schedule(&mut self, name: &str) -> Result<bool> {
+        let exists = self.store.schedule(name)?.is_some();
+        if exists {
+            self.store.set_schedule(name, None)?;
+            self.store.set_record(Section::Scheduled, name, None)?;
+        }
+        Ok(exists)
+    }
+
+    pub(crate) fn retire_schedules_except(&mut self, kept: impl Fn(&str) -> bool) -> Result<()> {
+        for (name, _) in self.store.schedules(None)?.into_iter().filter(|(name, _)| !kept(name)) {
+            self.remove_schedule(&name)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn set_schedule_enabled(&mut self, name: &str, enabled: bool) -> Result<()> {
+        let mut record = self.schedule(name)?;
+        if std::mem::replace(&mut record.disabled, !enabled) == enabled {
+            self.arm(name, &mut record, self.now - 1)?;
+        }
+        Ok(())
+    }
+
+    /// Saves the schedule with its first open slot after `after` as the next.
+    pub(super) fn arm(
+        &mut self,
+        name: &str,
+        record: &mut ScheduleRecord,
+        after: Millis,
+    ) -> Result<()> {
+        let is_off = record.disabled || self.definition_is_disabled(record)?;
+        record.next_at =
+            if is_off { None } else { record.fired.next_open(&record.slots()?, after) };
+        record.seen_at = self.now;
+        self.store.set_schedule(name, Some(record))
+    }
+
+    fn definition_is_disabled(&mut self, record: &ScheduleRecord) -> Result<bool> {
+        record
+            .rules
+            .definition
+            .as_ref()
+            .map_or(Ok(false), |name| Ok(definition(self.store, name)?.disabled))
+    }
+
+    pub(super) fn fire_schedules(&mut self) -> Result<()> {
+        for (name, mut record) in self.store.schedules(Some(self.now))? {
+            let slots = match record.slots() {
+                Ok(slots) => slots,
+                // Such as a zone that this machine lacks. It must not stop the other work.
+                Err(error) => {
+                    self.put_off(&name, &mut record, &error)?;
+                    continue;
+                }
+            };
+            match record.next_at.filter(|&next| next <= self.now) {
+                Some(first) => self.fire(&name, &mut record, &slots, first)?,
+                // The clock was set back. Runs from a far future must not count as overlapping.
+                None if record.seen_at - self.now > 2 * DAY => record.gate = self.store.take_ids(1),
+                None => {}
+            }
+            self.arm(&name, &mut record, self.now)?;
+        }
+        Ok(())
+    }
+
+    fn put_off(&mut self, name: &str, record: &mut ScheduleRecord, error: &Error) -> Result<()> {
+        tracing::error!(schedule = name, %error, "could not work out a schedule's slots");
+        if let Some(slot) = record.next_at {
+            record.note(slot, slot, SlotOutcome::Refused(error.to_string()));
+            record.next_at = Some(self.now + ON_TIME);
+        }
+        record.seen_at = self.now;
+        self.store.set_schedule(name, Some(record))
+    }
+
+    /// Deals with the slots from `first` until now.
+    fn fire(
+        &mut self,
+        name: &str,
+        record: &mut ScheduleRecord,
+        slots: &Slots,
+        first: Millis,
+    ) -> Result<()> {
+        let (most, earliest) = match record.rules.missed {
+            Missed::All(most) => (most as usize, first),
+            Missed::None => (1, first.max(self.now - ON_TIME)),
+            Missed::Latest => (1, first),
+        };
+        let mut chosen = VecDeque::new();
+        let mut until = self.now;
+        while chosen.len() < most
+            && let Some(slot) = slots.latest(earliest, until)
+        {
+            let dealt_with = record.fired.around(slot);
+            if dealt_with.is_none() {
+                chosen.push_front(slot);
+            }
+            until = dealt_with.map_or(slot, |(from, _)| from) - 1;
+        }
+        if let Some(last_missed) = slots.latest(first, until) {
+            tracing::info!(schedule = name, "skipping slots that were missed");
+            record.note(first, last_missed, SlotOutcome::Missed);
+        }
+        let (Some(&oldest), Some(&newest)) = (chosen.front(), chosen.back()) else { return Ok(()) };
+        chosen.iter().for_each(|&slot| record.fired.add(slots, slot));
+
+        let (gate, overlap) = (record.gate, record.rules.overlap);
+        if overlap == Overlap::Skip && !self.gated(gate, false, 1)?.is_empty() {
+            record.note(oldest, newest, SlotOutcome::Overlapped);
+            return Ok(());
+        }
+        let template = match self.scheduled(name) {
+            Ok(template) => template,
+            Err(error) if error.is_storage() => return Err(error),
+            Err(error) => {
+                tracing::error!(schedule = name, %error, "could not start a scheduled run");
+                record.note(oldest, newest, SlotOutcome::Refused(error.to_string()));
+                return Ok(());
+            }
+        };
+        if overlap == Overlap::Replace {
+            self.cancel_gated(gate)?;
+        }
+        for slot in chosen {
+            let width = (overlap != Overlap::Parallel).then_some(1);
+            let run = self.start_slot(&template, slot, gate, width)?.run;
+            record.note(slot, slot, SlotOutcome::Started(run));
+        }
+        Ok(())
+    }
+
+    fn cancel_gated(&mut self, gate: Gate) -> Result<()> {
+        let mut works = Vec::new();
+        for run in [self.gated(gate, false, NO_LIMIT)?, self.gated(gate, true, NO_LIMIT)?].concat()
+        {
+            works.extend(self.works_of(run.id)?);
+        }
+        self.cancel_works(works, Cancel::WholeRuns)?;
+        self.settle()
+    }
+
+    pub(crate) fn backfill(
+        &mut self,
+        name: &str,
+        from: Millis,
+        to: Millis,
+        at_once: u32,
+    ) -> Result<Vec<Receipt>> {
+        let mut record = self.schedule(name)?;
+        if self.definition_is_disabled(&record)? {
+            return Err(Error::Disabled(record.rules.definition.unwrap_or_default()));
+        }
+        // The range that is asked for takes the place of the schedule's own.
+        record.anchor = record.rules.start.take().unwrap_or(record.anchor);
+        record.rules.end = Some(to);
+        let slots = record.slots()?;
+        let all = std::iter::successors(slots.next(from - 1), |&slot| slots.next(slot));
+        let chosen: Vec<Millis> = all.take(bounds::BACKFILL_SLOTS + 1).collect();
+        bounds::check("the backfill", chosen.len(), bounds::BACKFILL_SLOTS, "slots or more")?;
+        let template = self.scheduled(name)?;
+        bounds::check(
+            "the backfill",
+            chosen.len() * template.plan.nodes.len(),
+            bounds::WORKS,
+            "works",
+        )?;
+        let gate = self.store.take_ids(1);
+        chosen
+            .into_iter()
+            .map(|slot| self.start_slot(&template, slot, gate, Some(at_once)))
+            .collect()
+    }
+
+    fn start_slot(
+        &mut self,
+        template: &Template,
+        slot: Millis,
+        gate: Gate,
+        width: Option<u32>,
+    ) -> Result<Receipt> {
+        let mut placement = template.placement();
+        placement.gate = Some(gate);
+        placement.details.width = width;
+        placement.details.origin.get_or_insert_default().slot = Some(slot);
+        self.store_run(&template.plan, placement)
+    }
+
+    fn scheduled(&mut self, name: &str) -> Result<Template> {
+        let mut template = match catalog::get(self.store, Section::Scheduled, name)? {
+            Some(Scheduled::Chain(plan)) => {
+                Template { plan, params: None, origin: Origin::default() }
+            }
+            Some(Scheduled::Definition { name, params }) => {
+                self.template_of(&name, params.as_ref())?
+            }
+            None => {
+                return Err(Error::Corrupt(format!("what schedule {name:?} starts is missing")));
+            }
+        };
+        template.origin.schedule = Some(name.to_owned());
+        Ok(template)
+    }
+
+    fn schedule(&mut self, name: &str) -> Result<ScheduleRecord> {
+        match self.store.schedule(name)? {
+            Some(record) => Ok(record),
+            None => {
+                let known = self.store.schedules(None)?.into_iter().map(|(name, _)| name);
+                Err(Error::unknown_name("schedule", name, known))
+            }
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! The consequences of a change: for dependents, for the run, and for the owner of an expansion.
+//!
+//! They are worked off from two lists and never by recursion. A work tells its children at most
+//! twice, when it finishes and when its ancestors have, so the cost is linear in the edges.
+
+use super::Txn;
+use crate::Result;
+use crate::model::{Decision, Phase, RunId, Signal, State, WorkId, WorkRow};
+
+/// A parent's signal has changed.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Notice {
+    pub parent: WorkId,
+    pub before: Signal,
+    pub after: Signal,
+    pub blame: Blame,
+}
+
+/// What a child inherits when it falls with a parent.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Blame {
+    pub cause: WorkId,
+    /// The group in which the fall is excused. Any other run that falls with it never ran, and
+    /// must not report success.
+    excused_in: Option<RunId>,
+}
+
+impl Blame {
+    pub(super) fn of(row: &WorkRow) -> Self {
+        let cause = row.standing.cause.unwrap_or(row.id);
+        Self { cause, excused_in: row.marks.excused.then(|| row.group()) }
+    }
+}
+
+/// Done only when no notice is left, so that a failure reaches its dependents as a failure.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Chore {
+    /// The run or expansion may have finished, or have been revived.
+    Review(RunId),
+    FailFast(RunId, WorkId),
+    /// The owner of this expansion was cancelled or ran out of time.
+    CancelExpansion(RunId, WorkId),
+    /// A stopping handler of this run has ended.
+    LiftFence(RunId),
+}
+
+impl Txn<'_> {
+    pub(super) fn settle(&mut self) -> Result<()> {
+        loop {
+            self.tell_children()?;
+            match self.chores.pop_front() {
+                None => return Ok(()),
+                Some(Chore::Review(group)) => self.review(group)?,
+                Some(Chore::FailFast(group, cause)) => self.fail_fast(group, cause)?,
+                Some(Chore::CancelExpansion(group, cause)) => {
+                    self.cancel_expansion(group, cause)?
+                }
+                Some(Chore::LiftFence(run)) => self.lift_fence(run)?,
+            }
+        }
+    }
+
+    pub(super) fn tell_children(&mut self) -> Result<()> {
+        while let Some(Notice { parent, before, after, blame }) = self.notices.pop_front() {
+            for edge in self.store.children(parent)? {
+                let mut child = self.work(edge.work)?;
+                child.standing.parents.count(before.across(edge.appended), -1);
+                child.standing.parents.count(after.across(edge.appended), 1);
+                if self.deciding && child.phase == Phase::Blocked {
+                    self.decide(&mut child, after.outcome.map(|outcome| (outcome, blame)))?;
+                }
+                self.put(&mut child)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Moves a blocked work on if its parents allow. `news` is the parent that has just finished.
+    pub(super) fn decide(&mut self, row: &mut WorkRow, news: Option<(State, Blame)>) -> Result<()> {
+        match row.decision() {
+            Decision::Wait => {}
+            Decision::Run => self.unblock(row)?,
+            Decision::Skip => self.conclude(row, Phase::Skipped)?,
+            Decision::Fall(state) => {
+                let blame = match news {
+                    Some((outcome, blame)) if outcome == state => Some(blame),
+                    _ => self.first_to_fall(row.id, state)?,
+                };
+                row.standing.cause = blame.map(|blame| blame.cause);
+                self.conclude(
+                    row,
+                    if state == State::Failed { Phase::Failed } else { Phase::Cancelled },
+                )?;
+                row.marks.excused |=
+                    blame.is_some_and(|blame| blame.excused_in == Some(row.group()));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn decide_stored(&mut self, id: WorkId) -> Result<()> {
+        let mut row = self.work(id)?;
+        if row.phase == Phase::Blocked && row.decision() != Decision::Wait {
+            self.decide(&mut row, None)?;
+            self.put(&mut row)?;
+            self.tell_children()?;
+        }
+        Ok(())
+    }
+
+    fn first_to_fall(&mut self, child: WorkId, state: State) -> Result<Option<Blame>> {
+        let mut first: Option<(i64, Blame)> = None;
+        for edge in self.store.parents(child)? {
+            if let Some(parent) = self.store.work(edge.work)?
+                && parent.signal().outcome == Some(state)
+                && first.is_none_or(|(turn, _)| parent.turn < turn)
+            {
+                first = Some((parent.turn, Blame::of(&parent)));
+            }
+        }
+        Ok(first.map(|(_, blame)| blame))
+    }
+
+    fn review(&mut self, id: RunId) -> Result<()> {
+        let now = self.now;
+        let group = self.run_mut(id)?;
+        let finished = group.unfinished == 0;
+        if finished == group.finished_at.is_some() {
+            return Ok(());
+        }
+        group.finished_at = finished.then_some(now);
+        let gate = group.gate;
+        let Some(owner) = group.details().owner else {
+            if finished {
+                self.finished_runs.push(id);
+            }
+            return gate.map_or(Ok(()), |gate| self.open_gate(gate));
+        };
+        let going = if finished { -1 } else { 1 };
+        self.run_mut(owner.group)?.unfinished += i64::from(going);
+        self.chores.push_back(Chore::Review(owner.group));
+        let mut row = self.work(owner.work)?;
+        row.standing.parents.unsettled += going;
+        if finished && row.phase == Phase::Expanded && row.standing.expanded_into == Some(id) {
+            self.take_expansion_result(&mut row, id)?;
+        }
+        self.put(&mut row)
+    }
+}

@@ -1,0 +1,73 @@
+//! What the writer and a running attempt share: the order to stop, and the latest progress.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+use tokio::sync::Notify;
+
+use crate::model::{Json, StopReason};
+
+#[derive(Debug, Default)]
+pub(crate) struct Control {
+    /// The first reason stays.
+    reason: OnceLock<StopReason>,
+    must_drop: AtomicBool,
+    /// The handler has asked about stopping, so a grace period is of use to it.
+    heeds: AtomicBool,
+    changed: Notify,
+    /// Progress that is not stored yet.
+    progress: Mutex<Option<Option<Json>>>,
+}
+
+impl Control {
+    pub(crate) fn stop(&self, reason: StopReason) {
+        if self.reason.set(reason).is_ok() {
+            self.changed.notify_waiters();
+        }
+    }
+
+    pub(super) fn order_drop(&self) {
+        self.must_drop.store(true, Ordering::SeqCst);
+        self.changed.notify_waiters();
+    }
+
+    pub(crate) fn reason(&self) -> Option<&StopReason> {
+        self.reason.get()
+    }
+
+    pub(crate) fn heed(&self) {
+        self.heeds.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn is_heeded(&self) -> bool {
+        self.heeds.load(Ordering::Relaxed)
+    }
+
+    pub(crate) async fn stopped(&self) -> StopReason {
+        self.until(|| self.reason.get().cloned()).await
+    }
+
+    /// Ends when the handler is to be dropped.
+    pub(crate) async fn out_of_grace(&self) {
+        self.until(|| self.must_drop.load(Ordering::SeqCst).then_some(())).await;
+    }
+
+    async fn until<T>(&self, look: impl Fn() -> Option<T>) -> T {
+        loop {
+            let changed = self.changed.notified();
+            if let Some(found) = look() {
+                return found;
+            }
+            changed.await;
+        }
+    }
+
+    /// Returns whether the writer has yet to be told that there is progress to store.
+    pub(crate) fn set_progress(&self, progress: Option<Json>) -> bool {
+        self.progress.lock().unwrap_or_else(PoisonError::into_inner).replace(progress).is_none()
+    }
+
+    pub(crate) fn take_progress(&self) -> Option<Option<Json>> {
+        self.progress.lock().unwrap_or_else(PoisonError::into_inner).take()
+    }
+}

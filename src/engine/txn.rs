@@ -1,0 +1,171 @@
+//! One write transaction, as the transitions see it.
+
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use super::catalog::Memo;
+use super::settle::{Blame, Chore, Notice};
+use crate::model::{LaneKey, Millis, Phase, RunId, RunRow, WorkId, WorkRow, time};
+use crate::store::Store;
+use crate::{Error, Result};
+
+pub(crate) struct Txn<'a> {
+    pub(super) store: &'a mut dyn Store,
+    pub(super) memo: &'a mut Memo,
+    pub(super) random: &'a mut fastrand::Rng,
+    pub(super) now: Millis,
+    /// `now` rounded up, for the start of a wait, so that none ends a fraction early.
+    pub(super) now_up: Millis,
+    /// Each is written once, however many of its works change.
+    runs: HashMap<RunId, RunRow>,
+    changed_runs: BTreeSet<RunId>,
+    pub(super) notices: VecDeque<Notice>,
+    pub(super) chores: VecDeque<Chore>,
+    /// Queues and keys whose held work may have to change places with ready work.
+    pub(super) keys: BTreeSet<(String, String)>,
+    /// Off while a retry puts work back, so that nothing is judged by a tally that is half done.
+    pub(super) deciding: bool,
+    pub(super) finished_runs: Vec<RunId>,
+    pub(super) inserted: usize,
+}
+
+impl<'a> Txn<'a> {
+    pub(super) fn new(
+        store: &'a mut dyn Store,
+        memo: &'a mut Memo,
+        random: &'a mut fastrand::Rng,
+        now: SystemTime,
+    ) -> Self {
+        Self {
+            store,
+            memo,
+            random,
+            now: time::instant(now),
+            now_up: time::instant(now + Duration::from_nanos(999_999)),
+            runs: HashMap::new(),
+            changed_runs: BTreeSet::new(),
+            notices: VecDeque::new(),
+            chores: VecDeque::new(),
+            keys: BTreeSet::new(),
+            deciding: true,
+            finished_runs: Vec::new(),
+            inserted: 0,
+        }
+    }
+
+    /// A work that another row refers to.
+    pub(super) fn work(&mut self, id: WorkId) -> Result<WorkRow> {
+        self.store.work(id)?.ok_or_else(|| Error::Corrupt(format!("work {id} is missing")))
+    }
+
+    /// A work that may be unknown, or be in a run that is half pruned.
+    pub(super) fn find_work(&mut self, id: WorkId) -> Result<Option<WorkRow>> {
+        let Some(row) = self.store.work(id)? else { return Ok(None) };
+        Ok(self.find_run(row.run)?.is_some().then_some(row))
+    }
+
+    pub(super) fn lane_of(&self, row: &WorkRow) -> Result<Arc<LaneKey>> {
+        Ok(self.store.lane(row.lane)?.key.clone())
+    }
+
+    /// Saves a work, and notes what follows from the change for [`settle`](Self::settle).
+    pub(super) fn put(&mut self, row: &mut WorkRow) -> Result<()> {
+        let was = row.saved;
+        let is_due = |phase| (Phase::Paused..=Phase::Ready).contains(&phase);
+        let noticed = was.phase != row.phase && !(is_due(was.phase) && is_due(row.phase));
+        self.store.save_work(row, noticed)?;
+        if row.marks.has_children && was.signal != row.saved.signal {
+            let (before, after) = (was.signal, row.saved.signal);
+            self.notices.push_back(Notice { parent: row.id, before, after, blame: Blame::of(row) });
+        }
+        if was.phase == row.phase {
+            return Ok(());
+        }
+        self.touch_key(row)?;
+        if was.phase == Phase::Stopping {
+            self.chores.push_back(Chore::LiftFence(row.run));
+        }
+        if was.phase.is_finished() || row.phase.is_finished() {
+            self.recount(row, was.phase, was.excused)?;
+        }
+        Ok(())
+    }
+
+    fn recount(&mut self, row: &WorkRow, was: Phase, was_excused: bool) -> Result<()> {
+        let group = self.run_mut(row.group())?;
+        let failed_before = group.failed;
+        group.count(was, was_excused, -1);
+        group.count(row.phase, row.marks.excused, 1);
+        let fails_fast = failed_before == 0 && group.failed > 0 && group.details().fail_fast;
+        let needs_review = (group.unfinished == 0) != group.finished_at.is_some();
+        if fails_fast {
+            self.chores.push_back(Chore::FailFast(row.group(), Blame::of(row).cause));
+        }
+        if needs_review {
+            self.chores.push_back(Chore::Review(row.group()));
+        }
+        Ok(())
+    }
+
+    pub(super) fn touch_key(&mut self, row: &WorkRow) -> Result<()> {
+        if let Some(key) = &row.options.key {
+            self.keys.insert((self.store.lane(row.lane)?.key.queue.clone(), key.clone()));
+        }
+        Ok(())
+    }
+
+    /// A run or expansion that another row refers to.
+    pub(super) fn run(&mut self, id: RunId) -> Result<&RunRow> {
+        self.load_run(id)?.map(|run| &*run).ok_or_else(|| missing(id))
+    }
+
+    pub(super) fn run_mut(&mut self, id: RunId) -> Result<&mut RunRow> {
+        self.changed_runs.insert(id);
+        self.load_run(id)?.ok_or_else(|| missing(id))
+    }
+
+    /// A run that may be unknown or half pruned. An expansion is not a run.
+    pub(super) fn find_run(&mut self, id: RunId) -> Result<Option<&RunRow>> {
+        Ok(self.load_run(id)?.map(|run| &*run).filter(|run| run.is_whole_run()))
+    }
+
+    fn load_run(&mut self, id: RunId) -> Result<Option<&mut RunRow>> {
+        Ok(match self.runs.entry(id) {
+            Entry::Occupied(known) => Some(known.into_mut()),
+            Entry::Vacant(place) => self.store.run(id)?.map(|run| place.insert(run)),
+        })
+    }
+
+    /// Call it before asking the store about runs.
+    pub(super) fn save_runs(&mut self) -> Result<()> {
+        for id in std::mem::take(&mut self.changed_runs) {
+            self.store.save_run(self.runs.get(&id).ok_or_else(|| missing(id))?)?;
+        }
+        Ok(())
+    }
+
+    /// Call it before changing runs straight in the store.
+    pub(super) fn forget_runs(&mut self) -> Result<()> {
+        self.save_runs()?;
+        self.runs.clear();
+        Ok(())
+    }
+
+    /// Leaves nothing owed, so that the store can be committed or read.
+    pub(super) fn flush(&mut self) -> Result<()> {
+        self.settle()?;
+        self.balance_keys()?;
+        self.save_runs()
+    }
+
+    /// Rises whenever something changes that would have to be undone.
+    pub(super) fn changes(&self) -> u64 {
+        self.store.writes() + self.changed_runs.len() as u64
+    }
+}
+
+fn missing(id: RunId) -> Error {
+    Error::Corrupt(format!("run {id} is missing"))
+}

@@ -1,0 +1,167 @@
+//! What an enqueue does about the work that already holds its name.
+
+use std::collections::BTreeSet;
+
+use super::Txn;
+use super::cancel::Cancel;
+use super::enqueue::Placement;
+use crate::Result;
+use crate::model::{Enqueued, Existing, Phase, Plan, Receipt, RunId, WorkId, WorkRow};
+use crate::store::{NO_LIMIT, Select};
+
+impl Txn<'_> {
+    pub(super) fn enqueue_unique(
+        &mut self,
+        plan: &Plan,
+        name: &str,
+        existing: Existing,
+    ) -> Result<Receipt> {
+        let mut placement = Placement { takes_name: true, ..Placement::default() };
+        placement.details.name = Some(name.to_owned());
+        let line = self.store.line(name)?;
+        if existing == Existing::Coalesce {
+            return self.coalesce(plan, line, placement);
+        }
+        let Some(line) = line else { return self.store_run(plan, placement) };
+        let live = self.in_line(line, Phase::is_live, 1)?.pop();
+        let outcome = match (existing, &live) {
+            (Existing::Keep, Some(live)) => {
+                let size = self.run(live.run)?.size;
+                return Ok(Receipt { outcome: Enqueued::Kept, run: live.run, size });
+            }
+            (Existing::Replace, Some(_)) => {
+                let live = self.in_line(line, Phase::is_live, NO_LIMIT)?;
+                self.cancel_works(live.iter().map(|row| row.id).collect(), Cancel::WholeRuns)?;
+                self.settle()?;
+                Enqueued::Replaced
+            }
+            (Existing::Append | Existing::AppendOrReplace, _) => {
+                placement.appended_to = self.ends_of(line, existing, live.is_some())?;
+                if placement.appended_to.is_empty() {
+                    Enqueued::Stored
+                } else {
+                    placement.join(line);
+                    Enqueued::Appended
+                }
+            }
+            _ => Enqueued::Stored,
+        };
+        Ok(Receipt { outcome, ..self.store_run(plan, placement)? })
+    }
+
+    /// The work that an append comes after. With none, the name starts afresh.
+    fn ends_of(&mut self, line: RunId, existing: Existing, has_live: bool) -> Result<Vec<WorkId>> {
+        let mut leaves = Vec::new();
+        for leaf in self.store.works(Select::Leaves(line), NO_LIMIT)? {
+            if self.find_run(leaf.run)?.is_some() {
+                leaves.push(leaf);
+            }
+        }
+        let sheds =
+            existing == Existing::AppendOrReplace && leaves.iter().any(|leaf| leaf.phase.is_dead());
+        // The leaves can have been pruned while earlier work goes on.
+        if !sheds && !leaves.is_empty() {
+            return Ok(leaves.iter().map(|leaf| leaf.id).collect());
+        }
+        if !has_live {
+            return Ok(Vec::new());
+        }
+        if sheds {
+            let dead = self.in_line(line, Phase::is_dead, NO_LIMIT)?;
+            self.drop_from_line(line, dead)?;
+        }
+        let live = self.in_line(line, Phase::is_live, NO_LIMIT)?;
+        let mut last: BTreeSet<WorkId> =
+            live.iter().filter(|row| row.standing.within.is_none()).map(|row| row.id).collect();
+        for row in live.iter().filter(|row| row.marks.has_parents) {
+            for edge in self.store.parents(row.id)? {
+                last.remove(&edge.work);
+            }
+        }
+        Ok(last.into_iter().collect())
+    }
+
+    /// Takes the name from these works. Their parents become leaves if no other child holds it.
+    fn drop_from_line(&mut self, line: RunId, rows: Vec<WorkRow>) -> Result<()> {
+        let mut parents = BTreeSet::new();
+        for mut row in rows {
+            (row.line, row.marks.leaf) = (None, false);
+            self.put(&mut row)?;
+            parents.extend(self.store.parents(row.id)?.into_iter().map(|edge| edge.work));
+        }
+        'parents: for id in parents {
+            let holds_name =
+                |row: &WorkRow| row.line == Some(line) && row.standing.within.is_none();
+            let Some(mut parent) = self.store.work(id)?.filter(holds_name) else { continue };
+            for edge in self.store.children(id)? {
+                if self.work(edge.work)?.line == Some(line) {
+                    continue 'parents;
+                }
+            }
+            parent.marks.leaf = true;
+            self.put(&mut parent)?;
+        }
+        Ok(())
+    }
+
+    /// Displaces the runs under the name that have not started, and waits behind any that has.
+    fn coalesce(
+        &mut self,
+        plan: &Plan,
+        line: Option<RunId>,
+        mut placement: Placement,
+    ) -> Result<Receipt> {
+        let mut wanted_since = self.now;
+        let mut displaced = Vec::new();
+        if let Some(line) = line {
+            let mut unfinished = self.gated(line.0, false, NO_LIMIT)?;
+            unfinished.extend(self.gated(line.0, true, NO_LIMIT)?);
+            let mut works = Vec::new();
+            for run in unfinished {
+                if super::look::has_started(self.store, &run)? {
+                    placement.join(line);
+                } else {
+                    wanted_since =
+                        wanted_since.min(run.details().wanted_since.unwrap_or(run.created_at));
+                    displaced.push(run.id);
+                    works.extend(run.works());
+                }
+            }
+            self.cancel_works(works.clone(), Cancel::WholeRuns)?;
+            self.settle()?;
+            let rows = works.into_iter().map(|id| self.work(id)).collect::<Result<_>>()?;
+            self.drop_from_line(line, rows)?;
+        }
+        placement.details.width = Some(1);
+        placement.details.wanted_since = Some(wanted_since);
+        placement.latest_due = plan.longest_wait.map(|wait| wanted_since + wait);
+        let mut receipt = self.store_run(plan, placement)?;
+        for run in displaced {
+            self.run_mut(run)?.details_mut().displaced_by = Some(receipt.run);
+            receipt.outcome = Enqueued::Replaced;
+        }
+        Ok(receipt)
+    }
+
+    /// Up to `limit` of the line's works in the wanted phases.
+    pub(super) fn in_line(
+        &mut self,
+        line: RunId,
+        wanted: impl Fn(Phase) -> bool,
+        limit: usize,
+    ) -> Result<Vec<WorkRow>> {
+        let mut rows = Vec::new();
+        for phase in Phase::ALL.into_iter().rev().filter(|&phase| wanted(phase)) {
+            if rows.len() < limit {
+                rows.extend(self.store.works(Select::InLine(line, phase), limit - rows.len())?);
+            }
+        }
+        Ok(rows)
+    }
+}
+
+impl Placement {
+    fn join(&mut self, line: RunId) {
+        (self.line, self.gate, self.takes_name) = (Some(line), Some(line.0), false);
+    }
+}

@@ -1,0 +1,114 @@
+//! Why a work is not running.
+
+use super::catalog::{self, StoredRules};
+use super::look::running_in;
+use super::ready::stopping_under_name;
+use crate::host::{Liveness, SideFiles};
+use crate::model::{LaneKey, Millis, Phase, RunRow, Scope, Waiting, When, WorkId, WorkRow, time};
+use crate::store::{SelectRuns, Store};
+use crate::{Error, Result};
+
+/// Every reason, the most immediate first. There is none for work that is running or finished.
+pub(crate) fn why(
+    store: &mut dyn Store,
+    side: &SideFiles,
+    now: Millis,
+    id: WorkId,
+) -> Result<Vec<Waiting>> {
+    let row = store.work(id)?.ok_or(Error::UnknownWork(id))?;
+    let mut reasons = Vec::new();
+    match row.phase {
+        Phase::Blocked => reasons.push(Waiting::Parents(awaited_parents(store, &row)?)),
+        Phase::Expanded => return Ok(vec![Waiting::Expansion]),
+        Phase::Delayed => reasons
+            .extend(row.due_at.filter(|&due| due > now).map(time::system_time).map(Waiting::Until)),
+        Phase::Held => reasons.extend(row.options.key.clone().map(Waiting::KeyLimit)),
+        Phase::Paused | Phase::Fenced | Phase::Ready => {}
+        _ => return Ok(reasons),
+    }
+    let lane = store.lane(row.lane)?.key.clone();
+    if let Some(run) = store.run(row.run)? {
+        of_run(store, &run, &mut reasons)?;
+    }
+    of_queue(store, &lane.queue, now, row.phase == Phase::Ready, &mut reasons)?;
+    of_workers(store, side, &lane, &mut reasons)?;
+    if reasons.is_empty() {
+        reasons.push(Waiting::Turn);
+    }
+    Ok(reasons)
+}
+
+fn awaited_parents(store: &mut dyn Store, row: &WorkRow) -> Result<Vec<WorkId>> {
+    let mut awaited = Vec::new();
+    for edge in store.parents(row.id)? {
+        let Some(signal) = store.work(edge.work)?.map(|parent| parent.signal()) else { continue };
+        if signal.outcome.is_none() || (row.options.when != When::AllSucceeded && !signal.settled) {
+            awaited.push(edge.work);
+        }
+    }
+    Ok(awaited)
+}
+
+fn of_run(store: &mut dyn Store, run: &RunRow, reasons: &mut Vec<Waiting>) -> Result<()> {
+    if run.details().paused {
+        reasons.push(Waiting::Paused(Scope::Run(run.id)));
+    }
+    if let (true, Some(gate)) = (run.waiting, run.gate) {
+        let ahead = store.runs(SelectRuns::Gated { gate, waiting: false }, 1)?;
+        reasons.extend(ahead.iter().map(|earlier| Waiting::EarlierRun(earlier.id)));
+    }
+    reasons.extend(stopping_under_name(store, run)?.map(|row| Waiting::StoppingHandler(row.id)));
+    Ok(())
+}
+
+fn of_queue(
+    store: &mut dyn Store,
+    queue: &str,
+    now: Millis,
+    is_ready: bool,
+    reasons: &mut Vec<Waiting>,
+) -> Result<()> {
+    let rules = StoredRules::load(store)?;
+    if rules.settings.paused {
+        reasons.push(Waiting::Paused(Scope::All));
+    }
+    let Some(record) = rules.queues.get(queue) else { return Ok(()) };
+    if record.paused {
+        reasons.push(Waiting::Paused(Scope::queue(queue)));
+    }
+    if is_ready
+        && record.limit.running.is_some_and(|most| running_in(store, queue) >= most as usize)
+    {
+        reasons.push(Waiting::QueueLimit(queue.to_owned()));
+    }
+    if let (true, Some((0, Some(opening)))) = (is_ready, record.allowance(now)) {
+        reasons.push(Waiting::RateLimit(time::system_time(opening)));
+    }
+    Ok(())
+}
+
+/// Tells of the live worker that comes closest to taking it.
+fn of_workers(
+    store: &mut dyn Store,
+    side: &SideFiles,
+    lane: &LaneKey,
+    reasons: &mut Vec<Waiting>,
+) -> Result<()> {
+    let workers = catalog::workers(store)?.into_iter();
+    let able = workers
+        .filter(|(id, worker)| worker.abilities.cover(lane) && side.probe(*id) == Liveness::Alive);
+    let obstacles = able.map(|(_, worker)| {
+        let unmet = lane.requires.iter().filter(|condition| worker.lacks(condition));
+        unmet
+            .cloned()
+            .map(Waiting::Condition)
+            .chain(worker.overloaded.then_some(Waiting::Overload))
+            .collect::<Vec<_>>()
+    });
+    reasons.extend(
+        obstacles
+            .min_by_key(Vec::len)
+            .unwrap_or_else(|| vec![Waiting::NoWorker(lane.kind.clone())]),
+    );
+    Ok(())
+}

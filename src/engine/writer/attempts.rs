@@ -1,0 +1,193 @@
+//! The attempts that this writer's workers have going, and their timers.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+
+use crate::engine::{Claim, Control, Token};
+use crate::model::{Json, LaneKey, Millis, StopReason, WorkerId, time};
+
+/// An attempt stays here until its end has been committed.
+#[derive(Default)]
+pub(super) struct Attempts(BTreeMap<Token, Attempt>);
+
+/// Durations are instants on the steady clock, except for `grace`.
+pub(super) struct Attempt {
+    pub lane: Arc<LaneKey>,
+    pub is_suspect: bool,
+    pub has_ended: bool,
+    control: Arc<Control>,
+    grace: Duration,
+    timeout_at: Option<Duration>,
+    deadline_at: Option<Millis>,
+    drop_at: Option<Duration>,
+    sleeps: Vec<(Duration, oneshot::Sender<()>)>,
+    /// Progress that has been taken from the handler, and is not committed yet.
+    progress: Option<Option<Json>>,
+}
+
+impl Attempt {
+    fn stop(&mut self, reason: StopReason, drop_at: Duration) {
+        if !self.has_ended {
+            self.control.stop(reason);
+            self.drop_at = Some(self.drop_at.map_or(drop_at, |earlier| earlier.min(drop_at)));
+            (self.timeout_at, self.deadline_at) = (None, None);
+            self.sleeps.clear();
+        }
+    }
+
+    /// Whether it can do nothing until the clock moves.
+    pub(super) fn is_asleep(&self) -> bool {
+        self.sleeps.iter().any(|(_, wake)| !wake.is_closed())
+    }
+}
+
+impl Attempts {
+    pub(super) fn begin(&mut self, claim: &Claim, now: Duration, grace: Duration) -> Arc<Control> {
+        let control = Arc::new(Control::default());
+        let attempt = Attempt {
+            lane: claim.lane.clone(),
+            is_suspect: claim.is_suspect,
+            has_ended: false,
+            control: control.clone(),
+            grace,
+            timeout_at: claim.options.timeout.map(|timeout| now + time::duration(timeout)),
+            deadline_at: claim.deadline_at,
+            drop_at: None,
+            sleeps: Vec::new(),
+            progress: None,
+        };
+        self.0.insert(claim.token, attempt);
+        control
+    }
+
+    /// Returns why it had been told to stop, or `None` if it is not known here.
+    pub(super) fn end(&mut self, token: Token) -> Option<Option<StopReason>> {
+        let attempt = self.0.get_mut(&token)?;
+        (attempt.has_ended, attempt.timeout_at, attempt.deadline_at, attempt.drop_at) =
+            (true, None, None, None);
+        attempt.sleeps.clear();
+        attempt.progress = attempt.control.take_progress().or(attempt.progress.take());
+        Some(attempt.control.reason().cloned())
+    }
+
+    pub(super) fn forget(&mut self, token: Token) {
+        self.0.remove(&token);
+    }
+
+    pub(super) fn contains(&self, token: Token) -> bool {
+        self.0.contains_key(&token)
+    }
+
+    pub(super) fn all(&self) -> impl ExactSizeIterator<Item = &Attempt> {
+        self.0.values()
+    }
+
+    pub(super) fn of(&self, worker: WorkerId) -> impl Iterator<Item = &Attempt> {
+        self.0.iter().filter(move |(token, _)| token.worker == worker).map(|(_, attempt)| attempt)
+    }
+
+    /// Those that take up a slot: their handler is running, or `is_unstored` says that their
+    /// result is not in the current transaction.
+    pub(super) fn going(
+        &self,
+        worker: WorkerId,
+        is_unstored: impl Fn(Token) -> bool,
+    ) -> Vec<&Attempt> {
+        let own = self.0.iter().filter(|(token, _)| token.worker == worker);
+        own.filter(|(token, attempt)| !attempt.has_ended || is_unstored(**token))
+            .map(|(_, attempt)| attempt)
+            .collect()
+    }
+
+    /// Stops those for which `reason` gives a reason and a grace period.
+    pub(super) fn stop_where(
+        &mut self,
+        now: Duration,
+        mut reason: impl FnMut(Token, &LaneKey) -> Option<(StopReason, Duration)>,
+    ) {
+        for (&token, attempt) in &mut self.0 {
+            if let Some((reason, grace)) = reason(token, &attempt.lane) {
+                attempt.stop(reason, now + grace);
+            }
+        }
+    }
+
+    pub(super) fn cancel(&mut self, token: Token, now: Duration) {
+        if let Some(attempt) =
+            self.0.get_mut(&token).filter(|attempt| attempt.control.reason().is_none())
+        {
+            attempt.stop(StopReason::Cancelled, now + attempt.grace);
+        }
+    }
+
+    /// Drops every handler, and forgets them all.
+    pub(super) fn abandon(&mut self) {
+        for attempt in std::mem::take(&mut self.0).into_values() {
+            attempt.control.order_drop();
+            attempt.control.stop(StopReason::Superseded);
+        }
+    }
+
+    /// `wake` is dropped if the attempt is stopped first.
+    pub(super) fn sleep(&mut self, token: Token, until: Duration, wake: oneshot::Sender<()>) {
+        if let Some(attempt) =
+            self.0.get_mut(&token).filter(|it| it.control.reason().is_none() && !it.has_ended)
+        {
+            attempt.sleeps.retain(|(_, wake)| !wake.is_closed());
+            attempt.sleeps.push((until, wake));
+        }
+    }
+
+    pub(super) fn keep_time(&mut self, now: Duration, wall: Millis) {
+        for attempt in self.0.values_mut() {
+            // A sleep that ends before the timeout is woken, even if both have passed by now.
+            let limit = attempt.timeout_at.map_or(now, |timeout| timeout.min(now));
+            for (_, wake) in attempt.sleeps.extract_if(.., |(until, _)| *until <= limit) {
+                let _ = wake.send(());
+            }
+            let reason = if attempt.deadline_at.is_some_and(|deadline| deadline <= wall) {
+                Some(StopReason::Deadline)
+            } else {
+                attempt.timeout_at.filter(|&timeout| timeout <= now).map(|_| StopReason::Timeout)
+            };
+            if let Some(reason) = reason {
+                // For a handler that never looks, grace would only stretch the limit.
+                let grace =
+                    if attempt.control.is_heeded() { attempt.grace } else { Duration::ZERO };
+                attempt.stop(reason, now + grace);
+            }
+            if attempt.drop_at.take_if(|at| *at <= now).is_some() {
+                attempt.control.order_drop();
+            }
+        }
+    }
+
+    /// The next timer on the steady clock, and on the wall clock.
+    pub(super) fn next_timers(&self) -> (Option<Duration>, Option<Millis>) {
+        let steady = self.0.values().flat_map(|attempt| {
+            let sleeps = attempt.sleeps.iter().map(|(until, _)| *until);
+            attempt.timeout_at.into_iter().chain(attempt.drop_at).chain(sleeps)
+        });
+        (steady.min(), self.0.values().filter_map(|attempt| attempt.deadline_at).min())
+    }
+
+    /// The progress that is not committed yet. It stays here until [`Self::progress_stored`].
+    pub(super) fn progress(&mut self) -> Vec<(Token, Option<Json>)> {
+        let latest = |(&token, attempt): (&Token, &mut Attempt)| {
+            attempt.progress = attempt.control.take_progress().or(attempt.progress.take());
+            Some((token, attempt.progress.clone()?))
+        };
+        self.0.iter_mut().filter_map(latest).collect()
+    }
+
+    pub(super) fn last_progress(&self, token: Token) -> Option<&Option<Json>> {
+        self.0.get(&token)?.progress.as_ref()
+    }
+
+    pub(super) fn progress_stored(&mut self) {
+        self.0.values_mut().for_each(|attempt| attempt.progress = None);
+    }
+}

@@ -1,0 +1,412 @@
+//! The one thread of a queue that writes.
+//!
+//! It takes whatever waits, applies it, claims work for the free slots, commits once, and only
+//! then answers callers and starts handlers. A lone request never waits for company; company is
+//! whatever arrived during the last commit.
+
+mod attempts;
+mod message;
+mod round;
+mod seat;
+mod upkeep;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
+
+use tokio::sync::{oneshot, watch};
+
+use super::catalog::Memo;
+use super::finish::Report;
+use super::{Ending, Sweep};
+use crate::host::{Clock, Doorbell, Ring, SideFiles};
+use crate::model::{Condition, Millis, RunId, RunInfo, StopReason, WorkerId, time};
+use crate::store::Connection;
+use crate::{Error, Result};
+use attempts::Attempts;
+pub(super) use message::{Call, Leave, Message, Request};
+pub(super) use seat::Seat;
+pub(crate) use seat::{Crew, Hire, Needs, Readings};
+
+/// Covers lost file events, suspend and clock steps. It writes nothing unless something is due.
+const SAFETY_CHECK: Duration = Duration::from_secs(10);
+/// Stands in for a doorbell that the system would not give us.
+const DEAF_CHECK: Duration = Duration::from_millis(250);
+const PROGRESS_PAUSE: Duration = Duration::from_millis(100);
+/// Bounds a commit, so that the first in it are not kept waiting by a flood.
+const MOST_MESSAGES: usize = 4096;
+
+type Reply<T> = oneshot::Sender<Result<T>>;
+
+pub(super) struct Writer {
+    connection: Connection,
+    inbox: Receiver<Message>,
+    state: State,
+}
+
+/// All of the writer but its connection, which a transaction borrows.
+struct State {
+    clock: Clock,
+    side: SideFiles,
+    busy_timeout: Duration,
+    outbox: Sender<Message>,
+    commits: watch::Sender<i64>,
+    random: fastrand::Rng,
+    memo: Memo,
+    /// The last commit that this writer has seen.
+    version: Option<i64>,
+
+    requests: Vec<(Instant, Box<dyn Request>)>,
+    reports: Vec<Report>,
+    seats: Vec<Seat>,
+    attempts: Attempts,
+    /// Conditions that are set for every worker of this queue.
+    conditions: BTreeMap<Condition, bool>,
+    waiters: HashMap<RunId, Vec<Reply<RunInfo>>>,
+    idle_waiters: Vec<Reply<Option<Duration>>>,
+
+    owed: Owed,
+    timers: Timers,
+    bell: Bell,
+    /// Workers whose lock file was found missing, and since when.
+    missing: HashMap<WorkerId, Instant>,
+    /// The pass over expired runs that is under way, and when the last one began.
+    sweep: Option<Sweep>,
+    swept_at: Option<Millis>,
+    /// Since when no full round has succeeded.
+    failing_since: Option<Instant>,
+    has_warned_of_lock: bool,
+}
+
+/// What the next round must do besides applying requests and reports.
+#[derive(Debug, Default)]
+struct Owed {
+    round: bool,
+    /// Another connection has committed, so any run may have finished.
+    foreign: bool,
+    /// A commit failed, and may have landed all the same.
+    read_back: bool,
+    probe: bool,
+    progress: bool,
+    runs_to_check: Vec<RunId>,
+}
+
+#[derive(Debug)]
+struct Timers {
+    /// On the queue's wall clock: the next stored due time.
+    due: Option<Millis>,
+    check: Instant,
+    probe: Option<Instant>,
+    progress: Option<Instant>,
+    last_progress: Option<Instant>,
+    /// After a failure, no round begins before this, unless a caller has just arrived.
+    retry: Option<Instant>,
+}
+
+#[derive(Default)]
+struct Bell {
+    has_warned: bool,
+    listener: Option<Doorbell>,
+    /// Set while a ring is in the inbox, so that a burst of them sends one message.
+    ringing: Arc<AtomicBool>,
+}
+
+pub(super) struct Parts {
+    pub connection: Connection,
+    pub inbox: Receiver<Message>,
+    pub outbox: Sender<Message>,
+    pub commits: watch::Sender<i64>,
+    pub clock: Clock,
+    pub side: SideFiles,
+    pub busy_timeout: Duration,
+    pub random: fastrand::Rng,
+}
+
+impl Writer {
+    pub(super) fn new(parts: Parts) -> Self {
+        let Parts { connection, inbox, outbox, commits, clock, side, busy_timeout, random } = parts;
+        let check = Instant::now() + SAFETY_CHECK;
+        let state = State {
+            clock,
+            side,
+            busy_timeout,
+            outbox,
+            commits,
+            random,
+            memo: Memo::default(),
+            version: None,
+            requests: Vec::new(),
+            reports: Vec::new(),
+            seats: Vec::new(),
+            attempts: Attempts::default(),
+            conditions: BTreeMap::new(),
+            waiters: HashMap::new(),
+            idle_waiters: Vec::new(),
+            owed: Owed::default(),
+            timers: Timers {
+                due: None,
+                check,
+                probe: None,
+                progress: None,
+                last_progress: None,
+                retry: None,
+            },
+            bell: Bell::default(),
+            missing: HashMap::new(),
+            sweep: None,
+            swept_at: None,
+            failing_since: None,
+            has_warned_of_lock: false,
+        };
+        Self { connection, inbox, state }
+    }
+
+    pub(super) fn run(mut self) {
+        loop {
+            let first = match self.state.time_to_sleep() {
+                Some(pause) => self.inbox.recv_timeout(pause),
+                None => self.inbox.recv().map_err(|_| RecvTimeoutError::Disconnected),
+            };
+            let mut closing = false;
+            for message in first.into_iter().chain(self.inbox.try_iter().take(MOST_MESSAGES)) {
+                match message {
+                    Message::Crash => return,
+                    Message::Close => closing = true,
+                    message => self.state.receive(message),
+                }
+            }
+            self.state.keep_time();
+            if self.state.wants_round() && (closing || self.state.timers.retry.is_none()) {
+                round::run(&mut self.connection, &mut self.state);
+            }
+            if closing {
+                return;
+            }
+        }
+    }
+}
+
+impl State {
+    fn receive(&mut self, message: Message) {
+        match message {
+            Message::Request(request) => {
+                self.requests.push((Instant::now(), request));
+                self.timers.retry = None;
+            }
+            Message::Ended(token, ending) => self.attempt_ended(token, ending),
+            Message::Progress => {
+                let earliest = self.timers.last_progress.map(|last| last + PROGRESS_PAUSE);
+                self.timers.progress.get_or_insert(earliest.unwrap_or_else(Instant::now));
+            }
+            Message::Sleep(token, length, wake) => {
+                self.attempts.sleep(token, self.clock.elapsed() + length, wake);
+                self.owed.round |= !self.idle_waiters.is_empty();
+            }
+            Message::Join(mut seat) => {
+                self.conditions
+                    .iter()
+                    .for_each(|(condition, &met)| seat.default_condition(condition, met));
+                self.seats.push(*seat);
+                self.owed.probe = true;
+                self.listen();
+            }
+            Message::Leave(worker, leave) => self.leave(worker, leave),
+            Message::Condition(worker, condition, met) => {
+                let seats = self
+                    .seats
+                    .iter_mut()
+                    .filter(|seat| worker.is_none_or(|worker| worker == seat.id));
+                seats.for_each(|seat| seat.set_condition(condition.clone(), met));
+                if worker.is_none() {
+                    self.conditions.insert(condition, met);
+                }
+                self.conditions_changed();
+            }
+            Message::Readings(worker, readings) => {
+                if self
+                    .seats
+                    .iter_mut()
+                    .any(|seat| seat.id == worker && seat.take_readings(&readings))
+                {
+                    self.conditions_changed();
+                }
+            }
+            Message::Wait(run, reply) => {
+                self.waiters.entry(run).or_default().push(reply);
+                self.owed.runs_to_check.push(run);
+                self.listen();
+            }
+            Message::WhenIdle(reply) => {
+                self.idle_waiters.push(reply);
+                (self.owed.round, self.owed.probe, self.owed.progress) = (true, true, true);
+            }
+            Message::Listen => self.listen(),
+            Message::Probe => self.owed.probe = true,
+            Message::Ring(ring) => {
+                self.bell.ringing.store(false, Ordering::SeqCst);
+                self.owed.round |= self.is_watching();
+                if ring == Ring::Removal {
+                    // Not at once, in case the whole folder is being deleted.
+                    self.timers.check = self.timers.check.min(Instant::now() + DEAF_CHECK);
+                }
+            }
+            Message::Close | Message::Crash => {}
+        }
+    }
+
+    fn attempt_ended(&mut self, token: super::Token, ending: Ending) {
+        let Some(stop) = self.attempts.end(token) else { return };
+        if let (Ending::Dropped, None) = (&ending, &stop) {
+            tracing::warn!("the async runtime has shut down under a worker, so the worker stops");
+            self.leave(token.worker, Leave::Now { grace: Some(Duration::ZERO), reply: None });
+        }
+        self.reports.push(Report { token, ending, stop });
+    }
+
+    fn leave(&mut self, worker: WorkerId, leave: Leave) {
+        let now = self.clock.elapsed();
+        let Some(seat) = self.seats.iter_mut().find(|seat| seat.id == worker) else {
+            return leave.answer_at_once();
+        };
+        if let Some(grace) = seat.leave(leave, now) {
+            self.attempts.stop_where(now, |token, _| {
+                (token.worker == worker).then_some((StopReason::Shutdown, grace))
+            });
+        }
+        self.owed.round = true;
+    }
+
+    fn conditions_changed(&mut self) {
+        self.attempts.stop_where(self.clock.elapsed(), |token, lane| {
+            let seat = self.seats.iter().find(|seat| seat.id == token.worker)?;
+            let lost =
+                lane.requires.iter().find(|condition| seat.holds(condition) == Some(false))?;
+            Some((StopReason::ConditionLost(lost.clone()), seat.grace))
+        });
+        self.owed.round = true;
+    }
+
+    /// Whether anyone here cares what other processes commit.
+    fn is_watching(&self) -> bool {
+        // The queue's handle holds one receiver, to make others from.
+        !self.seats.is_empty() || !self.waiters.is_empty() || self.commits.receiver_count() > 1
+    }
+
+    /// The round that this causes finds whatever was committed before we listened.
+    fn listen(&mut self) {
+        self.owed.round = true;
+        if self.bell.listener.is_some() && self.side.has_bell() {
+            return;
+        }
+        let (outbox, ringing) = (self.outbox.clone(), self.bell.ringing.clone());
+        let listener = self.side.listen(move |ring| {
+            if !ringing.swap(true, Ordering::SeqCst) || ring == Ring::Removal {
+                let _ = outbox.send(Message::Ring(ring));
+            }
+        });
+        if let Err(error) = &listener {
+            if !std::mem::replace(&mut self.bell.has_warned, true) {
+                tracing::warn!(%error, "cannot watch for other processes' commits, so looking at intervals");
+            }
+            self.timers.check = Instant::now() + DEAF_CHECK;
+        }
+        self.bell.listener = listener.ok();
+    }
+
+    fn keep_time(&mut self) {
+        let (real, steady) = (Instant::now(), self.clock.elapsed());
+        let wall = time::instant(self.clock.now());
+        let has_come = |timer: &mut Option<Instant>| timer.take_if(|at| *at <= real).is_some();
+        has_come(&mut self.timers.retry);
+        self.owed.probe |= has_come(&mut self.timers.probe);
+        self.owed.progress |= has_come(&mut self.timers.progress);
+        self.owed.round |=
+            self.owed.progress || self.timers.due.take_if(|due| *due <= wall).is_some();
+        self.owed.round |= self.owed.probe && !self.seats.is_empty();
+        if self.timers.check <= real {
+            self.safety_check();
+        }
+        self.attempts.keep_time(steady, wall);
+        for seat in &mut self.seats {
+            let id = seat.id;
+            seat.keep_time(steady, || self.attempts.of(id).count());
+        }
+    }
+
+    fn safety_check(&mut self) {
+        self.waiters.retain(|_, replies| {
+            replies.retain(|reply| !reply.is_closed());
+            !replies.is_empty()
+        });
+        self.timers.check = Instant::now() + SAFETY_CHECK;
+        if self.is_watching() {
+            self.listen();
+        }
+        for seat in &mut self.seats {
+            seat.restore_lock(&self.side);
+        }
+    }
+
+    fn wants_round(&self) -> bool {
+        self.owed.round || !self.requests.is_empty() || !self.reports.is_empty()
+    }
+
+    /// `None` is until the next message.
+    fn time_to_sleep(&self) -> Option<Duration> {
+        let Timers { due, check, probe, progress, retry, .. } = self.timers;
+        if self.wants_round() && retry.is_none() {
+            return Some(Duration::ZERO);
+        }
+        let real =
+            [self.is_watching().then_some(check), probe, progress, retry].into_iter().flatten();
+        let real = real.min().map(|at| at.saturating_duration_since(Instant::now()));
+        real.into_iter()
+            .chain(self.clock.runs().then(|| self.next_on_the_clock(due)).flatten())
+            .min()
+    }
+
+    /// How long until something is due on the queue's own clocks.
+    fn next_on_the_clock(&self, due: Option<Millis>) -> Option<Duration> {
+        let (steady, wall) = self.attempts.next_timers();
+        let steady = steady.into_iter().chain(self.seats.iter().filter_map(Seat::next_timer)).min();
+        let wall = wall.into_iter().chain(due).min().map(time::system_time);
+        let steady = steady.map(|at| at.saturating_sub(self.clock.elapsed()));
+        let wall = wall.map(|at| at.duration_since(self.clock.now()).unwrap_or_default());
+        steady.into_iter().chain(wall).min()
+    }
+
+    /// The file can no longer be used by this version, so nothing that waits on it will end.
+    fn give_up(&mut self, error: &Error) {
+        self.attempts.abandon();
+        self.reports.clear();
+        std::mem::take(&mut self.seats)
+            .into_iter()
+            .for_each(|seat| seat.dismiss(Err(error.clone())));
+        self.fail_waiters(error);
+    }
+
+    fn fail_waiters(&mut self, error: &Error) {
+        for reply in std::mem::take(&mut self.waiters).into_values().flatten() {
+            let _ = reply.send(Err(error.clone()));
+        }
+        self.fail_idlers(error);
+        // Watchers read again, and meet the error themselves.
+        self.commits.send_replace(i64::MAX);
+    }
+
+    fn fail_idlers(&mut self, error: &Error) {
+        for reply in self.idle_waiters.drain(..) {
+            let _ = reply.send(Err(error.clone()));
+        }
+        self.seats.iter_mut().for_each(|seat| seat.fail_idler(error));
+    }
+}
+
+/// However the writer ends, a panic included, no handler goes on without its worker's lock.
+impl Drop for State {
+    fn drop(&mut self) {
+        self.attempts.abandon();
+    }
+}

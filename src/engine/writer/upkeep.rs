@@ -1,0 +1,293 @@
+//! What a round does for this process's workers and waiters, after the requests and results.
+//!
+//! [`State::upkeep`] runs in the transaction, which may yet fail, so it only notes its findings.
+//! [`State::act_on`] follows the commit.
+
+use std::time::{Duration, Instant};
+
+use super::State;
+use crate::Result;
+use crate::engine::claim::Demand;
+use crate::engine::{Claim, Sweep, Token, Txn, catalog, look};
+use crate::host::Liveness;
+use crate::model::time::SECOND;
+use crate::model::{
+    Filter, Millis, Phase, Remaining, RunId, RunInfo, StopReason, WorkerId, WorkerRecord,
+};
+use crate::store::{NO_LIMIT, Select};
+
+/// A lock's release wakes nobody, so workers that hold work are looked at this often.
+const PROBE_PAUSE: Duration = Duration::from_secs(1);
+/// How long a worker has to make its lock file again before it is taken for dead.
+const MISSING_LOCK_GRACE: Duration = Duration::from_secs(2);
+const SWEEP_PAUSE: Millis = 10 * SECOND;
+const PRUNE_BATCH: usize = 512;
+const LONGEST_CRASH_DELAY: Millis = 11 * SECOND;
+
+#[derive(Default)]
+pub(super) struct Findings {
+    dead: Vec<WorkerId>,
+    registered: Vec<(WorkerId, WorkerRecord)>,
+    claims: Vec<(WorkerId, Vec<Claim>)>,
+    cancelled: Vec<Token>,
+    gone: Vec<(WorkerId, Remaining)>,
+    runs: Vec<(RunId, Result<RunInfo>)>,
+    due: Option<Millis>,
+    others_hold_work: bool,
+    /// Work was left for the next round, to keep this one short.
+    has_backlog: bool,
+    sweep: Option<Sweep>,
+}
+
+impl State {
+    pub(super) fn upkeep(&mut self, txn: &mut Txn<'_>) -> Result<Findings> {
+        let mut found = Findings::default();
+        if self.owed.progress {
+            for (token, progress) in self.attempts.progress() {
+                txn.progress(token, progress.as_ref())?;
+            }
+        }
+        if self.owed.probe {
+            self.recover_others(txn, &mut found)?;
+        }
+        if !self.seats.is_empty() {
+            self.review_seats(txn, &mut found)?;
+            self.work_the_queue(txn, &mut found)?;
+        }
+        txn.flush()?;
+        self.check_waiters(txn, &mut found)?;
+        if self.seats.iter().any(|seat| !seat.is_leaving()) {
+            self.prune(txn, &mut found)?;
+        }
+        self.let_seats_go(txn, &mut found)?;
+        Ok(found)
+    }
+
+    fn recover_others(&mut self, txn: &mut Txn<'_>, found: &mut Findings) -> Result<()> {
+        let missed_before = std::mem::take(&mut self.missing);
+        for (worker, _) in catalog::workers(txn.store)? {
+            if self.seats.iter().any(|seat| seat.id == worker) {
+                continue;
+            }
+            let is_dead = match self.side.probe(worker) {
+                Liveness::Alive => false,
+                Liveness::Dead => true,
+                // With no work there is nothing to run twice, and it registers again if it lives.
+                Liveness::Missing if txn.tokens_of(worker)?.is_empty() => true,
+                Liveness::Missing => {
+                    let since = missed_before.get(&worker).copied().unwrap_or_else(Instant::now);
+                    self.missing.insert(worker, since);
+                    since.elapsed() >= MISSING_LOCK_GRACE
+                }
+            };
+            if is_dead {
+                txn.recover(worker)?;
+                found.dead.push(worker);
+            }
+        }
+        Ok(())
+    }
+
+    /// Brings the store and this process to agree on its workers and what they hold.
+    fn review_seats(&mut self, txn: &mut Txn<'_>, found: &mut Findings) -> Result<()> {
+        for seat in &mut self.seats {
+            let id = seat.id;
+            if self.owed.foreign && seat.registered.is_some() && !txn.is_registered(id)? {
+                tracing::error!("this worker was taken for dead, so it stops its handlers");
+                seat.registered = None;
+                let stop = |token: Token, _: &_| {
+                    (token.worker == id).then_some((StopReason::Superseded, Duration::ZERO))
+                };
+                self.attempts.stop_where(self.clock.elapsed(), stop);
+            }
+            if self.owed.read_back {
+                let unknown =
+                    txn.tokens_of(id)?.into_iter().filter(|&token| !self.attempts.contains(token));
+                unknown.into_iter().try_for_each(|token| txn.release(token))?;
+            }
+            // It must not claim again what one of its old handlers is still running.
+            let is_fit =
+                seat.registered.is_some() || self.attempts.of(id).all(|attempt| attempt.has_ended);
+            if let Some(record) = seat.new_record().filter(|_| is_fit && !seat.is_leaving()) {
+                seat.restore_lock(&self.side);
+                txn.register(id, &record)?;
+                found.has_backlog |= seat.registered.is_none();
+                found.registered.push((id, record));
+            }
+        }
+        Ok(())
+    }
+
+    fn work_the_queue(&mut self, txn: &mut Txn<'_>, found: &mut Findings) -> Result<()> {
+        let writes_before = txn.store.writes();
+        let mut agenda = txn.store.agenda()?;
+        if self.seats.iter().any(|seat| !seat.is_leaving()) {
+            if agenda.work.is_some_and(|due| due <= txn.now) {
+                found.has_backlog |= txn.wake_due()?;
+            }
+            if agenda.slot.is_some_and(|due| due <= txn.now) || agenda.seen > Some(txn.now) {
+                txn.fire_schedules()?;
+            }
+        }
+        let mut held = 0;
+        for seat in &mut self.seats {
+            txn.settle()?;
+            txn.balance_keys()?;
+            seat.review_needs(txn.store.lanes());
+            // A result that could not be stored still takes up its slot, so they cannot pile up.
+            let unstored = |token: Token| self.reports.iter().any(|report| report.token == token);
+            let going = self.attempts.going(seat.id, unstored);
+            held += going.len();
+            let claims = txn.claim(Demand {
+                worker: seat.id,
+                lanes: seat.open_lanes(txn.store.lanes()),
+                offer: &seat.offer,
+                busy: going.iter().map(|attempt| &*attempt.lane).collect(),
+                has_suspect: going.iter().any(|attempt| attempt.is_suspect),
+                turns: &mut seat.turns,
+            })?;
+            held += claims.len();
+            found.claims.push((seat.id, claims));
+        }
+        if txn.store.writes() != writes_before {
+            agenda = txn.store.agenda()?;
+        }
+        found.due =
+            [agenda.work, agenda.slot, txn.next_rate_opening()?].into_iter().flatten().min();
+        found.cancelled = txn.tokens_in(Phase::Stopping)?;
+        found.others_hold_work =
+            txn.store.lanes().iter().map(|lane| lane.running()).sum::<i64>() > held as i64;
+        Ok(())
+    }
+
+    fn check_waiters(&self, txn: &mut Txn<'_>, found: &mut Findings) -> Result<()> {
+        let mut runs: Vec<RunId> = if self.owed.foreign {
+            self.waiters.keys().copied().collect()
+        } else {
+            let changed = txn.finished_runs.iter().chain(&self.owed.runs_to_check);
+            changed.copied().filter(|run| self.waiters.contains_key(run)).collect()
+        };
+        runs.sort_unstable();
+        runs.dedup();
+        for run in runs {
+            match look::finished_run(txn.store, run).transpose() {
+                Some(Err(error)) if error.is_storage() => return Err(error),
+                Some(outcome) => found.runs.push((run, outcome)),
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn prune(&mut self, txn: &mut Txn<'_>, found: &mut Findings) -> Result<()> {
+        if self.sweep.is_none()
+            && self.swept_at.is_none_or(|last| (txn.now - last).abs() >= SWEEP_PAUSE)
+        {
+            (self.sweep, self.swept_at) = (Some(Sweep::default()), Some(txn.now));
+        }
+        if let Some(mut sweep) = self.sweep {
+            // At least as fast as work arrives, or the file would grow under steady load.
+            let budget = PRUNE_BATCH + 2 * txn.inserted;
+            found.sweep = txn.prune(&mut sweep, None, budget)?.then_some(sweep);
+        }
+        Ok(())
+    }
+
+    fn let_seats_go(&self, txn: &mut Txn<'_>, found: &mut Findings) -> Result<()> {
+        for seat in self.seats.iter().filter(|seat| seat.is_leaving() || seat.leaves_when_idle()) {
+            let has_claimed =
+                found.claims.iter().any(|(id, claims)| *id == seat.id && !claims.is_empty());
+            let unstored = |token: Token| self.reports.iter().any(|report| report.token == token);
+            if has_claimed || !self.attempts.going(seat.id, unstored).is_empty() {
+                continue;
+            }
+            if !seat.is_leaving() {
+                let missing_holds_work =
+                    self.missing.keys().any(|worker| !found.dead.contains(worker));
+                if found.has_backlog
+                    || found.sweep.is_some()
+                    || missing_holds_work
+                    || seat.awaits_readings()
+                {
+                    continue;
+                }
+                let delayed = txn
+                    .store
+                    .works(Select::CrashDelayed(txn.now + LONGEST_CRASH_DELAY), NO_LIMIT)?;
+                let is_ours = |lane| {
+                    txn.store.lane(lane).is_ok_and(|lane| seat.offer.abilities.cover(&lane.key))
+                };
+                if delayed.iter().any(|row| is_ours(row.lane)) {
+                    continue;
+                }
+            }
+            txn.unregister(seat.id)?;
+            let counts = look::counts(txn.store, &Filter::all())?;
+            found.gone.push((seat.id, Remaining { counts, next_due: found.due }));
+        }
+        Ok(())
+    }
+
+    pub(super) fn act_on(&mut self, found: Findings) {
+        let (real, steady) = (Instant::now(), self.clock.elapsed());
+        let owed = std::mem::take(&mut self.owed);
+        for (id, claims) in found.claims.into_iter().filter(|(_, claims)| !claims.is_empty()) {
+            let Some(seat) = self.seats.iter().find(|seat| seat.id == id) else { continue };
+            let with_control = |claim: Claim| {
+                let control = self.attempts.begin(&claim, steady, seat.grace);
+                (claim, control)
+            };
+            seat.crew.launch(claims.into_iter().map(with_control).collect());
+        }
+        found.cancelled.into_iter().for_each(|token| self.attempts.cancel(token, steady));
+        for (run, outcome) in found.runs {
+            for reply in self.waiters.remove(&run).into_iter().flatten() {
+                let _ = reply.send(outcome.clone());
+            }
+        }
+        for (id, record) in found.registered {
+            self.seats
+                .iter_mut()
+                .filter(|seat| seat.id == id)
+                .for_each(|seat| seat.registered = Some(record.clone()));
+        }
+        for worker in found.dead {
+            self.missing.remove(&worker);
+            self.side.remove_lock(worker);
+        }
+        for (id, remaining) in found.gone {
+            self.side.remove_lock(id);
+            self.seats
+                .extract_if(.., |seat| seat.id == id)
+                .for_each(|seat| seat.dismiss(Ok(remaining)));
+        }
+        if owed.progress {
+            self.attempts.progress_stored();
+            (self.timers.progress, self.timers.last_progress) = (None, Some(real));
+        }
+        let is_working = self.seats.iter().any(|seat| !seat.is_leaving());
+        self.timers.due = found.due.filter(|_| is_working);
+        if found.others_hold_work && is_working {
+            self.timers.probe.get_or_insert(real + PROBE_PAUSE);
+        }
+        self.sweep = found.sweep;
+        self.owed.round = found.has_backlog || found.sweep.is_some();
+        self.answer_idle_waiters();
+    }
+
+    fn answer_idle_waiters(&mut self) {
+        if self.idle_waiters.is_empty() {
+            return;
+        }
+        // The last progress of a handler that is asleep now may have come after the last look.
+        self.owed.progress = !self.attempts.progress().is_empty();
+        self.owed.round |= self.owed.progress;
+        let is_idle = !self.wants_round()
+            && self.attempts.all().all(|attempt| attempt.is_asleep())
+            && !self.seats.iter().any(|seat| seat.awaits_readings());
+        if is_idle {
+            let next = self.next_on_the_clock(self.timers.due);
+            self.idle_waiters.drain(..).for_each(|reply| drop(reply.send(Ok(next))));
+        }
+    }
+}

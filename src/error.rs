@@ -1,0 +1,236 @@
+//! The one error type of the library.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use crate::model::{RunId, State, WorkId};
+
+/// The result of a queue operation.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why an operation was refused or could not be done.
+///
+/// A refused operation stores nothing. Any operation that reads or writes the database can also
+/// fail with [`Busy`](Self::Busy), [`DiskFull`](Self::DiskFull), [`Corrupt`](Self::Corrupt),
+/// [`Storage`](Self::Storage), [`NewerFormat`](Self::NewerFormat) or [`Closed`](Self::Closed);
+/// the `Errors` section of a method lists only what is particular to it.
+#[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The chain or graph holds no work.
+    #[error("the chain is empty: it needs at least one work")]
+    EmptyChain,
+
+    /// No work has this id.
+    #[error("there is no work {0}: it was never stored here, or has been pruned")]
+    UnknownWork(WorkId),
+
+    /// No run has this id.
+    #[error("there is no run {0}: it was never stored here, or has been pruned")]
+    UnknownRun(RunId),
+
+    /// A name refers to nothing.
+    #[error("there is no {what} {name:?}{}", suggestion(nearest.as_deref()))]
+    UnknownName {
+        /// What the name should have referred to, such as `"definition"` or `"time zone"`.
+        what: &'static str,
+        /// The name as it was given.
+        name: String,
+        /// The valid name that is most like it.
+        nearest: Option<String>,
+    },
+
+    /// A value, name or run is past a stated limit.
+    #[error("{what} is too large: {size} {unit}, and the limit is {limit}")]
+    TooLarge {
+        /// What was too large.
+        what: &'static str,
+        /// Its size.
+        size: u64,
+        /// The largest size that is accepted.
+        limit: u64,
+        /// What `size` and `limit` count.
+        unit: &'static str,
+    },
+
+    /// A JSON value is nested past the limit.
+    #[error("{what} is nested too deeply: more than the limit of {limit} levels")]
+    TooDeep {
+        /// What was too deep.
+        what: &'static str,
+        /// The deepest nesting that is accepted.
+        limit: usize,
+    },
+
+    /// An option or argument cannot be used.
+    #[error("invalid {what}: {reason}")]
+    Invalid {
+        /// The option or argument.
+        what: &'static str,
+        /// What is wrong with it.
+        reason: String,
+    },
+
+    /// A value cannot be written as JSON.
+    #[error("{what} cannot be written as JSON: {reason}")]
+    Encode {
+        /// Which value.
+        what: &'static str,
+        /// The serializer's message.
+        reason: String,
+    },
+
+    /// A stored value does not fit the type that was asked for.
+    #[error("{what} does not decode: {reason}")]
+    Decode {
+        /// Which value.
+        what: &'static str,
+        /// The field, and what is wrong with it.
+        reason: String,
+    },
+
+    /// The output of a work was asked for, and it has not succeeded.
+    #[error("work {work} is {state}{}", error.as_ref().map(|error| format!(": {error}")).unwrap_or_default())]
+    NotSucceeded {
+        /// The work.
+        work: WorkId,
+        /// Its state.
+        state: State,
+        /// Its latest error, or that of the work that it fell with.
+        error: Option<String>,
+    },
+
+    /// The work cannot be retried as things stand.
+    #[error("work {work} cannot be retried: {reason}")]
+    NotRetryable {
+        /// The work that was asked for.
+        work: WorkId,
+        /// What stands in the way.
+        reason: String,
+    },
+
+    /// A retry was refused because another run holds the unique name now.
+    #[error("the retry is refused: another run holds the name {0:?}")]
+    NameHeld(String),
+
+    /// The definition or schedule is disabled.
+    #[error("{0:?} is disabled")]
+    Disabled(String),
+
+    /// The attempt no longer holds its work, so what it writes is ignored.
+    #[error("this attempt no longer holds work {0}")]
+    Superseded(WorkId),
+
+    /// A shutdown gave up waiting. The work stays `running` until its handler has ended and the
+    /// result is stored, or the process exits; then it can run again.
+    #[error("{0} attempts had not ended, or could not be stored, within the grace period")]
+    Stuck(usize),
+
+    /// The path is a folder.
+    #[error("{0} is a folder: give the path of a file, such as jobs.db inside it")]
+    IsFolder(PathBuf),
+
+    /// The file, or its folder, cannot be written.
+    #[error("{0} is read-only, or its folder is")]
+    ReadOnly(PathBuf),
+
+    /// The file exists and holds something else. It is left as it was.
+    #[error("{0} is not a SQLite database")]
+    NotADatabase(PathBuf),
+
+    /// An in-memory database was asked for.
+    #[error("a queue needs a file: use Queue::temporary() for one that cleans up after itself")]
+    InMemory,
+
+    /// The queue was written by a later version of this library. It is left as it was.
+    #[error("the queue has format {found}, and this workchain knows up to {known}: upgrade it")]
+    NewerFormat {
+        /// The format of the file.
+        found: i64,
+        /// The latest format that this version reads.
+        known: i64,
+    },
+
+    /// The linked SQLite can lose commits when several connections share a file.
+    #[error(
+        "SQLite {0} lacks the fix for the WAL-reset bug: link 3.51.3 or later, \
+         or turn on the `bundled` feature"
+    )]
+    OldSqlite(String),
+
+    /// Another connection held the write lock for the whole busy timeout.
+    #[error("the database is locked by another connection")]
+    Busy,
+
+    /// There is no room to write.
+    #[error("the disk is full")]
+    DiskFull,
+
+    /// The database is damaged. It is never wiped or repaired.
+    #[error("the database is damaged: {0}")]
+    Corrupt(String),
+
+    /// The database or the operating system reported some other failure.
+    #[error("could not {action}")]
+    Storage {
+        /// What was being done.
+        action: String,
+        /// The failure.
+        #[source]
+        source: Arc<dyn std::error::Error + Send + Sync>,
+    },
+
+    /// The queue's writer, or the async runtime, has stopped.
+    #[error("the queue is closed")]
+    Closed,
+}
+
+impl Error {
+    pub(crate) fn invalid(what: &'static str, reason: impl Into<String>) -> Self {
+        let reason = reason.into();
+        Self::Invalid { what, reason }
+    }
+
+    pub(crate) fn storage(
+        action: impl Into<String>,
+        source: impl std::error::Error + Send + Sync + 'static,
+    ) -> Self {
+        Self::Storage { action: action.into(), source: Arc::new(source) }
+    }
+
+    pub(crate) fn io(action: impl Into<String>, source: std::io::Error) -> Self {
+        match source.kind() {
+            std::io::ErrorKind::StorageFull | std::io::ErrorKind::QuotaExceeded => Self::DiskFull,
+            _ => Self::storage(action, source),
+        }
+    }
+
+    pub(crate) fn unknown_name(
+        what: &'static str,
+        name: &str,
+        valid: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Self {
+        let typed = name.to_lowercase();
+        let nearest = valid
+            .into_iter()
+            .map(|candidate| candidate.as_ref().to_owned())
+            .min_by_key(|candidate| strsim::osa_distance(&typed, &candidate.to_lowercase()));
+        Self::UnknownName { what, name: name.to_owned(), nearest }
+    }
+
+    /// Whether the database failed, rather than the request being wrong.
+    pub(crate) fn is_storage(&self) -> bool {
+        matches!(
+            self,
+            Self::Busy
+                | Self::DiskFull
+                | Self::Corrupt(_)
+                | Self::Storage { .. }
+                | Self::NewerFormat { .. }
+        )
+    }
+}
+
+fn suggestion(nearest: Option<&str>) -> String {
+    nearest.map(|name| format!("; did you mean {name:?}?")).unwrap_or_default()
+}

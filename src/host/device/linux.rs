@@ -1,0 +1,147 @@
+//! Linux: the kernel's interfaces and routes, with NetworkManager and logind where they run.
+
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use nix::ifaddrs::{InterfaceAddress, getifaddrs};
+use nix::net::if_::InterfaceFlags;
+use zbus::OwnedVariant;
+
+const NETWORK_MANAGER: &str = "org.freedesktop.NetworkManager";
+
+pub(crate) fn has_network() -> bool {
+    let Ok(addresses) = getifaddrs() else { return true };
+    let default = default_interface();
+    let leads_outside = |name: &str| {
+        // Bridges for containers and tunnels stay up when the real link is down.
+        let is_virtual = ["bridge", "tun_flags"].iter().any(|mark| about(name).join(mark).exists());
+        !is_virtual || default.as_deref() == Some(name)
+    };
+    addresses.filter(is_usable).any(|address| leads_outside(&address.interface_name))
+        && !is_behind_portal()
+}
+
+fn is_usable(interface: &InterfaceAddress) -> bool {
+    let is_routable = interface.address.is_some_and(|address| {
+        address.as_sockaddr_in().is_some_and(|v4| !v4.ip().is_link_local())
+            || address.as_sockaddr_in6().is_some_and(|v6| !v6.ip().is_unicast_link_local())
+    });
+    is_routable
+        && interface.flags.contains(InterfaceFlags::IFF_UP | InterfaceFlags::IFF_RUNNING)
+        && !interface.flags.contains(InterfaceFlags::IFF_LOOPBACK)
+}
+
+fn is_behind_portal() -> bool {
+    const PORTAL: u32 = 2;
+    network_manager("Connectivity") == Some(PORTAL)
+}
+
+pub(crate) fn is_metered() -> bool {
+    match network_manager("Metered") {
+        // Yes and no, each as set or as guessed.
+        Some(1 | 3) => true,
+        Some(2 | 4) => false,
+        _ => default_interface().is_some_and(|name| {
+            let read = |file| fs::read_to_string(about(&name).join(file)).unwrap_or_default();
+            is_mobile(&(read("uevent") + &read("device/uevent")), &read("type"))
+        }),
+    }
+}
+
+/// A modem, a dial-up link or a tethered phone, by the kernel's description and link type.
+fn is_mobile(uevent: &str, link_type: &str) -> bool {
+    const MARKS: [&str; 5] =
+        ["DEVTYPE=wwan", "DEVTYPE=ppp", "DEVTYPE=bluetooth", "DRIVER=rndis_host", "DRIVER=ipheth"];
+    const PPP_OR_RAW_IP: [&str; 2] = ["512", "519"];
+    uevent.lines().any(|line| MARKS.contains(&line)) || PPP_OR_RAW_IP.contains(&link_type.trim())
+}
+
+/// Without logind there is no session, and so nobody to disturb.
+pub(crate) fn is_idle() -> bool {
+    let hint = property(
+        "org.freedesktop.login1",
+        "/org/freedesktop/login1",
+        "org.freedesktop.login1.Manager",
+        "IdleHint",
+    );
+    hint.and_then(|hint| hint.try_into().ok()).unwrap_or(true)
+}
+
+fn about(interface: &str) -> std::path::PathBuf {
+    Path::new("/sys/class/net").join(interface)
+}
+
+fn default_interface() -> Option<String> {
+    let read = |file| fs::read_to_string(file).unwrap_or_default();
+    default_route(&read("/proc/net/route"), &read("/proc/net/ipv6_route"))
+}
+
+/// The interface of the default route with the lowest metric; IPv4's if there is one.
+fn default_route(v4: &str, v6: &str) -> Option<String> {
+    let v4 = v4.lines().filter_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [name, "00000000", _, _, _, _, metric, "00000000", ..] => {
+            Some((metric.parse::<u32>().ok()?, name))
+        }
+        _ => None,
+    });
+    let v6 = v6.lines().filter_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [_, "00", _, _, _, metric, _, _, _, name] if name != "lo" => {
+            Some((u32::from_str_radix(metric, 16).ok()?, name))
+        }
+        _ => None,
+    });
+    v4.min().or(v6.min()).map(|(_, name)| name.to_owned())
+}
+
+fn network_manager(name: &str) -> Option<u32> {
+    property(NETWORK_MANAGER, "/org/freedesktop/NetworkManager", NETWORK_MANAGER, name)?
+        .try_into()
+        .ok()
+}
+
+fn property(service: &str, path: &str, interface: &str, name: &str) -> Option<OwnedVariant> {
+    zbus::block_on(async {
+        let bus = zbus::connection::Builder::system()
+            .method_timeout(Duration::from_secs(2))
+            .build()
+            .await
+            .ok()?;
+        let properties = Some("org.freedesktop.DBus.Properties");
+        let reply = bus
+            .call_method(Some(service), path, properties, "Get", &(interface, name))
+            .await
+            .ok()?;
+        reply.body().deserialize().ok()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_default_route_with_the_lowest_metric_wins() {
+        let v4 = "Iface\tDestination\tGateway \tFlags\tRefCnt\tUse\tMetric\tMask\t\tMTU\tWindow\tIRTT\n\
+                  wwan0\t00000000\t0100000A\t0003\t0\t0\t700\t00000000\t0\t0\t0\n\
+                  wlan0\t00000000\t0101A8C0\t0003\t0\t0\t600\t00000000\t0\t0\t0\n\
+                  tun0\t00000000\t0101A8C0\t0003\t0\t0\t0\t00000080\t0\t0\t0\n\
+                  docker0\t000011AC\t00000000\t0001\t0\t0\t0\t0000FFFF\t0\t0\t0\n";
+        let none = "0".repeat(32);
+        let v6 = format!(
+            "{none} 00 {none} 00 {none} ffffffff 00000001 00000000 00200200 lo\n\
+             {none} 00 {none} 00 {none} 00000400 00000001 00000000 00000003 usb0\n"
+        );
+        assert_eq!(default_route(v4, &v6).as_deref(), Some("wlan0"));
+        assert_eq!(default_route("", &v6).as_deref(), Some("usb0"));
+        assert_eq!(default_route("", ""), None);
+    }
+
+    #[test]
+    fn modems_and_tethered_phones_are_metered() {
+        assert!(is_mobile("DEVTYPE=wwan\nINTERFACE=wwan0\n", "1\n"));
+        assert!(is_mobile("INTERFACE=usb0\nDRIVER=rndis_host\n", "1\n"));
+        assert!(is_mobile("INTERFACE=ppp0\n", "512\n"));
+        assert!(!is_mobile("DEVTYPE=wlan\nDRIVER=iwlwifi\n", "1\n"));
+    }
+}

@@ -1,0 +1,14 @@
+//! What the operating system gives: clocks, locks, file events and device probes.
+//! Nothing here knows of work or of the database.
+
+mod clock;
+#[cfg(feature = "system")]
+pub(crate) mod device;
+mod doorbell;
+mod liveness;
+mod side;
+
+pub(crate) use clock::Clock;
+pub(crate) use doorbell::{Doorbell, Ring};
+pub(crate) use liveness::{Liveness, WorkerLock};
+pub(crate) use side::SideFiles;

@@ -1,0 +1,60 @@
+//! The folder beside the database that holds the doorbell and the workers' locks.
+//!
+//! They are not on the database itself because closing any descriptor of it would drop SQLite's
+//! own locks.
+
+use std::fs::{DirBuilder, OpenOptions};
+use std::io;
+use std::path::{Path, PathBuf};
+
+#[derive(Debug, Clone)]
+pub(crate) struct SideFiles {
+    pub(super) database: PathBuf,
+    pub(super) folder: PathBuf,
+    pub(super) bell: PathBuf,
+}
+
+impl SideFiles {
+    /// `database` must have its links resolved, so that every process arrives at the same folder.
+    pub(crate) fn of(database: &Path) -> Self {
+        let mut folder = database.as_os_str().to_owned();
+        folder.push("-workchain");
+        let folder = PathBuf::from(folder);
+        Self { database: database.to_owned(), bell: folder.join("bell"), folder }
+    }
+
+    /// Opens a side file for writing, making it and the folder if need be. They are private,
+    /// unless the database's owner has opened it to others; then they are open to the same.
+    pub(super) fn create(&self, path: &Path) -> io::Result<std::fs::File> {
+        let database = std::fs::metadata(&self.database)?;
+        match DirBuilder::new().create(&self.folder) {
+            Ok(()) => share_like(&database, &self.folder)?,
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            Err(error) => return Err(error),
+        }
+        match OpenOptions::new().write(true).create_new(true).open(path) {
+            Ok(file) => share_like(&database, path).map(|()| file),
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                OpenOptions::new().write(true).open(path)
+            }
+            Err(error) => Err(error),
+        }
+    }
+}
+
+#[cfg(unix)]
+fn share_like(database: &std::fs::Metadata, path: &Path) -> io::Result<()> {
+    use std::os::unix::fs::{MetadataExt, PermissionsExt};
+
+    let access = database.mode() & 0o666;
+    let search = if path.is_dir() { (access & 0o444) >> 2 } else { 0 };
+    // Only root can give a file away, and only files made by root need it.
+    let _ = std::os::unix::fs::chown(path, Some(database.uid()), Some(database.gid()));
+    std::fs::set_permissions(path, PermissionsExt::from_mode(access | search))
+}
+
+/// New files take the access rules of their folder, as the database did.
+#[cfg(not(unix))]
+fn share_like(_: &std::fs::Metadata, _: &Path) -> io::Result<()> {
+    Ok(())
+}

@@ -1,0 +1,75 @@
+//! A persistent job queue to embed. Work, edges, inputs, outputs and states live in SQLite, so
+//! chains survive a crash or a reboot.
+//!
+//! ```
+//! use serde::{Deserialize, Serialize};
+//! use workchain::{Chain, Context, Job, Merger, Queue, Work};
+//!
+//! #[derive(Serialize, Deserialize)]
+//! struct Count { text: String }
+//! #[derive(Deserialize)]
+//! struct Sum { count: Vec<usize> }
+//!
+//! impl Job for Count { const KIND: &'static str = "count"; type Output = usize; }
+//! impl Job for Sum { const KIND: &'static str = "sum"; type Output = usize; }
+//!
+//! # #[tokio::main] async fn main() -> workchain::Result<()> {
+//! let queue = Queue::temporary().await?; // or Queue::open("jobs.db")
+//! let worker = queue
+//!     .worker()
+//!     .handle(|_: Context, job: Count| async move { Ok(job.text.split(' ').count()) })
+//!     .handle(|_: Context, job: Sum| async move { Ok(job.count.iter().sum()) })
+//!     .start()
+//!     .await?;
+//!
+//! let counts = ["to be", "or not to be"].map(|text| Work::new(&Count { text: text.into() }));
+//! let chain = Chain::begin_with(counts).then(Work::of::<Sum>().merger(Merger::Arrays));
+//! let receipt = queue.enqueue(chain).await?; // on disk when this returns
+//!
+//! queue.wait(receipt.run()).await?;
+//! assert_eq!(queue.output::<usize>(receipt.work()).await?, 6);
+//! worker.shutdown().await?;
+//! # Ok(()) }
+//! ```
+//!
+//! - [`Queue`] stores, shows and steers work. [`blocking`] has it for programs with no runtime.
+//! - [`Work`], [`Chain`] and [`Graph`] say what to do; [`Schedule`] and [`Definition`] say it again
+//!   and again.
+//! - A [`Worker`] runs handlers, and each gets a [`Context`].
+//! - [`testing`] runs days of work in milliseconds.
+//!
+//! Delivery is at least once: after a crash, work that was running starts again.
+//!
+//! # Features
+//!
+//! Both are on by default.
+//!
+//! - `bundled` compiles SQLite in. Without it, the system's must be 3.51.3 or later.
+//! - `system` has the probes for [device conditions](Condition), and overload protection.
+
+#![warn(clippy::print_stdout, clippy::print_stderr)]
+#![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
+
+pub mod blocking;
+mod engine;
+mod error;
+mod host;
+mod model;
+mod queue;
+mod store;
+pub mod testing;
+mod worker;
+
+pub use error::{Error, Result};
+pub use model::{
+    Attempt, AttemptEnd, Backoff, Chain, CleanUp, Condition, Counts, Definition, DefinitionInfo,
+    Enqueued, Existing, Failure, Filter, Graph, Job, Limit, Listing, Merger, Missed, Node, Overlap,
+    Page, Parent, Receipt, Remaining, Retention, RunId, RunInfo, Schedule, ScheduleInfo, Scope,
+    SlotOutcome, SlotRecord, State, StopReason, Updated, Verdict, VersionInfo, Waiting, When, Work,
+    WorkDetail, WorkId, WorkInfo,
+};
+pub use queue::{Queue, QueueBuilder, Watch};
+/// The version that [`Queue::enqueue_in`] and [`Context::commit_with`] work with.
+pub use rusqlite;
+pub use store::Durability;
+pub use worker::{Context, Worker, WorkerBuilder};

@@ -1,0 +1,149 @@
+//! What an attempt is given, and what is kept of it.
+
+use std::fmt;
+use std::time::SystemTime;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{Condition, Json, Millis, State, WorkId, json, time};
+use crate::Result;
+
+/// Why a handler is asked to stop. It is an error too, so a handler can return it with `?`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StopReason {
+    /// The work was cancelled or replaced. Whatever the handler returns is discarded.
+    Cancelled,
+    /// The worker is shutting down.
+    Shutdown,
+    /// The attempt reached its timeout.
+    Timeout,
+    /// The work reached its deadline.
+    Deadline,
+    /// A condition that the work requires no longer holds.
+    ConditionLost(Condition),
+    /// This worker was taken for dead, and the work is no longer its own.
+    Superseded,
+}
+
+impl fmt::Display for StopReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cancelled => f.write_str("the work was cancelled"),
+            Self::Shutdown => f.write_str("the worker shut down"),
+            Self::Timeout => f.write_str("the attempt timed out"),
+            Self::Deadline => f.write_str("the deadline passed"),
+            Self::ConditionLost(condition) => write!(f, "the condition {condition} was lost"),
+            Self::Superseded => f.write_str("the worker was taken for dead"),
+        }
+    }
+}
+
+impl std::error::Error for StopReason {}
+
+/// How an attempt that did not succeed came to its end.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum AttemptEnd {
+    /// The handler returned an error or panicked, or its input or result could not be used.
+    Failed,
+    /// It reached its timeout, or the work reached its deadline.
+    TimedOut,
+    /// A shutdown or a lost condition stopped it.
+    Interrupted,
+    /// Its process died.
+    Crashed,
+    /// The work was cancelled under it.
+    Cancelled,
+}
+
+/// An attempt that failed or was interrupted.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attempt {
+    pub(crate) started_at: Millis,
+    pub(crate) ended_at: Millis,
+    pub(crate) end: AttemptEnd,
+    pub(crate) errors: Vec<String>,
+}
+
+impl Attempt {
+    /// When it began.
+    pub fn started_at(&self) -> SystemTime {
+        time::system_time(self.started_at)
+    }
+
+    /// When its end was recorded.
+    pub fn ended_at(&self) -> SystemTime {
+        time::system_time(self.ended_at)
+    }
+
+    /// How it ended.
+    pub fn end(&self) -> AttemptEnd {
+        self.end
+    }
+
+    /// The error and its causes, outermost first.
+    pub fn errors(&self) -> &[String] {
+        &self.errors
+    }
+}
+
+/// A parent or an ancestor of the running work, with its output unmerged.
+#[derive(Debug, Clone)]
+pub struct Parent {
+    pub(crate) id: WorkId,
+    pub(crate) label: String,
+    pub(crate) state: State,
+    pub(crate) output: Option<Json>,
+    /// Its place in the order of finishing.
+    pub(crate) turn: i64,
+}
+
+impl Parent {
+    /// Its id.
+    pub fn id(&self) -> WorkId {
+        self.id
+    }
+
+    /// Its label, which by default is its kind.
+    pub fn label(&self) -> &str {
+        &self.label
+    }
+
+    /// How it finished.
+    pub fn state(&self) -> State {
+        self.state
+    }
+
+    /// Its output. No output reads as `null`, so ask for an `Option` if it may have none.
+    ///
+    /// # Errors
+    /// [`Error::Decode`](crate::Error::Decode) if it does not fit `T`.
+    pub fn output<T: DeserializeOwned>(&self) -> Result<T> {
+        json::decode("the parent's output", self.output.as_ref())
+    }
+}
+
+/// What a [clean-up](crate::WorkerBuilder::clean_up) is given.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct CleanUp<C> {
+    /// The work that was cancelled or failed.
+    pub work: WorkId,
+    /// Its last checkpoint, if it made one.
+    pub checkpoint: Option<C>,
+}
+
+impl CleanUp<()> {
+    /// A clean-up is work of its own, under this kind.
+    pub(crate) fn kind_for(kind: &str) -> String {
+        format!("{kind}/clean-up")
+    }
+
+    pub(crate) fn input(work: WorkId, checkpoint: Option<&Json>) -> Json {
+        let checkpoint = checkpoint.map_or("null", Json::text);
+        Json::trusted(&format!(r#"{{"work":{work},"checkpoint":{checkpoint}}}"#))
+    }
+}

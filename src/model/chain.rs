@@ -1,0 +1,165 @@
+//! Chains: steps of work, each depending on the step before.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Work, WorkId};
+use crate::Error;
+
+/// What an enqueue does when its unique name is already in use.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Existing {
+    /// If anything under the name is unfinished, keep it and store nothing.
+    Keep,
+    /// Cancel what is unfinished under the name, and start when its handlers have ended.
+    Replace,
+    /// Run after the work under the name, and fail or be cancelled with it.
+    Append,
+    /// Run after the work under the name, leaving behind what has failed or was cancelled.
+    AppendOrReplace,
+    /// Keep at most one run started and one waiting; the newest request takes the waiting place.
+    /// With a [`delay`](Work::delay) this is a debounce.
+    Coalesce,
+}
+
+/// Steps of work to be stored as one run. Each work of a step depends on every work of the step
+/// before.
+///
+/// A chain is cheap to clone, and extending it leaves it as it was. Chains that grew from the same
+/// one share that work when they are [combined](Self::combine).
+///
+/// ```
+/// use workchain::{Chain, Work};
+///
+/// let fetch = Chain::begin_with(Work::named("fetch"));
+/// let small = fetch.then(Work::named("thumbnail"));
+/// let large = fetch.then(Work::named("poster")).then(Work::named("watermark"));
+/// let diamond = Chain::combine([small, large]).then(Work::named("publish"));
+/// ```
+#[derive(Clone, Default)]
+#[must_use = "a chain does nothing until it is enqueued"]
+pub struct Chain {
+    /// The steps that the next one would depend on.
+    pub(super) tips: Vec<Arc<Step>>,
+    /// Stored parents, each for the first work of the chain as it stood when it was given.
+    pub(super) after: Vec<(Vec<Arc<Step>>, WorkId)>,
+    pub(super) unique: Option<(String, Existing)>,
+    pub(super) longest_wait: Option<Duration>,
+    pub(super) fail_fast: bool,
+    pub(super) problem: Option<Box<Error>>,
+}
+
+pub(super) struct Step {
+    pub works: Vec<Work>,
+    /// For a graph, each work's parents as indexes into `works`. Otherwise empty.
+    pub edges: Vec<Vec<u32>>,
+    pub before: Vec<Arc<Step>>,
+}
+
+impl Chain {
+    /// Starts a chain with one work, or with many that run side by side.
+    pub fn begin_with(works: impl IntoIterator<Item = Work>) -> Self {
+        Self::default().then(works)
+    }
+
+    /// Adds a step of one work or many. An empty step changes nothing.
+    pub fn then(&self, works: impl IntoIterator<Item = Work>) -> Self {
+        let mut chain = self.clone();
+        let works: Vec<Work> = works.into_iter().collect();
+        if !works.is_empty() {
+            let before = std::mem::take(&mut chain.tips);
+            chain.tips = vec![Arc::new(Step { works, edges: Vec::new(), before })];
+        }
+        chain
+    }
+
+    /// Puts chains side by side, so that a next step depends on the last step of each.
+    /// A unique name or fail-fast on any of them applies to the whole.
+    pub fn combine(chains: impl IntoIterator<Item = impl Into<Chain>>) -> Self {
+        let mut all = Self::default();
+        let mut seen = HashSet::new();
+        for chain in chains.into_iter().map(Into::into) {
+            all.tips.extend(chain.tips.into_iter().filter(|tip| seen.insert(Arc::as_ptr(tip))));
+            all.after.extend(chain.after);
+            all.fail_fast |= chain.fail_fast;
+            all.longest_wait = all.longest_wait.or(chain.longest_wait);
+            all.problem = all.problem.or(chain.problem);
+            match (&all.unique, chain.unique) {
+                (None, unique) => all.unique = unique,
+                (Some(ours), Some(theirs)) if *ours != theirs => {
+                    let reason = format!("a run has one, but {ours:?} is combined with {theirs:?}");
+                    all.problem = Some(Box::new(Error::invalid("unique name", reason)));
+                }
+                _ => {}
+            }
+        }
+        let mut seen = HashSet::new();
+        all.after.retain(|(tips, id)| {
+            seen.insert((tips.iter().map(Arc::as_ptr).collect::<Vec<_>>(), *id))
+        });
+        all
+    }
+
+    /// Makes the chain's first work depend on work that is already stored.
+    pub fn after(&self, parent: WorkId) -> Self {
+        let mut chain = self.clone();
+        chain.after.push((self.tips.clone(), parent));
+        chain
+    }
+
+    /// Names the whole run, and says what to do if the name is in use when it is enqueued.
+    pub fn unique(&self, name: impl Into<String>, existing: Existing) -> Self {
+        Self { unique: Some((name.into(), existing)), ..self.clone() }
+    }
+
+    /// Bounds a debounce: under [`Existing::Coalesce`], a delay ends at most this long after the
+    /// first of the requests that displaced each other.
+    pub fn longest_wait(&self, wait: Duration) -> Self {
+        Self { longest_wait: Some(wait), ..self.clone() }
+    }
+
+    /// The first failure cancels the run's other branches. Work that waits for
+    /// [`AllFinished`](crate::When::AllFinished) or [`AnyFailed`](crate::When::AnyFailed), and
+    /// what follows it, is spared.
+    pub fn fail_fast(&self) -> Self {
+        Self { fail_fast: true, ..self.clone() }
+    }
+}
+
+impl From<Work> for Chain {
+    fn from(work: Work) -> Self {
+        Self::begin_with(work)
+    }
+}
+
+impl From<&Chain> for Chain {
+    fn from(chain: &Chain) -> Self {
+        chain.clone()
+    }
+}
+
+impl fmt::Debug for Chain {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let last: Vec<_> = self.tips.iter().flat_map(|step| &step.works).map(|w| &w.kind).collect();
+        f.debug_struct("Chain")
+            .field("last_step", &last)
+            .field("unique", &self.unique)
+            .field("fail_fast", &self.fail_fast)
+            .finish_non_exhaustive()
+    }
+}
+
+/// The derived drop would recurse once for each step, and overflow the stack on a long chain.
+impl Drop for Step {
+    fn drop(&mut self) {
+        let mut earlier = std::mem::take(&mut self.before);
+        while let Some(step) = earlier.pop() {
+            if let Some(mut step) = Arc::into_inner(step) {
+                earlier.append(&mut step.before);
+            }
+        }
+    }
+}

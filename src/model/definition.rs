@@ -1,0 +1,151 @@
+//! Definitions: named chains with parameters, kept in versions.
+
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::{Chain, Json, Millis, Plan, bounds, json, time};
+use crate::{Error, Result};
+
+/// A named chain with parameters, to be [saved](crate::Queue::define) and then started by name or
+/// by a schedule. Handlers read the parameters with [`Context::params`](crate::Context::params).
+///
+/// ```
+/// use workchain::{Definition, Work};
+///
+/// let report = Definition::new("report", Work::named("gather").then(Work::named("send")))
+///     .param("region", "eu")
+///     .required_param("recipient");
+/// ```
+#[derive(Debug, Clone)]
+#[must_use = "a definition does nothing until it is saved"]
+pub struct Definition {
+    name: String,
+    chain: Chain,
+    /// `None` is a parameter with no default.
+    params: Vec<(String, Option<Result<Option<Json>>>)>,
+}
+
+impl Definition {
+    /// A definition of this chain, which cannot use `unique` or `after`.
+    pub fn new(name: impl Into<String>, chain: impl Into<Chain>) -> Self {
+        Self { name: name.into(), chain: chain.into(), params: Vec::new() }
+    }
+
+    /// Declares a parameter, with the value that it has when a start gives none.
+    pub fn param(mut self, name: impl Into<String>, default: impl Serialize) -> Self {
+        self.params.push((name.into(), Some(json::encode("a parameter", &default))));
+        self
+    }
+
+    /// Declares a parameter that every start must give.
+    pub fn required_param(mut self, name: impl Into<String>) -> Self {
+        self.params.push((name.into(), None));
+        self
+    }
+
+    pub(crate) fn into_version(self) -> Result<(String, VersionRecord)> {
+        bounds::check_name("definition name", &self.name)?;
+        let plan = Plan::detached(self.chain, "definition")?;
+        let mut version = VersionRecord { plan, defaults: Map::new(), required: Vec::new() };
+        for (name, default) in self.params {
+            bounds::check_name("parameter name", &name)?;
+            if version.defaults.contains_key(&name) || version.required.contains(&name) {
+                return Err(Error::invalid("parameter", format!("{name:?} is declared twice")));
+            }
+            match default {
+                Some(value) => drop(
+                    version.defaults.insert(name, json::decode("a parameter", value?.as_ref())?),
+                ),
+                None => version.required.push(name),
+            }
+        }
+        json::encode("the parameters", &version.defaults)?;
+        bounds::check("the definition", version.plan.weight(), 4 * bounds::MERGED_BYTES, "bytes")?;
+        Ok((self.name, version))
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct VersionRecord {
+    pub plan: Plan,
+    defaults: Map<String, Value>,
+    required: Vec<String>,
+}
+
+impl VersionRecord {
+    /// The parameters of one run: what was given, over the defaults.
+    pub(crate) fn resolve(&self, given: Option<&Json>) -> Result<Option<Json>> {
+        let given: Option<Map<String, Value>> = json::decode("the object of parameters", given)?;
+        let mut params = self.defaults.clone();
+        for (name, value) in given.unwrap_or_default() {
+            if !params.contains_key(&name) && !self.required.contains(&name) {
+                let declared = self.defaults.keys().chain(&self.required);
+                return Err(Error::unknown_name("parameter", &name, declared));
+            }
+            params.insert(name, value);
+        }
+        match self.required.iter().find(|name| !params.contains_key(*name)) {
+            Some(name) => Err(Error::invalid("parameters", format!("{name:?} is required"))),
+            None => json::encode("the parameters", &params),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct DefinitionRecord {
+    pub current: u32,
+    pub disabled: bool,
+    /// When each version was saved; the first is version 1.
+    pub saved_at: Vec<Millis>,
+}
+
+/// A stored definition.
+#[derive(Debug, Clone)]
+pub struct DefinitionInfo {
+    pub(crate) name: String,
+    pub(crate) record: DefinitionRecord,
+}
+
+impl DefinitionInfo {
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The version that new runs use.
+    pub fn version(&self) -> u32 {
+        self.record.current
+    }
+
+    /// Whether it can be started.
+    pub fn is_enabled(&self) -> bool {
+        !self.record.disabled
+    }
+
+    /// Every version, oldest first.
+    pub fn versions(&self) -> Vec<VersionInfo> {
+        let versions = (1..).zip(&self.record.saved_at);
+        versions.map(|(number, &saved_at)| VersionInfo { number, saved_at }).collect()
+    }
+}
+
+/// One version of a definition.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct VersionInfo {
+    number: u32,
+    saved_at: Millis,
+}
+
+impl VersionInfo {
+    /// Its number, counted from 1.
+    pub fn number(&self) -> u32 {
+        self.number
+    }
+
+    /// When it was saved.
+    pub fn saved_at(&self) -> SystemTime {
+        time::system_time(self.saved_at)
+    }
+}

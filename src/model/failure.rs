@@ -1,0 +1,208 @@
+//! What a handler returns when it does not succeed.
+
+use std::error::Error as StdError;
+use std::fmt;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::{Json, Millis, bounds, json, time};
+use crate::Result;
+
+type BoxError = Box<dyn StdError + Send + Sync>;
+
+/// The error type of every handler. `?` makes one from any error, `anyhow::Error` and strings
+/// included, and keeps its chain of causes.
+///
+/// It is a failed attempt, unless a [`Verdict`] in the chain says otherwise.
+pub struct Failure(BoxError);
+
+impl<E: Into<BoxError>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self(error.into())
+    }
+}
+
+impl Failure {
+    /// The first error of this type in the chain of causes.
+    pub(crate) fn find<E: StdError + 'static>(&self) -> Option<&E> {
+        causes(&*self.0).find_map(|error| error.downcast_ref())
+    }
+}
+
+impl fmt::Debug for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&error_chain(&*self.0).join(": "))
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// An error that says what the queue should do next. It is found anywhere in the chain of causes,
+/// so it can be returned from deep inside a handler's helpers.
+///
+/// ```
+/// use std::time::Duration;
+/// use workchain::{Failure, Verdict};
+///
+/// fn judge(status: u16) -> Result<(), Failure> {
+///     match status {
+///         200 => Ok(()),
+///         202 => Err(Verdict::snooze(Duration::from_secs(10)).into()),
+///         429 => Err(Verdict::retry_after(Duration::from_secs(60), "rate limited").into()),
+///         400..500 => Err(Verdict::fail("the server refused it").with_output(status).into()),
+///         _ => Err("the server is in trouble".into()),
+///     }
+/// }
+/// ```
+#[derive(Debug)]
+#[must_use = "a verdict does nothing until the handler returns it"]
+pub struct Verdict(Directive);
+
+/// The source of a [`Verdict`]. Wrappers such as `anyhow::Error` hide the type of the error that
+/// they hold, but not that of its source.
+#[derive(Debug)]
+struct Directive {
+    next: Next,
+    cause: BoxError,
+    output: Result<Option<Json>>,
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Next {
+    Fail,
+    RetryAfter(Duration),
+    Snooze(Duration),
+}
+
+impl Verdict {
+    /// Fails the work for good, whatever attempts it has left.
+    pub fn fail(cause: impl Into<BoxError>) -> Self {
+        Self::new(Next::Fail, cause.into())
+    }
+
+    /// A failed attempt, with this wait in place of the backoff.
+    pub fn retry_after(wait: Duration, cause: impl Into<BoxError>) -> Self {
+        Self::new(Next::RetryAfter(wait), cause.into())
+    }
+
+    /// Runs the work again after this wait. It uses no attempt, and holds no slot meanwhile.
+    pub fn snooze(wait: Duration) -> Self {
+        Self::new(Next::Snooze(wait), format!("snoozed for {wait:?}").into())
+    }
+
+    /// The output to store if this ends the work as failed.
+    pub fn with_output(mut self, output: impl Serialize) -> Self {
+        self.0.output = json::encode("the output", &output);
+        self
+    }
+
+    fn new(next: Next, cause: BoxError) -> Self {
+        Self(Directive { next, cause, output: Ok(None) })
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.cause.fmt(f)
+    }
+}
+
+impl StdError for Verdict {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        Some(&self.0)
+    }
+}
+
+impl fmt::Display for Directive {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self.next {
+            Next::Fail => "the work is not to be tried again",
+            Next::RetryAfter(_) => "the work is to be tried again later",
+            Next::Snooze(_) => "the work is to go on later",
+        })
+    }
+}
+
+impl StdError for Directive {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        self.cause.source()
+    }
+}
+
+/// A [`Failure`] as the engine acts on it.
+#[derive(Debug, Clone)]
+pub(crate) struct Setback {
+    pub errors: Vec<String>,
+    pub retry: Retry,
+    pub output: Option<Json>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Retry {
+    Backoff,
+    After(Millis),
+    Snooze(Millis),
+    Never,
+}
+
+impl Setback {
+    pub(crate) fn new(retry: Retry, message: impl Into<String>) -> Self {
+        Self { errors: vec![shortened(message.into())], retry, output: None }
+    }
+
+    pub(crate) fn panicked(payload: &(dyn std::any::Any + Send)) -> Self {
+        let message = (payload.downcast_ref::<&str>().copied())
+            .or_else(|| payload.downcast_ref::<String>().map(String::as_str));
+        Self::new(Retry::Backoff, format!("panicked: {}", message.unwrap_or("no message")))
+    }
+}
+
+impl From<&Failure> for Setback {
+    fn from(failure: &Failure) -> Self {
+        let mut setback =
+            Self { errors: error_chain(&*failure.0), retry: Retry::Backoff, output: None };
+        let Some(directive) = failure.find::<Directive>() else {
+            return setback;
+        };
+        let retry = match directive.next {
+            Next::Fail => Ok(Retry::Never),
+            Next::RetryAfter(wait) => time::millis("wait before a retry", wait).map(Retry::After),
+            Next::Snooze(wait) => time::millis("snooze", wait).map(Retry::Snooze),
+        };
+        match retry {
+            Ok(retry) => setback.retry = retry,
+            Err(problem) => setback.errors.insert(0, problem.to_string()),
+        }
+        match &directive.output {
+            Ok(output) => setback.output.clone_from(output),
+            Err(problem) => setback.errors.push(problem.to_string()),
+        }
+        setback
+    }
+}
+
+/// The messages of an error and its causes, outermost first.
+pub(crate) fn error_chain(error: &(dyn StdError + 'static)) -> Vec<String> {
+    let shown = causes(error).filter(|error| !error.is::<Directive>());
+    shown.map(|error| shortened(error.to_string())).collect()
+}
+
+fn causes<'a>(
+    error: &'a (dyn StdError + 'static),
+) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
+    // Bounded, since an error can name itself as its source.
+    std::iter::successors(Some(error), |&error| error.source()).take(32)
+}
+
+fn shortened(mut message: String) -> String {
+    if message.len() > bounds::ERROR_BYTES {
+        message.truncate(message.floor_char_boundary(bounds::ERROR_BYTES));
+        message.push('…');
+    }
+    message
+}

@@ -1,0 +1,252 @@
+//! Choosing stored work, and paging through it.
+
+use std::time::SystemTime;
+
+use super::{LaneKey, Millis, Phase, RunId, State, WorkId, WorkInfo, time};
+
+/// Chooses stored work. Values of one sort are alternatives, and different sorts must all match:
+/// `Filter::all().tag("a").tag("b").state(State::Failed)` is failed work with either tag.
+///
+/// A [`WorkId`] or a [`RunId`] converts to the filter for it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[must_use]
+pub struct Filter {
+    pub(crate) ids: Option<Vec<WorkId>>,
+    pub(crate) runs: Option<Vec<RunId>>,
+    pub(crate) names: Option<Vec<String>>,
+    pub(crate) tags: Option<Vec<String>>,
+    pub(crate) kinds: Option<Vec<String>>,
+    pub(crate) queues: Option<Vec<String>>,
+    pub(crate) states: Option<Vec<State>>,
+    pub(crate) created: (Option<Millis>, Option<Millis>),
+    pub(crate) finished: (Option<Millis>, Option<Millis>),
+    /// For `watch`: only work that changed in a later commit than this.
+    pub(crate) changed_after: Option<i64>,
+}
+
+impl Filter {
+    /// Matches all work, until it is narrowed.
+    pub fn all() -> Self {
+        Self {
+            ids: None,
+            runs: None,
+            names: None,
+            tags: None,
+            kinds: None,
+            queues: None,
+            states: None,
+            created: (None, None),
+            finished: (None, None),
+            changed_after: None,
+        }
+    }
+
+    /// The work with this id.
+    pub fn id(self, id: WorkId) -> Self {
+        self.ids([id])
+    }
+
+    /// The works with these ids. No ids match no work.
+    pub fn ids(mut self, ids: impl IntoIterator<Item = WorkId>) -> Self {
+        self.ids.get_or_insert_default().extend(ids);
+        self
+    }
+
+    /// The work of this run.
+    pub fn run(mut self, run: RunId) -> Self {
+        self.runs.get_or_insert_default().push(run);
+        self
+    }
+
+    /// The work that holds this unique name.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.names.get_or_insert_default().push(name.into());
+        self
+    }
+
+    /// Work with this tag.
+    pub fn tag(mut self, tag: impl Into<String>) -> Self {
+        self.tags.get_or_insert_default().push(tag.into());
+        self
+    }
+
+    /// Work of this kind.
+    pub fn kind(mut self, kind: impl Into<String>) -> Self {
+        self.kinds.get_or_insert_default().push(kind.into());
+        self
+    }
+
+    /// Work in this named queue.
+    pub fn queue(mut self, queue: impl Into<String>) -> Self {
+        self.queues.get_or_insert_default().push(queue.into());
+        self
+    }
+
+    /// Work in this state.
+    pub fn state(mut self, state: State) -> Self {
+        self.states.get_or_insert_default().push(state);
+        self
+    }
+
+    /// Work that is blocked, enqueued or running.
+    pub fn unfinished(self) -> Self {
+        self.state(State::Blocked).state(State::Enqueued).state(State::Running)
+    }
+
+    /// Work that was stored at this time or later.
+    pub fn created_since(mut self, time: SystemTime) -> Self {
+        self.created.0 = Some(time::instant(time));
+        self
+    }
+
+    /// Work that was stored before this time.
+    pub fn created_before(mut self, time: SystemTime) -> Self {
+        self.created.1 = Some(time::instant(time));
+        self
+    }
+
+    /// Work that finished at this time or later.
+    pub fn finished_since(mut self, time: SystemTime) -> Self {
+        self.finished.0 = Some(time::instant(time));
+        self
+    }
+
+    /// Work that finished before this time.
+    pub fn finished_before(mut self, time: SystemTime) -> Self {
+        self.finished.1 = Some(time::instant(time));
+        self
+    }
+
+    /// Keeps only those of `states` that it already allows.
+    pub(crate) fn narrowed_to(&self, states: &[State]) -> Self {
+        let allowed = states.iter().copied().filter(|&state| self.allows(state));
+        Self { states: Some(allowed.collect()), ..self.clone() }
+    }
+
+    pub(crate) fn phases(&self) -> Vec<Phase> {
+        Phase::ALL.into_iter().filter(|phase| self.allows(phase.state())).collect()
+    }
+
+    fn allows(&self, state: State) -> bool {
+        self.states.as_ref().is_none_or(|states| states.contains(&state))
+    }
+
+    pub(crate) fn allows_lane(&self, lane: &LaneKey) -> bool {
+        let allows = |names: &Option<Vec<String>>, name| {
+            names.as_ref().is_none_or(|names| names.contains(name))
+        };
+        allows(&self.kinds, &lane.kind) && allows(&self.queues, &lane.queue)
+    }
+
+    /// The ids, if it asks for nothing else.
+    pub(crate) fn only_ids(&self) -> Option<&[WorkId]> {
+        self.ids.as_deref().filter(|_| Self { ids: None, ..self.clone() } == Self::all())
+    }
+
+    /// Whether it takes runs whole or not at all.
+    pub(crate) fn takes_whole_runs(&self) -> bool {
+        Self { runs: None, names: None, ..self.clone() } == Self::all()
+    }
+
+    /// Whether kind, queue and state decide it, which are counted as they change.
+    pub(crate) fn is_by_lane(&self) -> bool {
+        Self { kinds: None, queues: None, states: None, ..self.clone() } == Self::all()
+    }
+}
+
+impl From<WorkId> for Filter {
+    fn from(id: WorkId) -> Self {
+        Self::all().id(id)
+    }
+}
+
+impl From<RunId> for Filter {
+    fn from(run: RunId) -> Self {
+        Self::all().run(run)
+    }
+}
+
+impl From<&Filter> for Filter {
+    fn from(filter: &Filter) -> Self {
+        filter.clone()
+    }
+}
+
+/// A request for one page of work, in the order of ids. Whatever converts to a [`Filter`] converts
+/// to its first 100 works, oldest first.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[must_use]
+pub struct Listing {
+    pub(crate) filter: Filter,
+    pub(crate) limit: usize,
+    pub(crate) newest_first: bool,
+    pub(crate) after: Option<WorkId>,
+}
+
+impl Listing {
+    /// The first 100 works that match, oldest first.
+    pub fn new(filter: impl Into<Filter>) -> Self {
+        Self { filter: filter.into(), limit: 100, newest_first: false, after: None }
+    }
+
+    /// The most works on a page.
+    pub fn limit(self, limit: usize) -> Self {
+        Self { limit, ..self }
+    }
+
+    /// Lists from the highest id down.
+    pub fn newest_first(self) -> Self {
+        Self { newest_first: true, ..self }
+    }
+
+    /// Starts after this work, which was the last of the page before.
+    pub fn after(self, last: WorkId) -> Self {
+        Self { after: Some(last), ..self }
+    }
+}
+
+impl<F: Into<Filter>> From<F> for Listing {
+    fn from(filter: F) -> Self {
+        Self::new(filter)
+    }
+}
+
+/// One page of a listing. It dereferences to a slice of its works.
+#[derive(Debug, Clone)]
+pub struct Page {
+    pub(crate) works: Vec<WorkInfo>,
+    pub(crate) next: Option<Listing>,
+}
+
+impl Page {
+    /// The request for the following page, if there is one.
+    pub fn next_page(&self) -> Option<Listing> {
+        self.next.clone()
+    }
+}
+
+impl std::ops::Deref for Page {
+    type Target = [WorkInfo];
+
+    fn deref(&self) -> &[WorkInfo] {
+        &self.works
+    }
+}
+
+impl IntoIterator for Page {
+    type Item = WorkInfo;
+    type IntoIter = std::vec::IntoIter<WorkInfo>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.works.into_iter()
+    }
+}
+
+impl<'a> IntoIterator for &'a Page {
+    type Item = &'a WorkInfo;
+    type IntoIter = std::slice::Iter<'a, WorkInfo>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.works.iter()
+    }
+}

@@ -1,0 +1,340 @@
+//! What the queue tells of stored work and runs.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use serde::de::DeserializeOwned;
+
+use super::time::system_time;
+use super::{
+    Attempt, Condition, Json, LaneKey, Origin, Phase, RunId, RunRow, State, When, WorkId, WorkRow,
+    json,
+};
+use crate::Result;
+
+/// One work at one moment, without its input and output, so that it is cheap to list.
+#[derive(Clone)]
+pub struct WorkInfo {
+    pub(crate) row: WorkRow,
+    pub(crate) lane: Arc<LaneKey>,
+    pub(crate) name: Option<String>,
+    pub(crate) error: Option<String>,
+    pub(crate) progress: Option<Json>,
+}
+
+impl WorkInfo {
+    /// Its id.
+    pub fn id(&self) -> WorkId {
+        self.row.id
+    }
+
+    /// The run that it is part of.
+    pub fn run(&self) -> RunId {
+        self.row.run
+    }
+
+    /// Its state.
+    pub fn state(&self) -> State {
+        self.row.phase.state()
+    }
+
+    /// Whether it was cancelled, and shows as running only until its handler has ended.
+    pub fn is_stopping(&self) -> bool {
+        self.row.phase == Phase::Stopping
+    }
+
+    /// Its kind.
+    pub fn kind(&self) -> &str {
+        &self.lane.kind
+    }
+
+    /// Its label, which by default is its kind.
+    pub fn label(&self) -> &str {
+        self.row.label(&self.lane)
+    }
+
+    /// The named queue that it is in.
+    pub fn queue(&self) -> &str {
+        &self.lane.queue
+    }
+
+    /// The unique name, while it holds one.
+    pub fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
+    /// Its tags, sorted.
+    pub fn tags(&self) -> &[String] {
+        &self.row.options.tags
+    }
+
+    /// The key that its concurrency is limited by.
+    pub fn key(&self) -> Option<&str> {
+        self.row.options.key.as_deref()
+    }
+
+    /// Its priority.
+    pub fn priority(&self) -> i32 {
+        self.row.priority
+    }
+
+    /// The conditions that it requires.
+    pub fn requires(&self) -> &[Condition] {
+        &self.lane.requires
+    }
+
+    /// What must become of its parents for it to run.
+    pub fn when(&self) -> When {
+        self.row.options.when
+    }
+
+    /// The attempts it has used, a running one included. Interruptions and snoozes use none.
+    pub fn attempts(&self) -> u32 {
+        self.row.attempts
+    }
+
+    /// The most attempts it may use, or `None` if there is no limit.
+    pub fn max_attempts(&self) -> Option<u32> {
+        self.row.options.max_attempts()
+    }
+
+    /// How often it has been [updated](crate::Queue::update).
+    pub fn generation(&self) -> u32 {
+        self.row.standing.generation
+    }
+
+    /// When it was stored.
+    pub fn created_at(&self) -> SystemTime {
+        system_time(self.row.created_at)
+    }
+
+    /// When its delay, backoff or snooze ends, while it waits for that.
+    pub fn due_at(&self) -> Option<SystemTime> {
+        self.row.due_at.filter(|_| self.row.phase == Phase::Delayed).map(system_time)
+    }
+
+    /// When its latest attempt began.
+    pub fn started_at(&self) -> Option<SystemTime> {
+        self.row.started_at.map(system_time)
+    }
+
+    /// When it finished.
+    pub fn finished_at(&self) -> Option<SystemTime> {
+        self.row.finished_at.map(system_time)
+    }
+
+    /// The other work whose failure or cancel brought it down, or whose branch skipped it.
+    pub fn cause(&self) -> Option<WorkId> {
+        match self.row.phase {
+            Phase::Skipped => self.row.standing.declined_by,
+            _ => self.row.standing.cause,
+        }
+    }
+
+    /// The error and causes of the latest attempt that went wrong, unless it has succeeded since.
+    pub fn error(&self) -> Option<&str> {
+        self.error.as_deref()
+    }
+
+    /// The latest progress of its running or interrupted attempt.
+    ///
+    /// # Errors
+    /// [`Error::Decode`](crate::Error::Decode) if it does not fit `T`.
+    pub fn progress<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        json::decode_optional("the progress", self.progress.as_ref())
+    }
+}
+
+impl fmt::Debug for WorkInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WorkInfo")
+            .field("id", &self.id())
+            .field("run", &self.run())
+            .field("label", &self.label())
+            .field("state", &self.state())
+            .field("attempts", &self.attempts())
+            .field("error", &self.error)
+            .finish_non_exhaustive()
+    }
+}
+
+/// All that is stored of one work. It dereferences to its [`WorkInfo`].
+#[derive(Debug, Clone)]
+pub struct WorkDetail {
+    pub(crate) info: WorkInfo,
+    pub(crate) input: Option<Json>,
+    pub(crate) output: Option<Json>,
+    pub(crate) checkpoint: Option<Json>,
+    pub(crate) parents: Vec<WorkId>,
+    pub(crate) children: Vec<WorkId>,
+    pub(crate) expanded_from: Option<WorkId>,
+    pub(crate) history: Vec<Attempt>,
+}
+
+impl WorkDetail {
+    /// Its own input, before any merging. No input reads as `null`.
+    ///
+    /// # Errors
+    /// [`Error::Decode`](crate::Error::Decode) if it does not fit `T`.
+    pub fn input<T: DeserializeOwned>(&self) -> Result<T> {
+        json::decode("the input", self.input.as_ref())
+    }
+
+    /// Its output. No output reads as `null`, so ask for an `Option` if it may have none.
+    ///
+    /// # Errors
+    /// [`Error::Decode`](crate::Error::Decode) if it does not fit `T`.
+    pub fn output<T: DeserializeOwned>(&self) -> Result<T> {
+        json::decode("the output", self.output.as_ref())
+    }
+
+    /// Its checkpoint.
+    ///
+    /// # Errors
+    /// [`Error::Decode`](crate::Error::Decode) if it does not fit `T`.
+    pub fn checkpoint<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        json::decode_optional("the checkpoint", self.checkpoint.as_ref())
+    }
+
+    /// The work that it depends on, in the order declared.
+    pub fn parents(&self) -> &[WorkId] {
+        &self.parents
+    }
+
+    /// The work that depends on it.
+    pub fn children(&self) -> &[WorkId] {
+        &self.children
+    }
+
+    /// The work whose [expansion](crate::Context::expand) added it.
+    pub fn expanded_from(&self) -> Option<WorkId> {
+        self.expanded_from
+    }
+
+    /// Its latest 100 attempts that failed or were interrupted, oldest first.
+    pub fn history(&self) -> &[Attempt] {
+        &self.history
+    }
+}
+
+impl std::ops::Deref for WorkDetail {
+    type Target = WorkInfo;
+
+    fn deref(&self) -> &WorkInfo {
+        &self.info
+    }
+}
+
+/// One run at one moment.
+#[derive(Clone)]
+pub struct RunInfo {
+    pub(crate) row: RunRow,
+    pub(crate) state: State,
+    pub(crate) name: Option<String>,
+}
+
+impl RunInfo {
+    /// Its id.
+    pub fn id(&self) -> RunId {
+        self.row.id
+    }
+
+    /// `Enqueued` until some of its work has started, then `Running` until all of it has finished.
+    /// Then `Failed` if any failed, else `Cancelled` if any was, else `Succeeded`.
+    pub fn state(&self) -> State {
+        self.state
+    }
+
+    /// The unique name, while it holds one.
+    pub fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
+    /// Whether it was paused by its id.
+    pub fn is_paused(&self) -> bool {
+        self.row.details().paused
+    }
+
+    /// When it was stored.
+    pub fn created_at(&self) -> SystemTime {
+        system_time(self.row.created_at)
+    }
+
+    /// When its last work finished.
+    pub fn finished_at(&self) -> Option<SystemTime> {
+        self.row.finished_at.map(system_time)
+    }
+
+    /// The name and version of the definition that it was started from.
+    pub fn definition(&self) -> Option<(&str, u32)> {
+        let (name, version) = self.origin()?.definition.as_ref()?;
+        Some((name, *version))
+    }
+
+    /// The schedule that started it.
+    pub fn schedule(&self) -> Option<&str> {
+        self.origin()?.schedule.as_deref()
+    }
+
+    /// The slot that it was started for.
+    pub fn scheduled_for(&self) -> Option<SystemTime> {
+        self.origin()?.slot.map(system_time)
+    }
+
+    /// The run that took its place under [`Coalesce`](crate::Existing::Coalesce).
+    pub fn displaced_by(&self) -> Option<RunId> {
+        self.row.details().displaced_by
+    }
+
+    fn origin(&self) -> Option<&Origin> {
+        self.row.details().origin.as_ref()
+    }
+}
+
+impl fmt::Debug for RunInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RunInfo")
+            .field("id", &self.id())
+            .field("state", &self.state)
+            .field("name", &self.name)
+            .finish_non_exhaustive()
+    }
+}
+
+/// How many works are in each state.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Counts([u64; State::ALL.len()]);
+
+impl Counts {
+    /// The works in this state.
+    pub fn of(&self, state: State) -> u64 {
+        self.0[state as usize]
+    }
+
+    /// The works that are blocked, enqueued or running.
+    pub fn unfinished(&self) -> u64 {
+        self.total() - self.finished()
+    }
+
+    /// The works that have finished, however.
+    pub fn finished(&self) -> u64 {
+        State::ALL.iter().filter(|state| state.is_finished()).map(|&state| self.of(state)).sum()
+    }
+
+    /// All the works.
+    pub fn total(&self) -> u64 {
+        self.0.iter().sum()
+    }
+
+    pub(crate) fn add(&mut self, phase: Phase, works: i64) {
+        self.0[phase.state() as usize] += works.max(0).unsigned_abs();
+    }
+}
+
+impl fmt::Debug for Counts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let counts = State::ALL.iter().map(|&state| (state, self.of(state)));
+        f.debug_map().entries(counts.filter(|&(_, works)| works > 0)).finish()
+    }
+}

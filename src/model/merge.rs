@@ -1,0 +1,129 @@
+//! How a work's input is made from its own and its parents' outputs.
+//!
+//! Values are moved as text, so a number keeps every digit on its way through.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::{Json, Parent, bounds};
+use crate::{Error, Result};
+
+/// How a work's input is made from its own input and the outputs of its direct parents.
+///
+/// A null output adds nothing. Any other output that is not an object goes under the parent's
+/// label. The built-in mergers pass an own input that is not an object as it is.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Merger {
+    /// Parents override the own input, key by key. Among parents, the last to finish wins.
+    #[default]
+    Overwrite,
+    /// Every key that a parent gave becomes an array: the own value first, then the parents' in
+    /// the order declared. Arrays are concatenated. A key that only the own input has stays as it is.
+    Arrays,
+    /// The own input alone.
+    None,
+    /// See [`Merger::custom`].
+    #[non_exhaustive]
+    Custom(String),
+}
+
+impl Merger {
+    /// The function that a worker registered under this name with
+    /// [`merger`](crate::WorkerBuilder::merger). The work waits for a worker that has it.
+    pub fn custom(name: impl Into<String>) -> Self {
+        Self::Custom(name.into())
+    }
+
+    pub(crate) fn custom_name(&self) -> Option<&str> {
+        match self {
+            Self::Custom(name) => Some(name),
+            _ => None,
+        }
+    }
+
+    /// Whether the parents' outputs are needed at all.
+    pub(crate) fn reads_parents(&self, own: Option<&Json>) -> bool {
+        match self {
+            Self::Overwrite | Self::Arrays => own.is_none_or(Json::is_object),
+            Self::None => false,
+            Self::Custom(_) => true,
+        }
+    }
+}
+
+/// Across an append, outputs flow only into work for which this holds.
+pub(crate) fn is_blank(own: Option<&Json>) -> bool {
+    own.is_none_or(|own| own.text() == "{}")
+}
+
+type Fields<'a> = BTreeMap<String, &'a RawValue>;
+
+pub(crate) fn overwrite(own: Option<Json>, parents: &[Parent]) -> Result<Option<Json>> {
+    let mut outputs: Vec<&Parent> =
+        parents.iter().filter(|parent| parent.output.is_some()).collect();
+    if outputs.is_empty() {
+        return Ok(own);
+    }
+    outputs.sort_by_key(|parent| parent.turn);
+    let mut merged = fields(own.as_ref(), "")?;
+    for parent in outputs {
+        merged.extend(fields(parent.output.as_ref(), &parent.label)?);
+    }
+    write(&merged)
+}
+
+pub(crate) fn arrays(own: Option<Json>, parents: &[Parent]) -> Result<Option<Json>> {
+    #[derive(Serialize)]
+    #[serde(untagged)]
+    enum Field<'a> {
+        Own(&'a RawValue),
+        Gathered(Vec<&'a RawValue>),
+    }
+
+    let mut untouched = fields(own.as_ref(), "")?;
+    let mut gathered: BTreeMap<String, Vec<&RawValue>> = BTreeMap::new();
+    for parent in parents {
+        for (key, value) in fields(parent.output.as_ref(), &parent.label)? {
+            let own_value = untouched.remove(&key);
+            let items = gathered.entry(key).or_default();
+            for value in own_value.into_iter().chain([value]) {
+                if value.get().starts_with('[') {
+                    items.extend(parse::<Vec<&RawValue>>(value.get())?);
+                } else {
+                    items.push(value);
+                }
+            }
+        }
+    }
+    if gathered.is_empty() {
+        return Ok(own);
+    }
+    let untouched = untouched.into_iter().map(|(key, value)| (key, Field::Own(value)));
+    let gathered = gathered.into_iter().map(|(key, items)| (key, Field::Gathered(items)));
+    write(&untouched.chain(gathered).collect::<BTreeMap<_, _>>())
+}
+
+fn fields<'a>(value: Option<&'a Json>, label: &str) -> Result<Fields<'a>> {
+    match value {
+        None => Ok(Fields::new()),
+        Some(value) if value.is_object() => parse(value.text()),
+        Some(value) => Ok(Fields::from([(label.to_owned(), parse(value.text())?)])),
+    }
+}
+
+fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T> {
+    serde_json::from_str(text)
+        .map_err(|error| Error::Decode { what: "a value to merge", reason: error.to_string() })
+}
+
+fn write(merged: &impl Serialize) -> Result<Option<Json>> {
+    let what = "the merged input";
+    let text = serde_json::to_string(merged)
+        .map_err(|error| Error::Encode { what, reason: error.to_string() })?;
+    bounds::check(what, text.len(), bounds::MERGED_BYTES, "bytes")?;
+    Ok(Some(Json::trusted(&text)))
+}

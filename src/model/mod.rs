@@ -1,0 +1,68 @@
+//! Plain values and pure rules. Nothing here does I/O or reads a clock.
+
+mod attempt;
+mod backoff;
+pub(crate) mod bounds;
+mod chain;
+mod condition;
+mod cron;
+mod definition;
+mod failure;
+mod filter;
+mod graph;
+mod id;
+mod info;
+pub(crate) mod json;
+pub(crate) mod merge;
+mod plan;
+mod receipt;
+mod row;
+mod rules;
+mod schedule;
+mod slots;
+mod state;
+mod tally;
+pub(crate) mod time;
+mod wait;
+mod work;
+
+pub use attempt::{Attempt, AttemptEnd, CleanUp, Parent, StopReason};
+pub use backoff::Backoff;
+pub use chain::{Chain, Existing};
+pub use condition::Condition;
+pub use definition::{Definition, DefinitionInfo, VersionInfo};
+pub use failure::{Failure, Verdict};
+pub use filter::{Filter, Listing, Page};
+pub use graph::{Graph, Node};
+pub use id::{RunId, WorkId};
+pub use info::{Counts, RunInfo, WorkDetail, WorkInfo};
+pub use merge::Merger;
+pub use receipt::{Enqueued, Receipt, Remaining, Updated};
+pub use rules::{Limit, Retention, Scope};
+pub use schedule::{Missed, Overlap, Schedule, ScheduleInfo, SlotOutcome, SlotRecord};
+pub use state::State;
+pub use tally::When;
+pub use wait::Waiting;
+pub use work::{Job, Work};
+
+pub(crate) use backoff::crash_delay;
+pub(crate) use definition::{DefinitionRecord, VersionRecord};
+pub(crate) use failure::{Retry, Setback, error_chain};
+pub(crate) use id::{LaneId, WorkerId};
+pub(crate) use json::Json;
+pub(crate) use plan::{Plan, Planned};
+pub(crate) use row::{
+    Edge, Gate, Lane, LaneKey, Marks, Origin, Owner, Place, RunDetails, RunRow, Slot, WorkRow,
+};
+pub(crate) use rules::{Abilities, QueueRecord, Settings, WorkerRecord};
+pub(crate) use schedule::{Rules, ScheduleRecord, Scheduled};
+pub(crate) use slots::{Fired, Slots, Timing};
+pub(crate) use state::Phase;
+pub(crate) use tally::{Decision, Signal, Tally};
+pub(crate) use time::Millis;
+pub(crate) use work::Options;
+
+/// For `skip_serializing_if`, so that stored JSON holds only what differs from the defaults.
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

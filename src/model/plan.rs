@@ -1,0 +1,179 @@
+//! A chain that has been checked and laid out in the order of its ids, parents first.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::chain::Step;
+use super::work::StoredWork;
+use super::{Chain, Existing, Json, Millis, Work, bounds, is_default, time};
+use crate::{Error, Result};
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Plan {
+    pub nodes: Vec<Planned>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fail_fast: bool,
+    #[serde(skip)]
+    pub unique: Option<(String, Existing)>,
+    #[serde(skip)]
+    pub longest_wait: Option<Millis>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Planned {
+    #[serde(with = "StoredWork")]
+    pub work: Work,
+    /// Indexes of earlier nodes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub parents: Vec<u32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_children: bool,
+}
+
+/// Where a step's works were put, and which of them a next step depends on.
+struct Placed {
+    nodes: Range<usize>,
+    last: Vec<u32>,
+}
+
+impl Plan {
+    pub(crate) fn new(mut chain: Chain) -> Result<Self> {
+        if let Some(problem) = chain.problem {
+            return Err(*problem);
+        }
+        let mut plan = Self { fail_fast: chain.fail_fast, ..Self::default() };
+        if let Some((name, _)) = &chain.unique {
+            bounds::check_name("unique name", name)?;
+        }
+        if let Some(wait) = chain.longest_wait {
+            if !matches!(chain.unique, Some((_, Existing::Coalesce))) {
+                return Err(Error::invalid("longest_wait", "it needs Existing::Coalesce"));
+            }
+            plan.longest_wait = Some(time::millis("longest_wait", wait)?);
+        }
+        plan.unique = chain.unique.take();
+        match take_lone_step(&mut chain) {
+            Some(works) => plan.nodes = works.into_iter().map(Planned::root).collect(),
+            None => plan.lay_out(&chain)?,
+        }
+        if plan.nodes.is_empty() {
+            return Err(Error::EmptyChain);
+        }
+        bounds::check_run(plan.nodes.len(), plan.edges())?;
+        plan.nodes.iter().try_for_each(|node| node.work.validate())?;
+        Ok(plan)
+    }
+
+    /// A plan for a place where it cannot refer to stored work or take a name.
+    pub(crate) fn detached(chain: Chain, what: &'static str) -> Result<Self> {
+        let plan = Self::new(chain)?;
+        if plan.unique.is_some() {
+            return Err(Error::invalid(what, "`unique` cannot be used in it"));
+        }
+        if plan.nodes.iter().any(|node| !node.work.after.is_empty()) {
+            return Err(Error::invalid(what, "`after` cannot be used in it"));
+        }
+        Ok(plan)
+    }
+
+    pub(crate) fn of(work: Work) -> Self {
+        Self { nodes: vec![Planned::root(work)], ..Self::default() }
+    }
+
+    pub(crate) fn edges(&self) -> usize {
+        self.nodes.iter().map(|node| node.parents.len() + node.work.after.len()).sum()
+    }
+
+    /// Roughly the memory that it holds, in bytes.
+    pub(crate) fn weight(&self) -> usize {
+        let inputs = self.nodes.iter().filter_map(|node| node.work.input.as_ref());
+        self.nodes.len() * size_of::<Planned>() + inputs.map(Json::len).sum::<usize>()
+    }
+
+    fn lay_out(&mut self, chain: &Chain) -> Result<()> {
+        let steps = in_order(&chain.tips);
+        check_size(&steps)?;
+        let mut placed: HashMap<*const Step, Placed> = HashMap::new();
+        for step in steps {
+            let before = step.before.iter().flat_map(|before| &placed[&Arc::as_ptr(before)].last);
+            let place = self.place(step, &before.copied().collect::<Vec<_>>());
+            placed.insert(step, place);
+        }
+        for (tips, parent) in &chain.after {
+            let tips = if tips.is_empty() { &chain.tips } else { tips };
+            for step in in_order(tips) {
+                let nodes = &mut self.nodes[placed[&(step as *const Step)].nodes.clone()];
+                for root in nodes.iter_mut().filter(|node| node.parents.is_empty()) {
+                    root.work.after.push(*parent);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn place(&mut self, step: &Step, before: &[u32]) -> Placed {
+        let first = self.nodes.len();
+        for (index, work) in step.works.iter().enumerate() {
+            let parents = match step.edges.get(index) {
+                Some(within) => within.iter().map(|parent| first as u32 + parent).collect(),
+                None => before.to_vec(),
+            };
+            for &parent in &parents {
+                self.nodes[parent as usize].has_children = true;
+            }
+            self.nodes.push(Planned { work: work.clone(), parents, has_children: false });
+        }
+        let nodes = first..self.nodes.len();
+        let last = nodes.clone().filter(|&index| !self.nodes[index].has_children);
+        Placed { last: last.map(|index| index as u32).collect(), nodes }
+    }
+}
+
+impl Planned {
+    fn root(work: Work) -> Self {
+        Self { work, parents: Vec::new(), has_children: false }
+    }
+}
+
+/// The commonest chain is one step that nothing else holds; its works need no copying.
+fn take_lone_step(chain: &mut Chain) -> Option<Vec<Work>> {
+    let [step] = chain.tips.as_mut_slice() else { return None };
+    let step = Arc::get_mut(step)?;
+    (step.before.is_empty() && step.edges.is_empty() && chain.after.is_empty())
+        .then(|| std::mem::take(&mut step.works))
+}
+
+/// Every step once, each after those before it, and otherwise in the order declared.
+fn in_order(tips: &[Arc<Step>]) -> Vec<&Step> {
+    let mut order = Vec::new();
+    let mut seen = HashSet::new();
+    let mut stack: Vec<(&Step, bool)> = tips.iter().rev().map(|tip| (&**tip, false)).collect();
+    while let Some((step, earlier_are_placed)) = stack.pop() {
+        if earlier_are_placed {
+            order.push(step);
+        } else if seen.insert(step as *const Step) {
+            stack.push((step, true));
+            stack.extend(step.before.iter().rev().map(|before| (&**before, false)));
+        }
+    }
+    order
+}
+
+/// Counts without building, since two wide steps multiply.
+fn check_size(steps: &[&Step]) -> Result<()> {
+    let mut last_counts: HashMap<*const Step, usize> = HashMap::new();
+    let (mut works, mut edges) = (0_usize, 0_usize);
+    for &step in steps {
+        let parents: usize =
+            step.before.iter().map(|before| last_counts[&Arc::as_ptr(before)]).sum();
+        let within = step.edges.iter().flatten();
+        works += step.works.len();
+        edges = edges.saturating_add(parents.saturating_mul(step.works.len()));
+        edges = edges.saturating_add(within.clone().count());
+        last_counts.insert(step, step.works.len() - within.collect::<HashSet<_>>().len());
+    }
+    bounds::check_run(works, edges)
+}

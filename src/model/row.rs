@@ -1,0 +1,333 @@
+//! Stored work, runs and lanes, as the engine reads and writes them. `schema.sql` has the columns.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Condition, Decision, Json, LaneId, Millis, Options, Phase, RunId, Signal, State, Tally, WorkId,
+    WorkerId, is_default,
+};
+
+/// What decides whether a worker can take a work.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct LaneKey {
+    pub kind: String,
+    pub queue: String,
+    pub requires: Vec<Condition>,
+    pub merger: Option<String>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Lane {
+    pub id: LaneId,
+    pub key: Arc<LaneKey>,
+    pub counts: [i64; Phase::ALL.len()],
+}
+
+impl Lane {
+    pub(crate) fn count(&self, phase: Phase) -> i64 {
+        self.counts[phase as usize]
+    }
+
+    pub(crate) fn running(&self) -> i64 {
+        self.count(Phase::Running) + self.count(Phase::Stopping)
+    }
+}
+
+/// The other end of an edge.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Edge {
+    pub work: WorkId,
+    /// A unique name's policy made it.
+    pub appended: bool,
+}
+
+/// The JSON values that a work, or for `Params` a run, can have.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Slot {
+    Input = 0,
+    Output = 1,
+    Checkpoint = 2,
+    Progress = 3,
+    Params = 4,
+}
+
+/// Where an input or output is. Only the store looks inside.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) enum Place {
+    #[default]
+    Nowhere,
+    InRow(Json),
+    Apart,
+}
+
+/// Facts that save a lookup, or that an index selects by.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Marks {
+    /// No work under its name depends on it.
+    pub leaf: bool,
+    pub has_parents: bool,
+    pub has_children: bool,
+    /// It does not count against its run.
+    pub excused: bool,
+    pub has_checkpoint: bool,
+    pub has_progress: bool,
+    pub has_history: bool,
+    /// The worker that started it had a clean-up for its kind.
+    pub has_clean_up: bool,
+    pub has_origin: bool,
+}
+
+/// What only work in a graph, or in trouble, needs.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Standing {
+    #[serde(skip_serializing_if = "is_default")]
+    pub parents: Tally,
+    /// The work whose failure or cancel brought it down.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cause: Option<WorkId>,
+    /// The parent that chose another branch.
+    #[serde(skip_serializing_if = "is_default")]
+    pub declined_by: Option<WorkId>,
+    /// The expansion that it is part of.
+    #[serde(skip_serializing_if = "is_default")]
+    pub within: Option<RunId>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub expanded_into: Option<RunId>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub deadline_at: Option<Millis>,
+    /// Process deaths in a row.
+    #[serde(skip_serializing_if = "is_default")]
+    pub crashes: u32,
+    /// How often it was updated.
+    #[serde(skip_serializing_if = "is_default")]
+    pub generation: u32,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct WorkRow {
+    pub id: WorkId,
+    pub run: RunId,
+    pub lane: LaneId,
+    pub phase: Phase,
+    pub priority: i32,
+    pub turn: i64,
+    pub marks: Marks,
+    pub attempts: u32,
+    pub starts: u32,
+    pub worker: Option<WorkerId>,
+    pub created_at: Millis,
+    pub started_at: Option<Millis>,
+    pub finished_at: Option<Millis>,
+    pub due_at: Option<Millis>,
+    pub line: Option<RunId>,
+    pub options: Arc<Options>,
+    pub standing: Standing,
+    pub input: Place,
+    pub output: Place,
+    /// The commit of the last change that a watcher is told of.
+    pub changed: i64,
+    /// How it stood when it was last read or written, so that a save knows what changed.
+    pub saved: Saved,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Saved {
+    pub lane: LaneId,
+    pub phase: Phase,
+    pub signal: Signal,
+    pub excused: bool,
+}
+
+impl WorkRow {
+    pub(crate) fn new(
+        id: WorkId,
+        run: RunId,
+        lane: LaneId,
+        created_at: Millis,
+        options: Arc<Options>,
+    ) -> Self {
+        let phase = Phase::Blocked;
+        Self {
+            id,
+            run,
+            lane,
+            phase,
+            priority: 0,
+            turn: 0,
+            marks: Marks::default(),
+            attempts: 0,
+            starts: 0,
+            worker: None,
+            created_at,
+            started_at: None,
+            finished_at: None,
+            due_at: None,
+            line: None,
+            options,
+            standing: Standing::default(),
+            input: Place::Nowhere,
+            output: Place::Nowhere,
+            changed: 0,
+            saved: Saved { lane, phase, signal: Signal::default(), excused: false },
+        }
+    }
+
+    /// The run or expansion whose state it counts towards.
+    pub(crate) fn group(&self) -> RunId {
+        self.standing.within.unwrap_or(self.run)
+    }
+
+    pub(crate) fn signal(&self) -> Signal {
+        let finished = self.phase.is_finished();
+        let outcome = match self.phase {
+            Phase::Stopping => Some(State::Cancelled),
+            phase => finished.then(|| phase.state()),
+        };
+        Signal { outcome, settled: finished && self.standing.parents.unsettled == 0 }
+    }
+
+    /// What is to become of it while it is blocked.
+    pub(crate) fn decision(&self) -> Decision {
+        match self.standing.declined_by {
+            Some(_) => Decision::Skip,
+            None => self.standing.parents.decide(self.options.when, self.marks.has_parents),
+        }
+    }
+
+    /// When time alone will change it. A running work's deadline is its worker's to keep.
+    pub(crate) fn wake_at(&self) -> Option<Millis> {
+        let due = self.due_at.filter(|_| self.phase == Phase::Delayed);
+        let deadline = self.standing.deadline_at.filter(|_| self.phase < Phase::Running);
+        due.into_iter().chain(deadline).min()
+    }
+
+    pub(crate) fn label<'a>(&'a self, lane: &'a LaneKey) -> &'a str {
+        self.options.label.as_deref().unwrap_or(&lane.kind)
+    }
+
+    pub(crate) fn mark_saved(&mut self) {
+        let (lane, phase, excused) = (self.lane, self.phase, self.marks.excused);
+        self.saved = Saved { lane, phase, signal: self.signal(), excused };
+    }
+}
+
+/// A run, or an expansion within one.
+#[derive(Debug, Clone)]
+pub(crate) struct RunRow {
+    pub id: RunId,
+    /// For an expansion, the run that it is part of.
+    pub root: Option<RunId>,
+    pub size: u32,
+    pub unfinished: i64,
+    pub failed: i64,
+    pub cancelled: i64,
+    pub created_at: Millis,
+    pub finished_at: Option<Millis>,
+    pub gate: Option<Gate>,
+    /// Its gate has not let it start yet.
+    pub waiting: bool,
+    pub details: Option<Box<RunDetails>>,
+}
+
+/// Groups the runs of one line, schedule or backfill, so that some can wait for earlier ones.
+pub(crate) type Gate = i64;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct RunDetails {
+    /// The name it was enqueued under, whether or not it still holds it. Its gate is its line.
+    #[serde(skip_serializing_if = "is_default")]
+    pub name: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub origin: Option<Origin>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub owner: Option<Owner>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub fail_fast: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub paused: bool,
+    /// It waits until fewer than this many runs of its gate are going.
+    #[serde(skip_serializing_if = "is_default")]
+    pub width: Option<u32>,
+    /// When the first of the runs that it displaced was enqueued.
+    #[serde(skip_serializing_if = "is_default")]
+    pub wanted_since: Option<Millis>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub displaced_by: Option<RunId>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub edges: usize,
+    /// How many works its expansions have added.
+    #[serde(skip_serializing_if = "is_default")]
+    pub added: usize,
+    /// Part of it has been deleted, and it counts as gone.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pruning: bool,
+}
+
+/// The work that an expansion belongs to, and the group which that work is in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Owner {
+    pub work: WorkId,
+    pub group: RunId,
+}
+
+/// The definition or schedule that a run came from.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Origin {
+    #[serde(skip_serializing_if = "is_default")]
+    pub definition: Option<(String, u32)>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub schedule: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub slot: Option<Millis>,
+}
+
+impl RunRow {
+    pub(crate) fn details(&self) -> &RunDetails {
+        static NONE: std::sync::LazyLock<RunDetails> =
+            std::sync::LazyLock::new(RunDetails::default);
+        self.details.as_deref().unwrap_or(&NONE)
+    }
+
+    pub(crate) fn details_mut(&mut self) -> &mut RunDetails {
+        self.details.get_or_insert_default()
+    }
+
+    /// Not an expansion, and not half pruned.
+    pub(crate) fn is_whole_run(&self) -> bool {
+        self.root.is_none() && !self.details().pruning
+    }
+
+    /// The ids of its own works, without those of expansions.
+    pub(crate) fn ids(&self) -> RangeInclusive<i64> {
+        self.id.0 + 1..=self.id.0 + i64::from(self.size)
+    }
+
+    pub(crate) fn works(&self) -> impl DoubleEndedIterator<Item = WorkId> + use<> {
+        self.ids().map(WorkId)
+    }
+
+    /// How it ended, once nothing in it is unfinished.
+    pub(crate) fn outcome(&self) -> Phase {
+        match self {
+            Self { failed: 1.., .. } => Phase::Failed,
+            Self { cancelled: 1.., .. } => Phase::Cancelled,
+            _ => Phase::Succeeded,
+        }
+    }
+
+    /// Counts `works` more works in this phase; a negative number takes them out.
+    pub(crate) fn count(&mut self, phase: Phase, excused: bool, works: i64) {
+        match phase {
+            _ if !phase.is_finished() => self.unfinished += works,
+            Phase::Failed if !excused => self.failed += works,
+            Phase::Cancelled if !excused => self.cancelled += works,
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,242 @@
+//! Rules that are stored, so that every process keeps them: limits, pauses and retention.
+//! And what each worker says it can do.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::time::{self, DAY};
+use super::{Condition, LaneKey, Millis, RunId, bounds};
+use crate::Result;
+
+/// Limits on one named queue, which hold across all processes.
+///
+/// ```
+/// use std::time::Duration;
+/// use workchain::Limit;
+///
+/// let limit = Limit::new().running(4).running_per_key(2).rate(100, Duration::from_secs(60));
+/// ```
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[must_use]
+pub struct Limit {
+    pub(crate) running: Option<u32>,
+    running_per_key: Option<u32>,
+    rate: Option<(u32, Duration)>,
+}
+
+impl Limit {
+    /// No limits, but for one running work for each [key](crate::Work::key).
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// At most this many of the queue's works run at once.
+    pub fn running(self, works: u32) -> Self {
+        Self { running: Some(works), ..self }
+    }
+
+    /// At most this many works with the same [key](crate::Work::key) run at once. The default is 1.
+    pub fn running_per_key(self, works: u32) -> Self {
+        Self { running_per_key: Some(works), ..self }
+    }
+
+    /// At most this many attempts start in any stretch of time as long as `period`.
+    pub fn rate(self, starts: u32, period: Duration) -> Self {
+        Self { rate: Some((starts, period)), ..self }
+    }
+
+    pub(crate) fn per_key(&self) -> usize {
+        self.running_per_key.unwrap_or(1) as usize
+    }
+
+    pub(crate) fn validate(&self) -> Result<()> {
+        bounds::check_positive("limit on running work", self.running.unwrap_or(1) as usize)?;
+        bounds::check_positive("limit for each key", self.per_key())?;
+        if let Some((starts, period)) = self.rate {
+            bounds::check_positive("rate", starts as usize)?;
+            time::positive_millis("period of a rate", period)?;
+        }
+        Ok(())
+    }
+
+    fn rate_millis(&self) -> Option<(u32, Millis)> {
+        let (starts, period) = self.rate?;
+        Some((starts, time::millis("period", period).ok()?))
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct QueueRecord {
+    pub limit: Limit,
+    pub paused: bool,
+    /// Recent starts under a rate limit, oldest first: when, and how many.
+    starts: VecDeque<(Millis, u32)>,
+}
+
+impl QueueRecord {
+    /// Beyond this, neighbouring entries merge into the later one, which errs on the slow side.
+    const ENTRIES: usize = 128;
+
+    /// How many more may start now, and when that number next rises. `None` is no rate limit.
+    pub(crate) fn allowance(&self, now: Millis) -> Option<(usize, Option<Millis>)> {
+        let (starts, period) = self.limit.rate_millis()?;
+        let recent = || self.starts.iter().filter(|(at, _)| at + period > now);
+        let used: usize = recent().map(|&(_, count)| count as usize).sum();
+        Some(((starts as usize).saturating_sub(used), recent().next().map(|(at, _)| at + period)))
+    }
+
+    pub(crate) fn count_starts(&mut self, now: Millis, count: u32) {
+        let Some((_, period)) = self.limit.rate_millis() else { return };
+        self.starts.retain(|(at, _)| at + period >= now);
+        self.starts.push_back((now, count));
+        if self.starts.len() > Self::ENTRIES {
+            let delay = |&i: &usize| {
+                (self.starts[i + 1].0 - self.starts[i].0) * i64::from(self.starts[i].1)
+            };
+            let cheapest = (0..self.starts.len() - 1).min_by_key(delay).unwrap_or(0);
+            self.starts[cheapest + 1].1 += self.starts[cheapest].1;
+            self.starts.remove(cheapest);
+        }
+    }
+
+    /// After the clock was set back, starts would lie ahead and stall the queue. Returns whether
+    /// any had to be moved.
+    pub(crate) fn pull_back_to(&mut self, now: Millis) -> bool {
+        let ahead = self.starts.iter_mut().filter(|(at, _)| *at > now);
+        ahead.map(|(at, _)| *at = now).count() > 0
+    }
+}
+
+/// What a pause or a resume applies to.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Scope {
+    /// All work.
+    All,
+    /// The work of one named queue.
+    Queue(String),
+    /// The work of one run.
+    Run(RunId),
+}
+
+impl Scope {
+    /// The work of one named queue.
+    pub fn queue(name: impl Into<String>) -> Self {
+        Self::Queue(name.into())
+    }
+}
+
+impl From<RunId> for Scope {
+    fn from(run: RunId) -> Self {
+        Self::Run(run)
+    }
+}
+
+/// How long finished runs are kept, counted from their finish.
+/// The default is 7 days, and 30 for runs that failed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[must_use]
+pub struct Retention {
+    finished: Duration,
+    failed: Duration,
+}
+
+impl Retention {
+    /// Keeps every finished run for this long.
+    pub fn new(keep: Duration) -> Self {
+        Self { finished: keep, failed: keep }
+    }
+
+    /// Never prunes.
+    pub fn forever() -> Self {
+        Self::new(time::duration(time::LONGEST))
+    }
+
+    /// Keeps runs that failed for this long instead.
+    pub fn failed(self, keep: Duration) -> Self {
+        Self { failed: keep, ..self }
+    }
+
+    pub(crate) fn millis(&self, failed: bool) -> Result<Millis> {
+        time::millis("retention", if failed { self.failed } else { self.finished })
+    }
+
+    pub(crate) fn validate(&self) -> Result<()> {
+        self.millis(false).and(self.millis(true)).map(drop)
+    }
+}
+
+impl Default for Retention {
+    fn default() -> Self {
+        Self::new(time::duration(7 * DAY)).failed(time::duration(30 * DAY))
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Settings {
+    pub retention: Retention,
+    pub paused: bool,
+}
+
+/// The work that a worker has the code for, and is willing to take.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Abilities {
+    pub kinds: BTreeSet<String>,
+    pub mergers: BTreeSet<String>,
+    /// `None` is every queue.
+    pub queues: Option<BTreeSet<String>>,
+}
+
+impl Abilities {
+    pub(crate) fn cover(&self, lane: &LaneKey) -> bool {
+        self.kinds.contains(&lane.kind)
+            && self.queues.as_ref().is_none_or(|queues| queues.contains(&lane.queue))
+            && lane.merger.as_ref().is_none_or(|merger| self.mergers.contains(merger))
+    }
+}
+
+/// What other processes know of a worker.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct WorkerRecord {
+    pub process: u32,
+    pub abilities: Abilities,
+    /// Conditions that the application has set and that hold.
+    pub met: BTreeSet<Condition>,
+    /// Device conditions that it has found not to hold.
+    pub unmet: BTreeSet<Condition>,
+    pub overloaded: bool,
+}
+
+impl WorkerRecord {
+    pub(crate) fn lacks(&self, condition: &Condition) -> bool {
+        self.unmet.contains(condition) || !(condition.is_device() || self.met.contains(condition))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_window_stays_small_and_never_lets_too_many_start() {
+        let limit = Limit::new().rate(1000, Duration::from_secs(10));
+        let mut record = QueueRecord { limit, ..QueueRecord::default() };
+        let mut started = Vec::new();
+        for now in (0..50_000).step_by(3) {
+            if record.allowance(now).unwrap().0 > 0 {
+                record.count_starts(now, 1);
+                started.push(now);
+            }
+        }
+        assert!(record.starts.len() <= QueueRecord::ENTRIES);
+        assert!(started.windows(1001).all(|starts| starts[1000] - starts[0] >= 10_000));
+        assert!(started.len() >= 4900, "only {} started", started.len());
+    }
+}

@@ -1,0 +1,333 @@
+//! Schedules: what to start, when, and what to do about missed and overlapping slots.
+
+use std::collections::VecDeque;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use super::slots::{Fired, Slots, Timing};
+use super::{Chain, Gate, Json, Millis, Plan, RunId, bounds, json, time};
+use crate::{Error, Result};
+
+/// What a schedule does about slots that passed while no worker was alive.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Missed {
+    /// Run the latest of them.
+    #[default]
+    Latest,
+    /// Run the latest this many (up to 1,000), oldest first. Unless the overlap policy is
+    /// [`Parallel`](Overlap::Parallel), they run one at a time.
+    All(u32),
+    /// Run none. A slot that is at most a minute late is not missed.
+    None,
+}
+
+/// What a schedule does when a slot comes and its last run has not finished.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Overlap {
+    /// Skip the slot.
+    #[default]
+    Skip,
+    /// Start when the earlier runs have finished.
+    Wait,
+    /// Cancel the earlier run, and start when its handlers have ended.
+    Replace,
+    /// Start beside it.
+    Parallel,
+}
+
+/// Starts a chain or a definition again and again. Each slot fires once, however many processes
+/// share the queue, and slots fire while some worker is alive.
+///
+/// ```
+/// use std::time::Duration;
+/// use workchain::{Overlap, Schedule, Work};
+///
+/// let sync = Schedule::every("sync", Duration::from_secs(300)).chain(Work::named("sync"));
+/// let report = Schedule::cron("weekday-report", "30 2 * * mon-fri", "Europe/Berlin")
+///     .definition("report", serde_json::json!({ "region": "eu" }))
+///     .overlap(Overlap::Wait);
+/// ```
+#[derive(Debug, Clone)]
+#[must_use = "a schedule does nothing until it is saved"]
+pub struct Schedule {
+    name: String,
+    timing: Result<Timing>,
+    flex: Option<Duration>,
+    start: Option<Millis>,
+    end: Option<Millis>,
+    missed: Missed,
+    overlap: Overlap,
+    target: Option<Target>,
+}
+
+#[derive(Debug, Clone)]
+enum Target {
+    Chain(Chain),
+    Definition(String, Result<Option<Json>>),
+}
+
+impl Schedule {
+    /// Slots at a fixed interval, without drift. The first is when the schedule is first saved,
+    /// or at its [start](Self::starting).
+    pub fn every(name: impl Into<String>, interval: Duration) -> Self {
+        let interval = time::positive_millis("interval", interval);
+        Self::new(name.into(), interval.map(|interval| Timing::Every { interval, flex: interval }))
+    }
+
+    /// Slots by a cron expression, in an IANA time zone such as `"Europe/Berlin"` or `"UTC"`.
+    ///
+    /// The expression means what it does in a crontab: five fields, Sunday is 0 or 7, and a day
+    /// matches if either day field does. Six fields put seconds first. A fixed time that the
+    /// clocks jump over fires at the jump, and one that they repeat fires once.
+    pub fn cron(
+        name: impl Into<String>,
+        expression: impl Into<String>,
+        zone: impl Into<String>,
+    ) -> Self {
+        Self::new(
+            name.into(),
+            Ok(Timing::Cron { expression: expression.into(), zone: zone.into() }),
+        )
+    }
+
+    fn new(name: String, timing: Result<Timing>) -> Self {
+        let (missed, overlap) = Default::default();
+        Self { name, timing, flex: None, start: None, end: None, missed, overlap, target: None }
+    }
+
+    /// Each slot starts this chain, which cannot use `unique` or `after`.
+    pub fn chain(self, chain: impl Into<Chain>) -> Self {
+        Self { target: Some(Target::Chain(chain.into())), ..self }
+    }
+
+    /// Each slot starts the current version of this definition, with these parameters: an object,
+    /// or `()` for none.
+    pub fn definition(self, name: impl Into<String>, params: impl Serialize) -> Self {
+        let params = json::encode("the parameters", &params);
+        Self { target: Some(Target::Definition(name.into(), params)), ..self }
+    }
+
+    /// Puts each slot of an interval this long before the interval's end, not at its start.
+    pub fn flex(self, flex: Duration) -> Self {
+        Self { flex: Some(flex), ..self }
+    }
+
+    /// No slot is earlier than this, and an interval counts from it.
+    pub fn starting(self, start: SystemTime) -> Self {
+        Self { start: Some(time::instant(start)), ..self }
+    }
+
+    /// No slot is later than this.
+    pub fn ending(self, end: SystemTime) -> Self {
+        Self { end: Some(time::instant(end)), ..self }
+    }
+
+    /// What to do about slots that passed while no worker was alive.
+    pub fn missed(self, missed: Missed) -> Self {
+        Self { missed, ..self }
+    }
+
+    /// What to do when a slot comes and the last run has not finished.
+    pub fn overlap(self, overlap: Overlap) -> Self {
+        Self { overlap, ..self }
+    }
+
+    /// The slots later than `after`, without saving anything. An interval with no start counts
+    /// from `after`.
+    ///
+    /// # Errors
+    /// Those of [`Queue::schedule`](crate::Queue::schedule) that concern the timing.
+    pub fn slots_after(
+        &self,
+        after: SystemTime,
+    ) -> Result<impl Iterator<Item = SystemTime> + use<>> {
+        let after = time::instant(after);
+        let slots = self.rules()?.slots(after)?;
+        let all = std::iter::successors(slots.next(after), move |&slot| slots.next(slot));
+        Ok(all.map(time::system_time))
+    }
+
+    fn rules(&self) -> Result<Rules> {
+        let mut timing = self.timing.clone()?;
+        if let Some(asked) = self.flex {
+            let Timing::Every { interval, flex } = &mut timing else {
+                return Err(Error::invalid("flex", "only an interval has one"));
+            };
+            *flex = time::positive_millis("flex", asked)?;
+            if flex > interval {
+                return Err(Error::invalid("flex", "it is longer than the interval"));
+            }
+        }
+        if self.start.zip(self.end).is_some_and(|(start, end)| end < start) {
+            return Err(Error::invalid("schedule", "it ends before it starts"));
+        }
+        if let Missed::All(most) = self.missed {
+            bounds::check_positive("catch-up", most as usize)?;
+            bounds::check("the catch-up", most as usize, bounds::CATCH_UP_SLOTS, "slots")?;
+        }
+        let Self { start, end, missed, overlap, .. } = *self;
+        Ok(Rules { timing, start, end, missed, overlap, definition: None })
+    }
+
+    pub(crate) fn check(self) -> Result<(String, Rules, Scheduled)> {
+        bounds::check_name("schedule name", &self.name)?;
+        let mut rules = self.rules()?;
+        rules.slots(0)?;
+        let scheduled = match self.target {
+            Some(Target::Chain(chain)) => Scheduled::Chain(Plan::detached(chain, "schedule")?),
+            Some(Target::Definition(name, params)) => {
+                rules.definition = Some(name.clone());
+                Scheduled::Definition { name, params: params? }
+            }
+            None => return Err(Error::invalid("schedule", "give it a chain or a definition")),
+        };
+        Ok((self.name, rules, scheduled))
+    }
+}
+
+/// What a schedule starts. It can be large, so it is stored apart from the record.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Scheduled {
+    Chain(Plan),
+    Definition { name: String, params: Option<Json> },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Rules {
+    pub timing: Timing,
+    pub start: Option<Millis>,
+    pub end: Option<Millis>,
+    pub missed: Missed,
+    pub overlap: Overlap,
+    pub definition: Option<String>,
+}
+
+impl Rules {
+    /// `anchor` is what an interval with no start counts from.
+    fn slots(&self, anchor: Millis) -> Result<Slots> {
+        Slots::new(&self.timing, self.start.unwrap_or(anchor), self.start, self.end)
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct ScheduleRecord {
+    pub rules: Rules,
+    pub anchor: Millis,
+    pub gate: Gate,
+    pub disabled: bool,
+    pub next_at: Option<Millis>,
+    pub seen_at: Millis,
+    pub fired: Fired,
+    pub history: VecDeque<SlotRecord>,
+}
+
+impl ScheduleRecord {
+    const HISTORY: usize = 100;
+
+    pub(crate) fn slots(&self) -> Result<Slots> {
+        self.rules.slots(self.anchor)
+    }
+
+    pub(crate) fn note(&mut self, first: Millis, last: Millis, outcome: SlotOutcome) {
+        if self.history.len() == Self::HISTORY {
+            self.history.pop_front();
+        }
+        self.history.push_back(SlotRecord { first, last, outcome });
+    }
+}
+
+/// What became of a slot.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum SlotOutcome {
+    /// It started this run.
+    Started(RunId),
+    /// It passed while no worker was alive, and the [`Missed`] policy skipped it.
+    Missed,
+    /// An earlier run had not finished, and [`Overlap::Skip`] skipped it.
+    Overlapped,
+    /// Its run could not be stored, for this reason.
+    Refused(String),
+}
+
+/// One slot, or several in a row that were skipped together.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SlotRecord {
+    first: Millis,
+    last: Millis,
+    outcome: SlotOutcome,
+}
+
+impl SlotRecord {
+    /// The slot, or the first of several.
+    pub fn slot(&self) -> SystemTime {
+        time::system_time(self.first)
+    }
+
+    /// The last of several; otherwise the same as [`slot`](Self::slot).
+    pub fn last_slot(&self) -> SystemTime {
+        time::system_time(self.last)
+    }
+
+    /// What became of it.
+    pub fn outcome(&self) -> &SlotOutcome {
+        &self.outcome
+    }
+}
+
+/// A stored schedule.
+#[derive(Debug, Clone)]
+pub struct ScheduleInfo {
+    pub(crate) name: String,
+    pub(crate) record: ScheduleRecord,
+}
+
+impl ScheduleInfo {
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Whether the schedule itself is enabled. A disabled definition stops it too.
+    pub fn is_enabled(&self) -> bool {
+        !self.record.disabled
+    }
+
+    /// Its next slot, unless it or its definition is disabled, or it has ended.
+    pub fn next_slot(&self) -> Option<SystemTime> {
+        self.record.next_at.map(time::system_time)
+    }
+
+    /// Its interval, if it has one.
+    pub fn interval(&self) -> Option<Duration> {
+        match self.record.rules.timing {
+            Timing::Every { interval, .. } => Some(time::duration(interval)),
+            Timing::Cron { .. } => None,
+        }
+    }
+
+    /// Its cron expression and zone, if it has them.
+    pub fn cron(&self) -> Option<(&str, &str)> {
+        match &self.record.rules.timing {
+            Timing::Every { .. } => None,
+            Timing::Cron { expression, zone } => Some((expression, zone)),
+        }
+    }
+
+    /// The definition that it starts, unless it starts a plain chain.
+    pub fn definition(&self) -> Option<&str> {
+        self.record.rules.definition.as_deref()
+    }
+
+    /// What became of its latest slots: up to 100 records, oldest first.
+    pub fn history(&self) -> impl DoubleEndedIterator<Item = &SlotRecord> + ExactSizeIterator {
+        self.record.history.iter()
+    }
+}

@@ -1,0 +1,92 @@
+//! When a dependent runs. Each work keeps a tally of its parents, so a join of any width is
+//! decided without reading them again.
+
+use serde::{Deserialize, Serialize};
+
+use super::{State, is_default};
+
+/// What must have become of a work's parents for it to run.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum When {
+    /// All parents have finished, none failed or was cancelled, and at least one succeeded.
+    /// It fails or is cancelled as soon as a parent is, and is skipped if all were skipped.
+    #[default]
+    AllSucceeded,
+    /// Every ancestor has finished, however, so a clean-up never runs under live work.
+    AllFinished,
+    /// Every ancestor has finished, and a parent failed. If none did, it is skipped.
+    AnyFailed,
+}
+
+/// What a work shows to its children.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Signal {
+    pub outcome: Option<State>,
+    /// It and all its ancestors have finished.
+    pub settled: bool,
+}
+
+impl Signal {
+    /// Across an append, a skipped leaf counts as succeeded.
+    pub(crate) fn across(self, appended: bool) -> Self {
+        match self.outcome {
+            Some(State::Skipped) if appended => Self { outcome: Some(State::Succeeded), ..self },
+            _ => self,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Tally {
+    #[serde(skip_serializing_if = "is_default")]
+    pub unfinished: i32,
+    /// Parents that are not settled, plus one while the work's own expansion is going.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unsettled: i32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub succeeded: i32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub failed: i32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub cancelled: i32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Decision {
+    Wait,
+    Run,
+    Skip,
+    /// It takes this state from a parent.
+    Fall(State),
+}
+
+impl Tally {
+    /// Counts `parents` more parents that show `signal`; a negative number takes them out.
+    pub(crate) fn count(&mut self, signal: Signal, parents: i32) {
+        match signal.outcome {
+            None => self.unfinished += parents,
+            Some(State::Succeeded) => self.succeeded += parents,
+            Some(State::Failed) => self.failed += parents,
+            Some(State::Cancelled) => self.cancelled += parents,
+            Some(_) => {}
+        }
+        if !signal.settled {
+            self.unsettled += parents;
+        }
+    }
+
+    pub(crate) fn decide(&self, when: When, has_parents: bool) -> Decision {
+        match when {
+            When::AllSucceeded if self.failed > 0 => Decision::Fall(State::Failed),
+            When::AllSucceeded if self.cancelled > 0 => Decision::Fall(State::Cancelled),
+            When::AllSucceeded if self.unfinished > 0 => Decision::Wait,
+            When::AllSucceeded if has_parents && self.succeeded == 0 => Decision::Skip,
+            When::AllFinished | When::AnyFailed if self.unsettled > 0 => Decision::Wait,
+            When::AnyFailed if self.failed == 0 => Decision::Skip,
+            _ => Decision::Run,
+        }
+    }
+}

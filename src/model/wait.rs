@@ -1,0 +1,72 @@
+//! Why a work is not running.
+
+use std::fmt;
+use std::time::SystemTime;
+
+use super::{Condition, RunId, Scope, WorkId};
+
+/// One reason why an unfinished work is not running. `Display` gives it as a clause that follows
+/// the work's name.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Waiting {
+    /// These parents, or ancestors of theirs, have not finished.
+    Parents(Vec<WorkId>),
+    /// The work that it expanded into has not finished.
+    Expansion,
+    /// Its delay, backoff or snooze ends at this time.
+    Until(SystemTime),
+    /// It is paused.
+    Paused(Scope),
+    /// This earlier run of its name, schedule or backfill must finish first.
+    EarlierRun(RunId),
+    /// The handler of this cancelled work under its name has not ended.
+    StoppingHandler(WorkId),
+    /// As many works with this key are running, or ahead of it, as its queue allows.
+    KeyLimit(String),
+    /// As many works of this queue are running as it allows.
+    QueueLimit(String),
+    /// Its queue's rate allows no start before this time.
+    RateLimit(SystemTime),
+    /// This condition does not hold on the workers that could take it.
+    Condition(Condition),
+    /// The workers that could take it are over their CPU or memory level.
+    Overload,
+    /// No live worker handles this kind, serves its queue and has its merger.
+    NoWorker(String),
+    /// Nothing is in its way but the work ahead of it.
+    Turn,
+}
+
+impl fmt::Display for Waiting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let moment = |time: &SystemTime| {
+            jiff::Timestamp::try_from(*time)
+                .map_or_else(|_| format!("{time:?}"), |at| at.to_string())
+        };
+        match self {
+            Self::Parents(parents) => match parents.as_slice() {
+                [only] => write!(f, "waits for its parent, work {only}"),
+                _ => write!(f, "waits for {} of its parents", parents.len()),
+            },
+            Self::Expansion => f.write_str("waits for the work that it added"),
+            Self::Until(time) => write!(f, "is due at {}", moment(time)),
+            Self::Paused(Scope::All) => f.write_str("waits because all work is paused"),
+            Self::Paused(Scope::Queue(queue)) => {
+                write!(f, "waits because queue {queue:?} is paused")
+            }
+            Self::Paused(Scope::Run(run)) => write!(f, "waits because run {run} is paused"),
+            Self::EarlierRun(run) => write!(f, "waits for run {run} to finish"),
+            Self::StoppingHandler(work) => {
+                write!(f, "waits for the handler of work {work} to stop")
+            }
+            Self::KeyLimit(key) => write!(f, "waits for other work with the key {key:?}"),
+            Self::QueueLimit(queue) => write!(f, "waits because queue {queue:?} is at its limit"),
+            Self::RateLimit(time) => write!(f, "is held by a rate limit until {}", moment(time)),
+            Self::Condition(condition) => write!(f, "waits for the condition {condition}"),
+            Self::Overload => f.write_str("waits because its workers are overloaded"),
+            Self::NoWorker(kind) => write!(f, "has no live worker for the kind {kind:?}"),
+            Self::Turn => f.write_str("is ready, and waits for its turn"),
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! Looking at stored work. All of it works from any process, with or without a worker.
+
+use serde::de::DeserializeOwned;
+
+use super::{Queue, Watch};
+use crate::engine::{look, why};
+use crate::model::{
+    Counts, Filter, Listing, Page, RunId, RunInfo, Waiting, WorkDetail, WorkId, time,
+};
+use crate::{Error, Result};
+
+impl Queue {
+    /// All that is stored of a work, or `None` if it is unknown or has been pruned.
+    pub async fn get(&self, id: WorkId) -> Result<Option<WorkDetail>> {
+        self.engine.read(move |store| look::detail(store, id)).await
+    }
+
+    /// A run, or `None` if it is unknown or has been pruned.
+    pub async fn get_run(&self, id: RunId) -> Result<Option<RunInfo>> {
+        self.engine.read(move |store| look::run(store, id)).await
+    }
+
+    /// The output of a work that has succeeded.
+    ///
+    /// # Errors
+    /// [`Error::UnknownWork`]; [`Error::NotSucceeded`], with the work's own error, if it is in any
+    /// other state; [`Error::Decode`] if the output does not fit `T`.
+    pub async fn output<T: DeserializeOwned>(&self, id: WorkId) -> Result<T> {
+        let work = self.get(id).await?.ok_or(Error::UnknownWork(id))?;
+        if work.state() == crate::State::Succeeded {
+            return work.output();
+        }
+        let error = match work.cause() {
+            Some(cause) => self.get(cause).await?.and_then(|cause| cause.info.error),
+            None => work.info.error.clone(),
+        };
+        Err(Error::NotSucceeded { work: id, state: work.state(), error })
+    }
+
+    /// One page of the work that matches: 100 works, oldest first, unless a [`Listing`] says otherwise.
+    ///
+    /// ```
+    /// # async fn example(queue: workchain::Queue) -> workchain::Result<()> {
+    /// use workchain::{Filter, Listing, State};
+    ///
+    /// let mut next = Some(Listing::new(Filter::all().state(State::Failed)).newest_first());
+    /// while let Some(listing) = next {
+    ///     let page = queue.list(listing).await?;
+    ///     for work in &page {
+    ///         println!("{} {:?}", work.id(), work.error());
+    ///     }
+    ///     next = page.next_page();
+    /// }
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    /// [`Error::Invalid`] for a limit of zero.
+    pub async fn list(&self, listing: impl Into<Listing>) -> Result<Page> {
+        let listing = listing.into();
+        self.engine.read(move |store| look::list(store, listing)).await
+    }
+
+    /// How many works match, by state. By kind, queue and state this takes the same time however
+    /// many there are; by anything else it reads the works that match.
+    pub async fn counts(&self, filter: impl Into<Filter>) -> Result<Counts> {
+        let filter = filter.into();
+        self.engine.read(move |store| look::counts(store, &filter)).await
+    }
+
+    /// Waits until the run has finished, whichever process works it. If another run displaced it
+    /// under [`Coalesce`](crate::Existing::Coalesce), waits for that one and returns it.
+    ///
+    /// # Errors
+    /// [`Error::UnknownRun`]. A run that failed is not an error: see [`RunInfo::state`].
+    pub async fn wait(&self, mut run: RunId) -> Result<RunInfo> {
+        loop {
+            let finished =
+                match self.engine.read(move |store| look::finished_run(store, run)).await? {
+                    Some(finished) => finished,
+                    None => self.engine.wait(run).await?,
+                };
+            match finished.displaced_by() {
+                Some(newer) => run = newer,
+                None => return Ok(finished),
+            }
+        }
+    }
+
+    /// Follows the work that matches: first as it stands, then each change of state or progress.
+    pub fn watch(&self, filter: impl Into<Filter>) -> Watch {
+        Watch::new(self.engine.clone(), filter.into())
+    }
+
+    /// Every reason why a work is not running, the most immediate first. It is empty for work that
+    /// is running or has finished.
+    ///
+    /// # Errors
+    /// [`Error::UnknownWork`].
+    pub async fn why(&self, id: WorkId) -> Result<Vec<Waiting>> {
+        let (side, now) =
+            (self.engine.side().clone(), time::instant(self.engine.config().clock.now()));
+        self.engine.read(move |store| why(store, &side, now, id)).await
+    }
+}

@@ -1,0 +1,149 @@
+//! Definitions and schedules.
+
+use std::collections::HashSet;
+use std::time::SystemTime;
+
+use serde::Serialize;
+
+use super::Queue;
+use crate::engine::look;
+use crate::model::{
+    Definition, DefinitionInfo, Json, Receipt, Schedule, ScheduleInfo, bounds, json, time,
+};
+use crate::{Error, Result};
+
+impl Queue {
+    /// Saves a definition and returns its current version. That is a new one only if the definition
+    /// differs from the current one, so a program can save it at each start. Runs that have begun
+    /// stay on their version.
+    ///
+    /// # Errors
+    /// Those of [`enqueue`](Self::enqueue), and [`Error::Invalid`] if the chain uses `unique` or
+    /// `after`, or a parameter is declared twice.
+    pub async fn define(&self, definition: Definition) -> Result<u32> {
+        let (name, version) = definition.into_version()?;
+        self.engine.write(version.plan.weight(), move |txn| txn.define(&name, &version)).await
+    }
+
+    /// Starts a run of a definition's current version. `params` is an object, or `()` for none.
+    ///
+    /// # Errors
+    /// [`Error::UnknownName`] for the definition or a parameter, [`Error::Invalid`] if a required
+    /// parameter is missing, and [`Error::Disabled`].
+    pub async fn start(
+        &self,
+        definition: impl Into<String>,
+        params: impl Serialize,
+    ) -> Result<Receipt> {
+        let (name, params) = (definition.into(), json::encode("the parameters", &params)?);
+        let weight = params.as_ref().map_or(0, Json::len);
+        self.engine.write(weight, move |txn| txn.start_definition(&name, params.as_ref())).await
+    }
+
+    /// Makes an existing version the one that new runs use.
+    ///
+    /// # Errors
+    /// [`Error::UnknownName`], and [`Error::Invalid`] if there is no such version.
+    pub async fn rollback(&self, definition: impl Into<String>, version: u32) -> Result<()> {
+        let name = definition.into();
+        self.engine.write(0, move |txn| txn.roll_back(&name, version)).await
+    }
+
+    /// A disabled definition cannot be started, and its schedules rest. The slots of that time do
+    /// not count as missed. Runs that have begun go on.
+    ///
+    /// # Errors
+    /// [`Error::UnknownName`].
+    pub async fn set_definition_enabled(
+        &self,
+        definition: impl Into<String>,
+        enabled: bool,
+    ) -> Result<()> {
+        let name = definition.into();
+        self.engine.write(0, move |txn| txn.set_definition_enabled(&name, enabled)).await
+    }
+
+    /// Every definition, sorted by name.
+    pub async fn definitions(&self) -> Result<Vec<DefinitionInfo>> {
+        self.engine.read(look::definitions).await
+    }
+
+    /// Saves a schedule under its name. Saving the same one again changes nothing, so a program can
+    /// do it at each start. A changed interval counts from the last slot.
+    ///
+    /// # Errors
+    /// [`Error::Invalid`] for a cron expression, interval or option that is wrong, or that can never
+    /// fire; [`Error::UnknownName`] for a zone, weekday, month, definition or parameter; and those
+    /// of [`enqueue`](Self::enqueue) for its chain.
+    pub async fn schedule(&self, schedule: Schedule) -> Result<()> {
+        let (name, rules, scheduled) = schedule.check()?;
+        self.engine.write(0, move |txn| txn.save_schedule(&name, &rules, &scheduled)).await
+    }
+
+    /// Saves exactly these schedules, and removes every other, all in one commit.
+    ///
+    /// # Errors
+    /// Those of [`schedule`](Self::schedule), and [`Error::Invalid`] if two have one name.
+    pub async fn set_schedules(&self, schedules: impl IntoIterator<Item = Schedule>) -> Result<()> {
+        let all = schedules.into_iter().map(Schedule::check).collect::<Result<Vec<_>>>()?;
+        let mut names = HashSet::new();
+        if let Some((name, ..)) = all.iter().find(|(name, ..)| !names.insert(name.clone())) {
+            return Err(Error::invalid("schedules", format!("two are named {name:?}")));
+        }
+        self.engine
+            .write(0, move |txn| {
+                all.iter().try_for_each(|(name, rules, scheduled)| {
+                    txn.save_schedule(name, rules, scheduled)
+                })?;
+                txn.retire_schedules_except(|name| names.contains(name))
+            })
+            .await
+    }
+
+    /// Removes a schedule, and returns whether there was one. Runs that it started go on.
+    pub async fn remove_schedule(&self, schedule: impl Into<String>) -> Result<bool> {
+        let name = schedule.into();
+        self.engine.write(0, move |txn| txn.remove_schedule(&name)).await
+    }
+
+    /// A disabled schedule rests, also when it is saved again. The slots of that time do not count
+    /// as missed.
+    ///
+    /// # Errors
+    /// [`Error::UnknownName`].
+    pub async fn set_schedule_enabled(
+        &self,
+        schedule: impl Into<String>,
+        enabled: bool,
+    ) -> Result<()> {
+        let name = schedule.into();
+        self.engine.write(0, move |txn| txn.set_schedule_enabled(&name, enabled)).await
+    }
+
+    /// Every schedule, sorted by name.
+    pub async fn schedules(&self) -> Result<Vec<ScheduleInfo>> {
+        self.engine.read(look::schedules).await
+    }
+
+    /// Stores one run for each of a schedule's slots from `from` to `to`, both included, whether or
+    /// not it has fired before. They run oldest first, `at_once` at a time.
+    ///
+    /// # Errors
+    /// [`Error::UnknownName`]; [`Error::Disabled`] if the schedule's definition is;
+    /// [`Error::Invalid`] if the range runs backwards or `at_once` is zero; [`Error::TooLarge`] past
+    /// 100,000 slots or 1,000,000 works.
+    pub async fn backfill(
+        &self,
+        schedule: impl Into<String>,
+        from: SystemTime,
+        to: SystemTime,
+        at_once: u32,
+    ) -> Result<Vec<Receipt>> {
+        bounds::check_positive("number of runs at once", at_once as usize)?;
+        if to < from {
+            return Err(Error::invalid("backfill", "it ends before it starts"));
+        }
+        let (name, from, to) = (schedule.into(), time::instant(from), time::instant(to));
+        self.engine.write(0, move |txn| txn.backfill(&name, from, to, at_once)).await
+    }
+}

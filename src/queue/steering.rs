@@ -1,0 +1,140 @@
+//! Acting on stored work. All of it works from any process, and is on disk when it returns.
+
+use std::time::Duration;
+
+use super::Queue;
+#[cfg(doc)]
+use crate::Error;
+use crate::Result;
+use crate::engine::{Sweep, look};
+use crate::model::{Filter, Limit, Plan, Retention, Scope, Updated, Work, WorkId, bounds};
+
+impl Queue {
+    /// Cancels a work, a run, or whatever unfinished work a [`Filter`] matches, and with it the work
+    /// that depends on it. Returns how many works it was aimed at; matching nothing is no error.
+    ///
+    /// A running work is told to stop, and shows as running until its handler has ended. The id of
+    /// a finished work still reaches its dependents.
+    pub async fn cancel(&self, target: impl Into<Filter>) -> Result<u64> {
+        let filter = target.into();
+        let cancelled = self.engine.write(0, move |txn| txn.cancel(&filter)).await?;
+        // Work whose worker has died would otherwise show as stopping until the next worker starts.
+        self.engine.look_for_dead_workers();
+        Ok(cancelled)
+    }
+
+    /// Revives the failed or cancelled work that matches, and what fell with it, with fresh attempts
+    /// and no checkpoint. Returns how many works were revived.
+    ///
+    /// Descendants that wait for [`AllFinished`](crate::When::AllFinished) or
+    /// [`AnyFailed`](crate::When::AnyFailed) will run again too. Other work that succeeded will not.
+    ///
+    /// # Errors
+    /// [`Error::UnknownWork`] and [`Error::UnknownRun`]. [`Error::NameHeld`] if another run has taken
+    /// the name of a work or run that is given by id; any other filter passes over such work.
+    /// [`Error::NotRetryable`] if the work only fell with another that is not being retried, a
+    /// parent has been pruned, or a handler that the retry concerns is still running.
+    pub async fn retry(&self, target: impl Into<Filter>) -> Result<u64> {
+        let filter = target.into();
+        self.engine.write(0, move |txn| txn.retry(&filter)).await
+    }
+
+    /// Cuts short the delay, backoff or snooze of the work that matches, and returns how many.
+    pub async fn run_now(&self, target: impl Into<Filter>) -> Result<u64> {
+        let filter = target.into();
+        self.engine.write(0, move |txn| txn.run_now(&filter)).await
+    }
+
+    /// Replaces the kind, input and options of unfinished work. It keeps its id, state, attempts,
+    /// checkpoint, parents, children and name. A new delay counts from when the old one began.
+    ///
+    /// # Errors
+    /// Those of [`enqueue`](Self::enqueue); [`Error::UnknownWork`]; [`Error::Invalid`] if the new
+    /// work uses `after`.
+    pub async fn update(&self, id: WorkId, work: Work) -> Result<Updated> {
+        let weight = Plan::detached(work.clone().into(), "update")?.weight();
+        self.engine.write(weight, move |txn| txn.update(id, &work)).await
+    }
+
+    /// Lets nothing new start in a run, a named queue or everything. Running work finishes.
+    ///
+    /// # Errors
+    /// [`Error::UnknownRun`], and [`Error::Invalid`] for a queue name that is empty.
+    pub async fn pause(&self, scope: impl Into<Scope>) -> Result<()> {
+        self.set_paused(scope.into(), true).await
+    }
+
+    /// Lifts the [pause](Self::pause) of just this scope.
+    ///
+    /// # Errors
+    /// Those of [`pause`](Self::pause).
+    pub async fn resume(&self, scope: impl Into<Scope>) -> Result<()> {
+        self.set_paused(scope.into(), false).await
+    }
+
+    /// Whether just this scope is paused.
+    ///
+    /// # Errors
+    /// [`Error::UnknownRun`].
+    pub async fn is_paused(&self, scope: impl Into<Scope>) -> Result<bool> {
+        let scope = scope.into();
+        self.engine.read(move |store| look::is_paused(store, &scope)).await
+    }
+
+    async fn set_paused(&self, scope: Scope, paused: bool) -> Result<()> {
+        if let Scope::Queue(name) = &scope {
+            bounds::check_name("queue name", name)?;
+        }
+        self.engine.write(0, move |txn| txn.set_paused(&scope, paused)).await
+    }
+
+    /// Replaces the limits of a named queue. [`Limit::new`] removes them.
+    ///
+    /// # Errors
+    /// [`Error::Invalid`] for a count or a period of zero.
+    pub async fn set_limit(&self, queue: impl Into<String>, limit: Limit) -> Result<()> {
+        let queue = queue.into();
+        bounds::check_name("queue name", &queue)?;
+        limit.validate()?;
+        self.engine.write(0, move |txn| txn.set_limit(&queue, limit)).await
+    }
+
+    /// The limits of a named queue.
+    pub async fn limit(&self, queue: impl Into<String>) -> Result<Limit> {
+        let queue = queue.into();
+        self.engine.read(move |store| look::limit(store, &queue)).await
+    }
+
+    /// Sets how long finished runs are kept. Any live worker prunes by it.
+    ///
+    /// # Errors
+    /// [`Error::Invalid`] for a duration over 1,000 years.
+    pub async fn set_retention(&self, retention: Retention) -> Result<()> {
+        retention.validate()?;
+        self.engine.write(0, move |txn| txn.set_retention(retention)).await
+    }
+
+    /// How long finished runs are kept.
+    pub async fn retention(&self) -> Result<Retention> {
+        self.engine.read(look::retention).await
+    }
+
+    /// Deletes the runs that finished at least this long ago, whatever the retention, and returns
+    /// how many. A run stays if unfinished or retryable work needs its outputs.
+    ///
+    /// # Errors
+    /// [`Error::Invalid`] for a duration over 1,000 years.
+    pub async fn prune(&self, older_than: Duration) -> Result<u64> {
+        let retention = Retention::new(older_than);
+        retention.validate()?;
+        let (mut sweep, mut goes_on) = (Sweep::default(), true);
+        while goes_on {
+            let batch = self.engine.write(0, move |txn| {
+                let mut sweep = sweep;
+                txn.prune(&mut sweep, Some(retention), 4096).map(|goes_on| (sweep, goes_on))
+            });
+            (sweep, goes_on) = batch.await?;
+        }
+        Ok(sweep.runs_deleted)
+    }
+}

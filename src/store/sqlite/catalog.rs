@@ -1,0 +1,105 @@
+//! Records that are read whole: the catalog, and schedules.
+
+use rusqlite::Row;
+
+use super::errors::{from_json, text, to_json};
+use super::session::Session;
+use crate::Result;
+use crate::model::{Millis, ScheduleRecord};
+use crate::store::{Agenda, Section};
+
+fn stored_name(section: Section) -> &'static str {
+    match section {
+        Section::Settings => "settings",
+        Section::Queue => "queue",
+        Section::Worker => "worker",
+        Section::Definition => "definition",
+        Section::Version => "version",
+        Section::Scheduled => "scheduled",
+    }
+}
+
+pub(super) fn record(
+    session: &Session<'_>,
+    section: Section,
+    name: &str,
+) -> Result<Option<String>> {
+    let sql = "SELECT record FROM workchain_catalog WHERE section = ? AND name = ?";
+    session.first(sql, (stored_name(section), name), |row| Ok(row.get(0)?))
+}
+
+pub(super) fn records(session: &Session<'_>, section: Section) -> Result<Vec<(String, String)>> {
+    let sql = "SELECT name, record FROM workchain_catalog WHERE section = ? ORDER BY name";
+    session.all(sql, [stored_name(section)], |row| Ok((row.get(0)?, row.get(1)?)))
+}
+
+pub(super) fn set_record(
+    session: &mut Session<'_>,
+    section: Section,
+    name: &str,
+    record: Option<&str>,
+) -> Result<()> {
+    let section = stored_name(section);
+    match record {
+        Some(record) => session.write(
+            "INSERT INTO workchain_catalog VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET record = ?3",
+            (section, name, record),
+        )?,
+        None => session.write("DELETE FROM workchain_catalog WHERE section = ? AND name = ?", (section, name))?,
+    };
+    Ok(())
+}
+
+pub(super) fn schedule(session: &Session<'_>, name: &str) -> Result<Option<ScheduleRecord>> {
+    let sql = "SELECT name, record FROM workchain_schedules WHERE name = ?";
+    Ok(session.first(sql, [name], decode_schedule)?.map(|(_, record)| record))
+}
+
+pub(super) fn schedules(
+    session: &Session<'_>,
+    at: Option<Millis>,
+) -> Result<Vec<(String, ScheduleRecord)>> {
+    match at {
+        Some(now) => session.all(
+            "SELECT name, record FROM workchain_schedules WHERE next_at <= ?1 \
+             UNION SELECT name, record FROM workchain_schedules WHERE seen_at > ?1",
+            [now],
+            decode_schedule,
+        ),
+        None => session.all(
+            "SELECT name, record FROM workchain_schedules ORDER BY name",
+            [],
+            decode_schedule,
+        ),
+    }
+}
+
+pub(super) fn set_schedule(
+    session: &mut Session<'_>,
+    name: &str,
+    record: Option<&ScheduleRecord>,
+) -> Result<()> {
+    match record {
+        Some(record) => session.write(
+            "REPLACE INTO workchain_schedules VALUES (?, ?, ?, ?)",
+            (name, record.next_at, record.seen_at, to_json(record)?),
+        )?,
+        None => session.write("DELETE FROM workchain_schedules WHERE name = ?", [name])?,
+    };
+    Ok(())
+}
+
+pub(super) const AGENDA: &str = "SELECT \
+    (SELECT min(wake_at) FROM workchain_works INDEXED BY workchain_works_wake WHERE wake_at IS NOT NULL), \
+    (SELECT min(next_at) FROM workchain_schedules), \
+    (SELECT max(seen_at) FROM workchain_schedules)";
+
+pub(super) fn agenda(session: &Session<'_>) -> Result<Agenda> {
+    let decode =
+        |row: &Row<'_>| Ok(Agenda { work: row.get(0)?, slot: row.get(1)?, seen: row.get(2)? });
+    Ok(session.first(AGENDA, [], decode)?.unwrap_or_default())
+}
+
+fn decode_schedule(row: &Row<'_>) -> Result<(String, ScheduleRecord)> {
+    Ok((row.get(0)?, from_json(text(row, 1)?.unwrap_or_default())?))
+}

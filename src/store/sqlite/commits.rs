@@ -1,0 +1,61 @@
+//! The log of commits: the counters, and which works each commit changed.
+
+use super::errors::{json_column, to_json};
+use super::open::check_format;
+use super::session::Session;
+use crate::model::WorkId;
+use crate::{Error, Result};
+
+/// How far back a watcher can catch up without reading all that it watches.
+const KEPT: i64 = 1024;
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Counters {
+    pub version: i64,
+    pub next_id: i64,
+    pub next_turn: i64,
+}
+
+/// Checks the format too, since another process may have migrated the file since the last look.
+pub(super) fn latest(session: &Session<'_>) -> Result<Counters> {
+    let format =
+        session.first("SELECT version FROM workchain_format", [], |row| Ok(row.get(0)?))?;
+    check_format(format.unwrap_or(0))?;
+    let sql =
+        "SELECT number, next_id, next_turn FROM workchain_commits ORDER BY number DESC LIMIT 1";
+    let counters = session.first(sql, [], |row| {
+        Ok(Counters { version: row.get(0)?, next_id: row.get(1)?, next_turn: row.get(2)? })
+    })?;
+    counters.ok_or_else(|| Error::Corrupt("the log of commits is empty".into()))
+}
+
+pub(super) fn append(session: &mut Session<'_>) -> Result<()> {
+    session.noticed.sort_unstable();
+    // A run's own id lies between its works and those of the run before, so gaps of one are bridged.
+    let ranges = session.noticed.chunk_by(|id, next| next - id <= 2);
+    let ranges: Vec<_> = ranges.map(|ids| (ids[0], ids[ids.len() - 1])).collect();
+    let Counters { version, next_id, next_turn } = session.counters;
+    let number = version + 1;
+    let sql = "INSERT INTO workchain_commits VALUES (?, ?, ?, ?)";
+    session.write(sql, (number, next_id, next_turn, to_json(&ranges)?))?;
+    if number % (KEPT / 4) == 0 {
+        session.write("DELETE FROM workchain_commits WHERE number <= ?", [number - KEPT])?;
+    }
+    Ok(())
+}
+
+/// May hold ids that did not change, or are not those of works.
+pub(super) fn changes(session: &Session<'_>, after: i64) -> Result<Option<Vec<WorkId>>> {
+    let sql = "SELECT works FROM workchain_commits WHERE number > ?";
+    let commits = session.all(sql, [after], |row| json_column::<Vec<(i64, i64)>>(row, 0))?;
+    if commits.len() as i64 != session.counters.version - after {
+        return Ok(None);
+    }
+    let ranges = commits.into_iter().flatten().flatten();
+    let last_id = session.counters.next_id;
+    let mut ids: Vec<_> =
+        ranges.flat_map(|(first, last)| first.max(0)..=last.min(last_id)).map(WorkId).collect();
+    ids.sort_unstable();
+    ids.dedup();
+    Ok(Some(ids))
+}

@@ -1,0 +1,103 @@
+//! Lanes and their counts. A transaction counts in memory, and writes each changed lane once.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use super::errors::{json_column, to_json};
+use super::session::Session;
+use crate::model::{Lane, LaneId, LaneKey, Phase, Work};
+use crate::{Error, Result};
+
+#[derive(Default)]
+pub(super) struct Lanes {
+    /// In the order of their ids.
+    all: Vec<Lane>,
+    by_key: HashMap<Arc<LaneKey>, LaneId>,
+    /// Work mostly arrives in streaks of one kind.
+    last_used: LaneId,
+    changed: BTreeSet<LaneId>,
+}
+
+impl Lanes {
+    pub(super) fn load(session: &Session<'_>) -> Result<Self> {
+        let sql =
+            "SELECT id, kind, queue, requires, merger, counts FROM workchain_lanes ORDER BY id";
+        let all = session.all(sql, [], |row| {
+            let requires = json_column(row, 3)?.unwrap_or_default();
+            let key =
+                LaneKey { kind: row.get(1)?, queue: row.get(2)?, requires, merger: row.get(4)? };
+            Ok(Lane {
+                id: row.get(0)?,
+                key: Arc::new(key),
+                counts: json_column(row, 5)?.unwrap_or_default(),
+            })
+        })?;
+        let by_key = all.iter().map(|lane| (lane.key.clone(), lane.id)).collect();
+        Ok(Self { all, by_key, ..Self::default() })
+    }
+
+    pub(super) fn all(&self) -> &[Lane] {
+        &self.all
+    }
+
+    pub(super) fn get(&self, id: LaneId) -> Result<&Lane> {
+        Ok(&self.all[self.place(id)?])
+    }
+
+    pub(super) fn count(&mut self, id: LaneId, phase: Phase, works: i64) -> Result<()> {
+        let place = self.place(id)?;
+        self.all[place].counts[phase as usize] += works;
+        self.changed.insert(id);
+        Ok(())
+    }
+
+    fn place(&self, id: LaneId) -> Result<usize> {
+        let place = self.all.binary_search_by_key(&id, |lane| lane.id);
+        place.map_err(|_| Error::Corrupt(format!("lane {id} is missing")))
+    }
+}
+
+pub(super) fn intern(session: &mut Session<'_>, work: &Work) -> Result<LaneId> {
+    let lanes = &session.cache.lanes;
+    if let Ok(place) = lanes.all.binary_search_by_key(&lanes.last_used, |lane| lane.id)
+        && work.belongs_in(&lanes.all[place].key)
+    {
+        return Ok(lanes.last_used);
+    }
+    let key = work.lane_key();
+    let id = match lanes.by_key.get(&key) {
+        Some(&id) => id,
+        None => insert(session, key)?,
+    };
+    session.cache.lanes.last_used = id;
+    Ok(id)
+}
+
+fn insert(session: &mut Session<'_>, key: LaneKey) -> Result<LaneId> {
+    let id = session.cache.lanes.all.last().map_or(1, |lane| lane.id + 1);
+    let lane = Lane { id, key: Arc::new(key), counts: Default::default() };
+    let LaneKey { kind, queue, requires, merger } = &*lane.key;
+    let values = (id, kind, queue, to_json(requires)?, merger, to_json(&lane.counts)?);
+    session.write("INSERT INTO workchain_lanes VALUES (?, ?, ?, ?, ?, ?)", values)?;
+    session.cache.lanes.by_key.insert(lane.key.clone(), id);
+    session.cache.lanes.all.push(lane);
+    Ok(id)
+}
+
+pub(super) fn save_counts(session: &mut Session<'_>) -> Result<()> {
+    for id in std::mem::take(&mut session.cache.lanes.changed) {
+        let counts = to_json(&session.cache.lanes.get(id)?.counts)?;
+        session.write("UPDATE workchain_lanes SET counts = ? WHERE id = ?", (counts, id))?;
+    }
+    Ok(())
+}
+
+pub(super) fn delete_empty(session: &mut Session<'_>) -> Result<()> {
+    let is_empty = |lane: &mut Lane| lane.counts.iter().all(|&works| works == 0);
+    for lane in session.cache.lanes.all.extract_if(.., is_empty).collect::<Vec<_>>() {
+        session.cache.lanes.by_key.remove(&lane.key);
+        session.cache.lanes.changed.remove(&lane.id);
+        session.write("DELETE FROM workchain_lanes WHERE id = ?", [lane.id])?;
+    }
+    Ok(())
+}

@@ -1,0 +1,318 @@
+//! One transaction on SQLite. The statements themselves are in the files beside this one.
+
+use std::ops::RangeInclusive;
+
+use rusqlite::{Connection, Params, Row};
+
+use super::commits::Counters;
+use super::lanes::Lanes;
+use super::{Effect, catalog, commits, effects, find, runs, values, works};
+use crate::Result;
+use crate::model::{
+    Attempt, Edge, Filter, Json, Lane, LaneId, Millis, Options, Phase, RunId, RunRow,
+    ScheduleRecord, Setback, Slot, Work, WorkId, WorkRow,
+};
+use crate::store::{Agenda, Section, Select, SelectRuns, Store};
+
+/// What a connection remembers between transactions. It holds while no other has committed.
+#[derive(Default)]
+pub(super) struct Cache {
+    /// The commit that it is true of.
+    version: Option<i64>,
+    pub lanes: Lanes,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Ending {
+    Commit,
+    /// It only reads.
+    Snapshot,
+    /// It is inside the application's transaction.
+    Savepoint,
+}
+
+pub(super) struct Session<'c> {
+    pub sqlite: &'c Connection,
+    pub cache: &'c mut Cache,
+    pub counters: Counters,
+    /// The works that watchers are to be told of.
+    pub noticed: Vec<i64>,
+    writes: u64,
+    /// `None` once it has ended.
+    ending: Option<Ending>,
+}
+
+impl<'c> Session<'c> {
+    pub(super) fn begin(
+        sqlite: &'c Connection,
+        cache: &'c mut Cache,
+        ending: Ending,
+    ) -> Result<Self> {
+        control(
+            sqlite,
+            match ending {
+                Ending::Commit => "BEGIN IMMEDIATE -- workchain",
+                Ending::Snapshot => "BEGIN -- workchain",
+                Ending::Savepoint => "SAVEPOINT workchain",
+            },
+        )?;
+        let counters = Counters::default();
+        let mut session =
+            Self { sqlite, cache, counters, noticed: Vec::new(), writes: 0, ending: Some(ending) };
+        if ending == Ending::Savepoint {
+            // Takes the write lock before the first read, in case the transaction is deferred.
+            control(sqlite, "UPDATE workchain_format SET version = version WHERE false")?;
+        }
+        session.counters = commits::latest(&session)?;
+        if session.cache.version != Some(session.counters.version) {
+            *session.cache = Cache { version: None, lanes: Lanes::load(&session)? };
+            session.cache.version = Some(session.counters.version);
+        }
+        Ok(session)
+    }
+
+    /// Returns how many rows it changed.
+    pub(super) fn write(&mut self, sql: &str, params: impl Params) -> Result<usize> {
+        self.count_write();
+        Ok(self.sqlite.prepare_cached(sql)?.execute(params)?)
+    }
+
+    pub(super) fn count_write(&mut self) {
+        self.writes += 1;
+        // Until the commit, the cache is ahead of the file.
+        self.cache.version = None;
+    }
+
+    pub(super) fn all<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        mut decode: impl FnMut(&Row<'_>) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let mut statement = self.sqlite.prepare_cached(sql)?;
+        let mut rows = statement.query(params)?;
+        let mut all = Vec::new();
+        while let Some(row) = rows.next()? {
+            all.push(decode(row)?);
+        }
+        Ok(all)
+    }
+
+    pub(super) fn first<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        decode: impl FnOnce(&Row<'_>) -> Result<T>,
+    ) -> Result<Option<T>> {
+        self.sqlite.prepare_cached(sql)?.query(params)?.next()?.map(decode).transpose()
+    }
+}
+
+pub(super) fn control(sqlite: &Connection, sql: &str) -> Result<()> {
+    sqlite.prepare_cached(sql)?.execute([])?;
+    Ok(())
+}
+
+pub(super) fn sql_limit(limit: usize) -> i64 {
+    i64::try_from(limit).unwrap_or(-1)
+}
+
+impl Drop for Session<'_> {
+    fn drop(&mut self) {
+        let undo = match self.ending {
+            // Some errors roll the transaction back by themselves.
+            _ if self.sqlite.is_autocommit() => Ok(()),
+            None => Ok(()),
+            Some(Ending::Savepoint) => control(self.sqlite, "ROLLBACK TO workchain")
+                .and_then(|()| control(self.sqlite, "RELEASE workchain")),
+            Some(_) => control(self.sqlite, "ROLLBACK -- workchain"),
+        };
+        if let Err(error) = undo {
+            tracing::error!(%error, "could not roll back");
+        }
+    }
+}
+
+impl Store for Session<'_> {
+    fn version(&self) -> i64 {
+        self.counters.version
+    }
+
+    fn writes(&self) -> u64 {
+        self.writes
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        let wrote = self.writes > 0;
+        if wrote {
+            super::lanes::save_counts(self)?;
+            commits::append(self)?;
+        }
+        let nested = self.ending == Some(Ending::Savepoint);
+        control(self.sqlite, if nested { "RELEASE workchain" } else { "COMMIT -- workchain" })?;
+        self.ending = None;
+        self.counters.version += i64::from(wrote);
+        self.cache.version = Some(self.counters.version);
+        Ok(())
+    }
+
+    fn changes(&mut self, after: i64) -> Result<Option<Vec<WorkId>>> {
+        commits::changes(self, after)
+    }
+
+    fn take_ids(&mut self, count: u32) -> i64 {
+        self.counters.next_id += i64::from(count);
+        self.counters.next_id - i64::from(count)
+    }
+
+    fn take_turn(&mut self) -> i64 {
+        self.counters.next_turn += 1;
+        self.counters.next_turn - 1
+    }
+
+    fn lanes(&self) -> &[Lane] {
+        self.cache.lanes.all()
+    }
+
+    fn lane(&self, id: LaneId) -> Result<&Lane> {
+        self.cache.lanes.get(id)
+    }
+
+    fn lane_for(&mut self, work: &Work) -> Result<LaneId> {
+        super::lanes::intern(self, work)
+    }
+
+    fn delete_empty_lanes(&mut self) -> Result<()> {
+        super::lanes::delete_empty(self)
+    }
+
+    fn work(&mut self, id: WorkId) -> Result<Option<WorkRow>> {
+        works::one(self, id)
+    }
+
+    fn works(&mut self, select: Select<'_>, limit: usize) -> Result<Vec<WorkRow>> {
+        works::select(self, select, limit)
+    }
+
+    fn find(
+        &mut self,
+        filter: &Filter,
+        within: RangeInclusive<i64>,
+        newest_first: bool,
+        limit: usize,
+    ) -> Result<Vec<(WorkId, Phase)>> {
+        find::find(self, filter, within, newest_first, limit)
+    }
+
+    fn keys(&mut self) -> Result<Vec<String>> {
+        works::keys(self)
+    }
+
+    fn insert_work(&mut self, row: &mut WorkRow, parents: &[Edge]) -> Result<()> {
+        works::insert(self, row, parents)
+    }
+
+    fn save_work(&mut self, row: &mut WorkRow, noticed: bool) -> Result<()> {
+        works::save(self, row, noticed)
+    }
+
+    fn save_request(&mut self, row: &WorkRow, old: &Options) -> Result<()> {
+        works::save_request(self, row, old)
+    }
+
+    fn delete_works(&mut self, ids: RangeInclusive<i64>) -> Result<()> {
+        works::delete(self, ids)
+    }
+
+    fn parents(&mut self, child: WorkId) -> Result<Vec<Edge>> {
+        works::parents(self, child)
+    }
+
+    fn children(&mut self, parent: WorkId) -> Result<Vec<Edge>> {
+        works::children(self, parent)
+    }
+
+    fn children_beyond(&mut self, ids: RangeInclusive<i64>) -> Result<Vec<WorkId>> {
+        works::children_beyond(self, ids)
+    }
+
+    fn value(&mut self, row: &WorkRow, slot: Slot) -> Result<Option<Json>> {
+        values::get(self, row, slot)
+    }
+
+    fn set_value(&mut self, row: &mut WorkRow, slot: Slot, value: Option<&Json>) -> Result<()> {
+        values::set(self, row, slot, value)
+    }
+
+    fn params(&mut self, run: RunId) -> Result<Option<Json>> {
+        values::read(self, run.0, Slot::Params)
+    }
+
+    fn attempts(&mut self, work: WorkId, limit: usize) -> Result<Vec<Attempt>> {
+        values::attempts(self, work, limit)
+    }
+
+    fn add_attempt(&mut self, work: WorkId, attempt: &Attempt) -> Result<()> {
+        values::add_attempt(self, work, attempt)
+    }
+
+    fn run(&mut self, id: RunId) -> Result<Option<RunRow>> {
+        runs::one(self, id)
+    }
+
+    fn runs(&mut self, select: SelectRuns, limit: usize) -> Result<Vec<RunRow>> {
+        runs::select(self, select, limit)
+    }
+
+    fn insert_run(&mut self, row: &RunRow, params: Option<&Json>) -> Result<()> {
+        runs::insert(self, row, params)
+    }
+
+    fn save_run(&mut self, row: &RunRow) -> Result<()> {
+        runs::save(self, row)
+    }
+
+    fn delete_run(&mut self, id: RunId) -> Result<()> {
+        runs::delete(self, id)
+    }
+
+    fn line(&mut self, name: &str) -> Result<Option<RunId>> {
+        runs::line(self, name)
+    }
+
+    fn set_line(&mut self, name: &str, line: Option<RunId>) -> Result<()> {
+        runs::set_line(self, name, line)
+    }
+
+    fn record(&mut self, section: Section, name: &str) -> Result<Option<String>> {
+        catalog::record(self, section, name)
+    }
+
+    fn records(&mut self, section: Section) -> Result<Vec<(String, String)>> {
+        catalog::records(self, section)
+    }
+
+    fn set_record(&mut self, section: Section, name: &str, record: Option<&str>) -> Result<()> {
+        catalog::set_record(self, section, name, record)
+    }
+
+    fn schedule(&mut self, name: &str) -> Result<Option<ScheduleRecord>> {
+        catalog::schedule(self, name)
+    }
+
+    fn schedules(&mut self, at: Option<Millis>) -> Result<Vec<(String, ScheduleRecord)>> {
+        catalog::schedules(self, at)
+    }
+
+    fn set_schedule(&mut self, name: &str, record: Option<&ScheduleRecord>) -> Result<()> {
+        catalog::set_schedule(self, name, record)
+    }
+
+    fn agenda(&mut self) -> Result<Agenda> {
+        catalog::agenda(self)
+    }
+
+    fn apply(&mut self, effects: &[Effect]) -> Result<Result<(), Setback>> {
+        effects::apply(self, effects)
+    }
+}

@@ -1,0 +1,28 @@
+//! Testing code that uses a queue, without waiting for real time.
+//!
+//! [`TestQueue`] is the real engine on a temporary file, with a fake clock behind every timer.
+//! [`FakeAttempt`] calls one handler alone.
+//!
+//! ```
+//! use std::time::Duration;
+//! use workchain::testing::TestQueue;
+//! use workchain::{Context, Work};
+//!
+//! # #[tokio::main(flavor = "current_thread")] async fn main() -> workchain::Result<()> {
+//! let queue = TestQueue::new().await?;
+//! let flaky = |ctx: Context, ()| async move {
+//!     if ctx.attempt() < 3 { Err("not yet".into()) } else { Ok("done") }
+//! };
+//! let _worker = queue.worker().handle_named("flaky", flaky).start().await?;
+//!
+//! let id = queue.enqueue(Work::named("flaky")).await?.work();
+//! queue.advance(Duration::from_secs(30 + 60)).await?;
+//! assert_eq!(queue.output::<String>(id).await?, "done");
+//! # Ok(()) }
+//! ```
+
+mod fake_attempt;
+mod test_queue;
+
+pub use fake_attempt::FakeAttempt;
+pub use test_queue::TestQueue;

@@ -1,0 +1,189 @@
+//! One attempt, from its claim to the report of its end.
+
+use std::collections::HashMap;
+use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::Poll;
+
+use tokio::runtime::Handle;
+use tracing::{Instrument, Span};
+
+use super::handler::{AsyncHandler, BlockingHandler, CustomMerger, Handler, Outcome, for_good};
+use super::monitor::Monitor;
+use super::{Context, Facts};
+use crate::Result;
+use crate::engine::{Claim, Control, Crew, Ending, Engine, Needs, Reporter, Token};
+use crate::model::{Json, Merger, Parent, Retry, Setback, merge};
+
+/// What the attempts of one worker share.
+pub(super) struct Workshop {
+    pub handlers: HashMap<String, Handler>,
+    pub mergers: HashMap<String, CustomMerger>,
+    pub engine: Engine,
+    pub monitor: Monitor,
+    /// The application's runtime. There is one if any handler is async.
+    pub runtime: Option<Handle>,
+    pub pool: Handle,
+}
+
+impl Crew for Arc<Workshop> {
+    fn launch(&self, attempts: Vec<(Claim, Arc<Control>)>) {
+        for (claim, control) in attempts {
+            let is_async = matches!(self.handlers.get(&claim.lane.kind), Some(Handler::Async(_)));
+            let attempt = Attempt::new(self.clone(), claim, control);
+            match &self.runtime {
+                Some(runtime) if is_async => drop(runtime.spawn(attempt.run())),
+                _ => drop(self.pool.spawn_blocking(|| attempt.run_blocking())),
+            }
+        }
+    }
+
+    fn watch(&self, needs: &Needs) {
+        self.monitor.watch(needs);
+    }
+}
+
+/// Fields are dropped in order, so the end is reported only when the queue has been let go.
+struct Attempt {
+    workshop: Arc<Workshop>,
+    context: Context,
+    input: Input,
+    report: Report,
+}
+
+struct Input {
+    own: Option<Json>,
+    parents: Result<Vec<Parent>>,
+}
+
+/// Reports when it is dropped, so that an end is heard of even if the runtime drops the task.
+struct Report {
+    reporter: Reporter,
+    token: Token,
+    ending: Ending,
+}
+
+impl Drop for Report {
+    fn drop(&mut self) {
+        self.reporter.ended(self.token, std::mem::replace(&mut self.ending, Ending::Dropped));
+    }
+}
+
+impl Attempt {
+    fn new(workshop: Arc<Workshop>, claim: Claim, control: Arc<Control>) -> Self {
+        let Claim {
+            token, run, lane, options, attempt, input, parents, checkpoint, origin, ..
+        } = claim;
+        let (origin, params) = origin.map_or((None, None), |origin| (Some(origin.0), origin.1));
+        let facts = Facts {
+            token,
+            run,
+            lane,
+            options,
+            attempt,
+            slot: origin.and_then(|origin| origin.slot),
+            params,
+        };
+        let context = Context::live(facts, checkpoint, control, workshop.engine.clone());
+        let report =
+            Report { reporter: workshop.engine.reporter(), token, ending: Ending::Dropped };
+        Self { workshop, context, input: Input { own: input, parents }, report }
+    }
+
+    fn span(&self) -> Span {
+        let context = &self.context;
+        tracing::info_span!("attempt", id = %context.id(), kind = context.kind(), attempt = context.attempt())
+    }
+
+    async fn run(mut self) {
+        let span = self.span();
+        let workshop = self.workshop.clone();
+        let Some(Handler::Async(handler)) = workshop.handlers.get(self.context.kind()) else {
+            return;
+        };
+        let outcome = self.call(handler).instrument(span.clone()).await;
+        drop(workshop);
+        if let Some(outcome) = outcome {
+            let should_probe = span.in_scope(|| self.conclude(outcome));
+            if should_probe {
+                drop(self.workshop.pool.clone().spawn_blocking(move || self.probe()));
+            }
+        }
+    }
+
+    /// `None` if the handler was dropped.
+    async fn call(&mut self, handler: &AsyncHandler) -> Option<Outcome> {
+        let context = self.context.clone();
+        let mut out_of_grace = pin!(context.control().out_of_grace());
+        let mut running = pin!(async { handler(self.context.clone(), self.merged_input()?).await });
+        poll_fn(|waker| {
+            if out_of_grace.as_mut().poll(waker).is_ready() {
+                return Poll::Ready(None);
+            }
+            let polled = catch_unwind(AssertUnwindSafe(|| running.as_mut().poll(waker)));
+            polled.unwrap_or_else(|panic| Poll::Ready(Err(Setback::panicked(&*panic)))).map(Some)
+        })
+        .await
+    }
+
+    fn run_blocking(mut self) {
+        let _span = self.span().entered();
+        let workshop = self.workshop.clone();
+        let Some(Handler::Blocking(handler)) = workshop.handlers.get(self.context.kind()) else {
+            return;
+        };
+        let outcome = self.call_blocking(handler);
+        drop(workshop);
+        if self.conclude(outcome) {
+            self.probe();
+        }
+    }
+
+    fn call_blocking(&mut self, handler: &BlockingHandler) -> Outcome {
+        let runtime = self.workshop.runtime.clone();
+        let _within = runtime.as_ref().map(Handle::enter);
+        let called =
+            catch_unwind(AssertUnwindSafe(|| handler(self.context.clone(), self.merged_input()?)));
+        called.unwrap_or_else(|panic| Err(Setback::panicked(&*panic)))
+    }
+
+    fn merged_input(&mut self) -> Outcome {
+        let own = self.input.own.take();
+        let parents = std::mem::replace(&mut self.input.parents, Ok(Vec::new()))
+            .map_err(|error| for_good(&error))?;
+        let merged = match &self.context.facts().options.merger {
+            Merger::Custom(name) if let Some(merger) = self.workshop.mergers.get(name) => {
+                return merger(own.as_ref(), &parents);
+            }
+            _ if parents.is_empty() => Ok(own),
+            Merger::Arrays => merge::arrays(own, &parents),
+            _ => merge::overwrite(own, &parents),
+        };
+        merged.map_err(|error| for_good(&error))
+    }
+
+    /// Returns whether the device should be read before the end is reported: an error can come
+    /// sooner than the news that the network has gone.
+    fn conclude(&mut self, outcome: Outcome) -> bool {
+        let failed =
+            outcome.as_ref().is_err_and(|setback| !matches!(setback.retry, Retry::Snooze(_)));
+        let failed_by_itself = failed && self.context.control().reason().is_none();
+        self.report.ending = match outcome {
+            Ok(output) => Ending::Succeeded(self.context.take_success(output)),
+            Err(setback) => {
+                if failed_by_itself {
+                    tracing::warn!(error = setback.errors.join(": "), "the attempt failed");
+                }
+                Ending::Failed(setback)
+            }
+        };
+        failed_by_itself
+            && self.context.facts().lane.requires.iter().any(|condition| condition.is_device())
+    }
+
+    fn probe(self) {
+        self.workshop.monitor.read_now(&self.context.facts().lane.requires);
+    }
+}

@@ -1,0 +1,342 @@
+//! What a handler knows of its attempt, and what it can ask of the queue.
+
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, SystemTime};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::block_on;
+use crate::engine::{Control, Engine, Success, Token, look};
+use crate::model::{
+    Chain, Failure, Json, LaneKey, Millis, Options, Parent, Plan, RunId, StopReason, WorkId,
+    bounds, json, time,
+};
+use crate::{Error, Result};
+
+/// A handler's view of its attempt. It is cheap to clone.
+///
+/// Each async method has a `blocking_` twin for plain-function handlers.
+#[derive(Clone)]
+pub struct Context(Arc<Inner>);
+
+struct Inner {
+    facts: Facts,
+    control: Arc<Control>,
+    queue: Backing,
+    notes: Mutex<Notes>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Facts {
+    pub token: Token,
+    pub run: RunId,
+    pub lane: Arc<LaneKey>,
+    pub options: Arc<Options>,
+    pub attempt: u32,
+    pub slot: Option<Millis>,
+    pub params: Option<Json>,
+}
+
+enum Backing {
+    Live(Engine),
+    /// For a handler that is called alone, in a test.
+    MadeUp(Vec<Parent>),
+}
+
+#[derive(Default)]
+struct Notes {
+    checkpoint: Option<Json>,
+    /// What is to happen if the handler succeeds.
+    success: Success,
+}
+
+impl Context {
+    pub(super) fn live(
+        facts: Facts,
+        checkpoint: Option<Json>,
+        control: Arc<Control>,
+        engine: Engine,
+    ) -> Self {
+        let notes = Mutex::new(Notes { checkpoint, ..Notes::default() });
+        Self(Arc::new(Inner { facts, control, queue: Backing::Live(engine), notes }))
+    }
+
+    pub(crate) fn made_up(facts: Facts, checkpoint: Option<Json>, parents: Vec<Parent>) -> Self {
+        let notes = Mutex::new(Notes { checkpoint, ..Notes::default() });
+        Self(Arc::new(Inner {
+            facts,
+            control: Arc::default(),
+            queue: Backing::MadeUp(parents),
+            notes,
+        }))
+    }
+
+    /// The work's id. It is the same in every attempt, so it can serve as an idempotency key.
+    pub fn id(&self) -> WorkId {
+        self.0.facts.token.work
+    }
+
+    /// The run that the work is part of.
+    pub fn run(&self) -> RunId {
+        self.0.facts.run
+    }
+
+    /// The work's kind.
+    pub fn kind(&self) -> &str {
+        &self.0.facts.lane.kind
+    }
+
+    /// The work's label, which by default is its kind.
+    pub fn label(&self) -> &str {
+        self.0.facts.options.label.as_deref().unwrap_or(self.kind())
+    }
+
+    /// The work's tags, sorted.
+    pub fn tags(&self) -> &[String] {
+        &self.0.facts.options.tags
+    }
+
+    /// The number of this attempt, from 1. Interruptions and snoozes do not raise it.
+    pub fn attempt(&self) -> u32 {
+        self.0.facts.attempt
+    }
+
+    /// Whether the work fails if this attempt does.
+    pub fn is_last_attempt(&self) -> bool {
+        self.0.facts.options.max_attempts().is_some_and(|most| self.attempt() >= most)
+    }
+
+    /// The slot that a schedule or a backfill started the run for.
+    pub fn scheduled_for(&self) -> Option<SystemTime> {
+        self.0.facts.slot.map(time::system_time)
+    }
+
+    /// The time on the queue's clock, which in a [test](crate::testing) is the fake one.
+    pub fn now(&self) -> SystemTime {
+        self.engine().map_or_else(SystemTime::now, |engine| engine.config().clock.now())
+    }
+
+    /// The parameters of the run, as an object. It is empty unless a definition started the run.
+    ///
+    /// # Errors
+    /// [`Error::Decode`] if they do not fit `T`.
+    pub fn params<T: DeserializeOwned>(&self) -> Result<T> {
+        json::decode(
+            "the object of parameters",
+            Some(self.0.facts.params.as_ref().unwrap_or(&Json::trusted("{}"))),
+        )
+    }
+
+    /// Ends when the handler is told to stop, with the reason.
+    ///
+    /// An async handler is then dropped after the worker's grace period. On a timeout or a
+    /// deadline, one that has never asked about stopping is dropped at once.
+    pub async fn stopped(&self) -> StopReason {
+        self.0.control.heed();
+        self.0.control.stopped().await
+    }
+
+    /// For `ctx.bail_if_stopped()?` between the steps of a long job.
+    ///
+    /// # Errors
+    /// The reason, once the handler has been told to stop.
+    pub fn bail_if_stopped(&self) -> Result<(), StopReason> {
+        self.0.control.heed();
+        self.0.control.reason().cloned().map_or(Ok(()), Err)
+    }
+
+    /// Waits on the queue's clock, so a [test](crate::testing) can skip the wait. It keeps its slot
+    /// meanwhile; for a long wait, [snooze](crate::Verdict::snooze) instead.
+    ///
+    /// # Errors
+    /// The reason, as soon as the handler is told to stop.
+    pub async fn sleep(&self, length: Duration) -> Result<(), StopReason> {
+        self.bail_if_stopped()?;
+        let Some(engine) = self.engine() else { return Ok(()) };
+        let length = length.min(time::duration(time::LONGEST));
+        if engine.reporter().sleep(self.0.facts.token, length).await {
+            return Ok(());
+        }
+        self.bail_if_stopped().and(Err(StopReason::Superseded))
+    }
+
+    /// Stores a value for the next attempt, whatever ends this one. It is on disk when this returns.
+    ///
+    /// # Errors
+    /// [`Error::TooLarge`] past 16 MiB, and [`Error::Superseded`] if the attempt has ended.
+    pub async fn checkpoint(&self, value: impl Serialize) -> Result<()> {
+        let value = json::encode("the checkpoint", &value)?;
+        if let Some(engine) = self.engine() {
+            let (token, stored) = (self.0.facts.token, value.clone());
+            engine
+                .write(value.as_ref().map_or(0, Json::len), move |txn| {
+                    txn.checkpoint(token, stored.as_ref())
+                })
+                .await?;
+        }
+        self.notes().checkpoint = value;
+        Ok(())
+    }
+
+    /// Lets the next attempt begin from nothing.
+    ///
+    /// # Errors
+    /// [`Error::Superseded`] if the attempt has ended.
+    pub async fn clear_checkpoint(&self) -> Result<()> {
+        self.checkpoint(()).await
+    }
+
+    /// The latest checkpoint, of this attempt or an earlier one.
+    ///
+    /// # Errors
+    /// [`Error::Decode`] if it does not fit `T`.
+    pub fn last_checkpoint<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        let checkpoint = self.notes().checkpoint.clone();
+        json::decode_optional("the checkpoint", checkpoint.as_ref())
+    }
+
+    /// Shows how far the work has come. It does not wait, and is cheap enough to call in a loop:
+    /// the latest value is stored up to ten times a second.
+    ///
+    /// # Errors
+    /// [`Error::TooLarge`] past 64 KiB.
+    pub fn progress(&self, value: impl Serialize) -> Result<()> {
+        let value = json::encode_within("the progress", &value, bounds::PROGRESS_BYTES)?;
+        if let (true, Some(engine)) = (self.0.control.set_progress(value), self.engine()) {
+            engine.reporter().progressed();
+        }
+        Ok(())
+    }
+
+    /// The direct parents in the order declared, with their outputs unmerged.
+    ///
+    /// # Errors
+    /// [`Error::TooLarge`] if the outputs are over 64 MiB together.
+    pub async fn parents(&self) -> Result<Vec<Parent>> {
+        self.relatives(look::parents).await
+    }
+
+    /// Every ancestor in the run, in the order in which they finished. Work in an expansion also
+    /// has the ancestors of the work that added it.
+    ///
+    /// # Errors
+    /// [`Error::TooLarge`] if the outputs are over 64 MiB together.
+    pub async fn ancestors(&self) -> Result<Vec<Parent>> {
+        self.relatives(look::ancestors).await
+    }
+
+    /// If this attempt succeeds, only the direct children with these labels go on. The others are
+    /// skipped, unless they also descend from a chosen one. A label that no child has fails the work.
+    pub fn branch(&self, labels: impl IntoIterator<Item = impl Into<String>>) {
+        let labels = labels.into_iter().map(Into::into).collect();
+        self.notes().success.branch = Some(labels);
+    }
+
+    /// If this attempt succeeds, adds the chain to the run in the same commit. The work then waits
+    /// for it, holding no slot, and takes its state. Its output becomes what the handler returned,
+    /// overwritten by the outputs of the chain's last work.
+    ///
+    /// # Errors
+    /// Those of [`Queue::enqueue`](crate::Queue::enqueue), and [`Error::Invalid`] if the chain uses
+    /// `after` or `unique`, or the attempt has already expanded.
+    pub fn expand(&self, chain: impl Into<Chain>) -> Result<()> {
+        let plan = Plan::detached(chain.into(), "expansion")?;
+        match &mut self.notes().success.expansion {
+            Some(_) => Err(Error::invalid("expansion", "an attempt has one; combine the chains")),
+            none => {
+                *none = Some(Box::new(plan));
+                Ok(())
+            }
+        }
+    }
+
+    /// If this attempt succeeds, runs `effect` in the commit that records the success, so that
+    /// what it writes to the queue's database is there exactly once. An error undoes it and makes
+    /// this a failed attempt.
+    ///
+    /// It runs on the queue's writer, so it should be quick and must not call the queue. It runs
+    /// again if the commit fails, so it should do nothing but SQL.
+    pub fn commit_with(
+        &self,
+        effect: impl Fn(&rusqlite::Connection) -> Result<(), Failure> + Send + 'static,
+    ) {
+        self.notes().success.effects.push(Box::new(effect));
+    }
+
+    /// [`stopped`](Self::stopped), for a plain function.
+    pub fn blocking_stopped(&self) -> StopReason {
+        block_on(self.stopped())
+    }
+
+    /// [`sleep`](Self::sleep), for a plain function.
+    pub fn blocking_sleep(&self, length: Duration) -> Result<(), StopReason> {
+        block_on(self.sleep(length))
+    }
+
+    /// [`checkpoint`](Self::checkpoint), for a plain function.
+    pub fn blocking_checkpoint(&self, value: impl Serialize) -> Result<()> {
+        block_on(self.checkpoint(value))
+    }
+
+    /// [`clear_checkpoint`](Self::clear_checkpoint), for a plain function.
+    pub fn blocking_clear_checkpoint(&self) -> Result<()> {
+        block_on(self.clear_checkpoint())
+    }
+
+    /// [`parents`](Self::parents), for a plain function.
+    pub fn blocking_parents(&self) -> Result<Vec<Parent>> {
+        block_on(self.parents())
+    }
+
+    /// [`ancestors`](Self::ancestors), for a plain function.
+    pub fn blocking_ancestors(&self) -> Result<Vec<Parent>> {
+        block_on(self.ancestors())
+    }
+
+    async fn relatives(&self, look: look::Relatives) -> Result<Vec<Parent>> {
+        let id = self.id();
+        match &self.0.queue {
+            Backing::Live(engine) => engine.read(move |store| look(store, id)).await,
+            Backing::MadeUp(parents) => Ok(parents.clone()),
+        }
+    }
+
+    fn engine(&self) -> Option<&Engine> {
+        match &self.0.queue {
+            Backing::Live(engine) => Some(engine),
+            Backing::MadeUp(_) => None,
+        }
+    }
+
+    fn notes(&self) -> MutexGuard<'_, Notes> {
+        self.0.notes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn facts(&self) -> &Facts {
+        &self.0.facts
+    }
+
+    pub(crate) fn control(&self) -> &Control {
+        &self.0.control
+    }
+
+    pub(crate) fn asked<T>(&self, read: impl FnOnce(&Success) -> T) -> T {
+        read(&self.notes().success)
+    }
+
+    pub(super) fn take_success(&self, output: Option<Json>) -> Success {
+        Success { output, ..std::mem::take(&mut self.notes().success) }
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Context")
+            .field("id", &self.id())
+            .field("kind", &self.kind())
+            .field("attempt", &self.attempt())
+            .finish_non_exhaustive()
+    }
+}

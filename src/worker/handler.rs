@@ -1,0 +1,74 @@
+//! Handlers and mergers with their types erased: JSON in, JSON out.
+
+use std::pin::Pin;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::Context;
+use crate::Error;
+use crate::model::{Failure, Json, Parent, Retry, Setback, bounds, json};
+
+pub(super) type Outcome = Result<Option<Json>, Setback>;
+type Running = Pin<Box<dyn Future<Output = Outcome> + Send>>;
+pub(super) type AsyncHandler = Box<dyn Fn(Context, Option<Json>) -> Running + Send + Sync>;
+pub(super) type BlockingHandler = Box<dyn Fn(Context, Option<Json>) -> Outcome + Send + Sync>;
+pub(super) type CustomMerger = Box<dyn Fn(Option<&Json>, &[Parent]) -> Outcome + Send + Sync>;
+
+pub(super) enum Handler {
+    Async(AsyncHandler),
+    Blocking(BlockingHandler),
+}
+
+impl Handler {
+    pub(super) fn of_async<I, O, F, Fut>(handler: F) -> Self
+    where
+        I: DeserializeOwned,
+        O: Serialize,
+        F: FnOnce(Context, I) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<O, Failure>> + Send + 'static,
+    {
+        Self::Async(Box::new(move |context, input| match json::decode_input(input.as_ref()) {
+            Ok(input) => {
+                let running = handler.clone()(context, input);
+                Box::pin(async move { outcome(running.await) })
+            }
+            Err(error) => Box::pin(std::future::ready(Err(for_good(&error)))),
+        }))
+    }
+
+    pub(super) fn of_blocking<I, O, F>(handler: F) -> Self
+    where
+        I: DeserializeOwned,
+        O: Serialize,
+        F: FnOnce(Context, I) -> Result<O, Failure> + Clone + Send + Sync + 'static,
+    {
+        Self::Blocking(Box::new(move |context, input| {
+            let input = json::decode_input(input.as_ref()).map_err(|error| for_good(&error))?;
+            outcome(handler.clone()(context, input))
+        }))
+    }
+}
+
+pub(super) fn custom_merger<O: Serialize>(
+    merger: impl Fn(Value, &[Parent]) -> Result<O, Failure> + Send + Sync + 'static,
+) -> CustomMerger {
+    Box::new(move |own, parents| {
+        let own = json::decode("the input", own).map_err(|error| for_good(&error))?;
+        let merged = merger(own, parents)
+            .map_err(|failure| Setback { retry: Retry::Never, ..(&failure).into() })?;
+        json::encode_within("the merged input", &merged, bounds::MERGED_BYTES)
+            .map_err(|error| for_good(&error))
+    })
+}
+
+fn outcome(returned: Result<impl Serialize, Failure>) -> Outcome {
+    let output = returned.map_err(|failure| Setback::from(&failure))?;
+    json::encode("the output", &output).map_err(|error| for_good(&error))
+}
+
+/// Another attempt would meet the same input, or repeat the work to make the same output.
+pub(super) fn for_good(error: &Error) -> Setback {
+    Setback::new(Retry::Never, error.to_string())
+}

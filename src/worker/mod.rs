@@ -1,0 +1,72 @@
+//! Workers: the handlers of a process, and the attempts that they run.
+
+mod attempt;
+mod builder;
+mod context;
+mod handler;
+#[cfg_attr(not(feature = "system"), path = "no_monitor.rs")]
+mod monitor;
+mod threads;
+
+use std::fmt;
+
+pub use builder::WorkerBuilder;
+pub use context::Context;
+pub(crate) use context::Facts;
+pub(crate) use threads::block_on;
+
+use crate::Result;
+use crate::engine::Engine;
+use crate::model::{Condition, Remaining, WorkerId};
+
+/// Runs a queue's work for as long as it is kept. Made by [`Queue::worker`](crate::Queue::worker).
+///
+/// Dropping it is a [shutdown](Self::shutdown) with no grace period.
+#[must_use = "the worker stops when it is dropped"]
+pub struct Worker {
+    engine: Engine,
+    id: WorkerId,
+    has_left: bool,
+}
+
+impl Worker {
+    /// Says whether a condition holds on this worker. For a device condition, this overrides the
+    /// probe from now on. Running work that loses a condition is interrupted.
+    pub fn set_condition(&self, condition: impl Into<Condition>, met: bool) {
+        self.engine.set_condition(Some(self.id), condition.into(), met);
+    }
+
+    /// Stops claiming, tells running handlers to stop, and returns when their ends are stored.
+    ///
+    /// A handler that returns `Ok` within the [grace period](WorkerBuilder::grace) has succeeded.
+    /// Any other is interrupted: it uses no attempt, and runs again on the next worker.
+    ///
+    /// # Errors
+    /// [`Error::Stuck`](crate::Error::Stuck), half a second after the grace period, if a blocking
+    /// handler still has not returned or the database cannot be written.
+    pub async fn shutdown(mut self) -> Result<()> {
+        let outcome = self.engine.shut_down(self.id).await;
+        self.has_left = true;
+        outcome
+    }
+
+    pub(crate) async fn leave_when_idle(mut self) -> Result<Remaining> {
+        let remaining = self.engine.leave_when_idle(self.id).await?;
+        self.has_left = true;
+        Ok(remaining)
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        if !self.has_left {
+            self.engine.drop_worker(self.id);
+        }
+    }
+}
+
+impl fmt::Debug for Worker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Worker").field("path", &self.engine.path()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,41 @@
+//! Threads for blocking handlers, and for programs that have no async runtime.
+
+use std::sync::OnceLock;
+
+use tokio::runtime::{Builder, Handle, Runtime};
+
+use crate::{Error, Result};
+
+/// The pool that blocking handlers run on. It is not the application's, because a runtime waits
+/// for its blocking tasks when it is dropped, and a stuck handler would keep the program alive.
+pub(super) fn blocking_pool() -> Result<Handle> {
+    static POOL: OnceLock<Result<Runtime>> = OnceLock::new();
+    started(&POOL, || {
+        Builder::new_current_thread()
+            .max_blocking_threads(1 << 16)
+            .thread_name("workchain-handler")
+            .build()
+    })
+}
+
+/// Runs the async handlers of [`blocking`](crate::blocking) workers.
+pub(super) fn shared_runtime() -> Result<Handle> {
+    static RUNTIME: OnceLock<Result<Runtime>> = OnceLock::new();
+    started(&RUNTIME, || {
+        Builder::new_multi_thread().enable_all().thread_name("workchain-runtime").build()
+    })
+}
+
+fn started(
+    cell: &OnceLock<Result<Runtime>>,
+    build: impl FnOnce() -> std::io::Result<Runtime>,
+) -> Result<Handle> {
+    let runtime = cell.get_or_init(|| build().map_err(|error| Error::io("start a runtime", error)));
+    runtime.as_ref().map(|runtime| runtime.handle().clone()).map_err(Error::clone)
+}
+
+/// The queue's futures need no reactor, so this works on any thread.
+pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
+    // Inside a task that has used up its budget, tokio would put off a wake-up that we wait for.
+    pollster::block_on(tokio::task::coop::unconstrained(future))
+}

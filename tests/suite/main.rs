@@ -1,0 +1,27 @@
+//! The library through its public API, in one binary to save linking.
+//!
+//! "Case N" is a behaviour of Android's WorkManager. Where we differ on purpose, the test's name
+//! or comment has the word DEPARTURE. "Report" marks a bug that some other queue has had.
+
+mod api;
+mod bad_input;
+mod chains;
+mod conditions;
+mod cron;
+mod definitions;
+mod dependents;
+mod dynamic;
+mod inputs;
+mod limits;
+mod looking;
+mod processes;
+mod pruning;
+mod results;
+mod retry;
+mod scale;
+mod schedules;
+mod stopping;
+mod support;
+mod transactions;
+mod unique;
+mod update;

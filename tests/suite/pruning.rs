@@ -1,0 +1,106 @@
+//! Retention.
+
+use std::time::Duration;
+
+use crate::support::*;
+
+/// Case 64, DEPARTURE: runs go whole, counted from their finish, while a worker lives.
+#[tokio::test]
+async fn runs_go_after_seven_days_and_failed_ones_after_thirty() {
+    let rig = Rig::new().await;
+    rig.fails("bad");
+    rig.takes("good", days(1));
+    rig.enqueue_all([job("bad").then(job("fell")), job("good").into()]).await.unwrap();
+    rig.pass(days(8) - mins(1)).await;
+    assert_eq!(rig.states().await, "bad:failed fell:failed good:succeeded");
+    rig.pass(mins(1)).await;
+    assert_eq!(rig.states().await, "bad:failed fell:failed");
+    rig.pass(days(22)).await;
+    assert_eq!(rig.states().await, "");
+}
+
+/// Case 62 and a report. DEPARTURE: a run stays whole while any of it is unfinished.
+#[tokio::test]
+async fn nothing_goes_that_unfinished_work_needs() {
+    let rig = Rig::new().await;
+    rig.set_retention(Retention::new(Duration::ZERO)).await.unwrap();
+    rig.outputs("B", json!({ "b": 1 }));
+    rig.outputs("P", json!({ "p": 1 }));
+    let outside = rig.run(job("P")).await.work();
+    rig.run(job("A").then(job("B")).then(job("C").after(outside).delay(days(9)))).await;
+    rig.pass(days(8)).await;
+    assert_eq!(rig.labels(Filter::all()).await, "P A B C");
+    rig.pass(days(2)).await;
+    assert_eq!((rig.input("C"), rig.states().await), (json!({ "b": 1, "p": 1 }), String::new()));
+}
+
+#[tokio::test]
+async fn nothing_goes_that_retryable_work_needs() {
+    let rig = Rig::new().await;
+    rig.outputs("P", json!({ "p": 1 }));
+    rig.fails("C");
+    let parent = rig.run(job("P")).await.work();
+    rig.run(job("C").after(parent)).await;
+    rig.pass(days(29)).await;
+    rig.retry_work("C").await.unwrap();
+    assert_eq!(rig.calls("C")[1].input, json!({ "p": 1 }));
+    rig.pass(days(30)).await;
+    assert_eq!(rig.states().await, "");
+}
+
+/// Case 63.
+#[tokio::test]
+async fn prune_ignores_the_stored_retention_but_not_dependents() {
+    let rig = Rig::new().await;
+    rig.set_retention(Retention::forever()).await.unwrap();
+    assert_eq!(
+        Queue::open(rig.path()).await.unwrap().retention().await.unwrap(),
+        Retention::forever()
+    );
+    rig.run(job("alone")).await;
+    let parent = rig.run(job("parent")).await.work();
+    rig.run(job("child").after(parent).delay(days(2000))).await;
+    rig.pass(days(999)).await;
+    assert_eq!((rig.prune(days(1000)).await.unwrap(), rig.prune(days(999)).await.unwrap()), (0, 1));
+    assert_eq!(rig.labels(Filter::all()).await, "parent child");
+    assert_says(rig.set_retention(Retention::new(Duration::MAX)).await, "invalid retention");
+}
+
+#[tokio::test]
+async fn pruning_leaves_no_row_behind_frees_the_name_and_reuses_no_id() {
+    let rig = Rig::new().await;
+    rig.on("A", |ctx| async move {
+        ctx.checkpoint(1).await?;
+        Err(Verdict::fail("no").with_output("x".repeat(1000)).into())
+    });
+    let first = job("A").tag("t").input("x".repeat(1000));
+    let old = rig.run(first.then(vec![job("B"); 2000]).unique("n", Existing::Append)).await;
+    rig.define(Definition::new("d", job("D")).param("p", 1)).await.unwrap();
+    rig.queue.start("d", ()).await.unwrap();
+    rig.pass(days(30)).await;
+    let db = connect(&rig);
+    for table in ["works", "runs", "edges", "values", "tags", "attempts", "names", "lanes"] {
+        assert_eq!(number(&db, &format!("SELECT count(*) FROM workchain_{table}")), 0, "{table}");
+    }
+    let new = rig.run(job("new").unique("n", Existing::Append)).await;
+    assert_eq!((new.outcome(), rig.run_state(new).await), (Enqueued::Stored, State::Succeeded));
+    assert!(new.work() > old.work());
+}
+
+#[tokio::test]
+async fn the_file_stops_growing_under_steady_load_even_in_one_endless_line() {
+    let rig = Rig::new().await;
+    rig.fails("A");
+    rig.set_retention(Retention::new(hours(2))).await.unwrap();
+    let mut pages = Vec::new();
+    for _ in 0..30 {
+        let work = job("A")
+            .input("x".repeat(2000))
+            .when(When::AllFinished)
+            .unique("serial", Existing::Append);
+        rig.enqueue_all(vec![work; 50]).await.unwrap();
+        rig.pass(hours(1)).await;
+        pages.push(number(&connect(&rig), "PRAGMA page_count"));
+    }
+    assert!(pages[29] <= pages[9] * 11 / 10, "{pages:?}");
+}

@@ -1,0 +1,113 @@
+//! Changing work that is stored.
+
+use crate::support::*;
+
+/// Case 57.
+#[tokio::test]
+async fn a_new_delay_counts_from_the_old_start() {
+    let rig = Rig::new().await;
+    let longer = rig.run(job("A").delay(mins(10))).await.work();
+    let shorter = rig.run(job("B").delay(mins(10))).await.work();
+    rig.pass(mins(5)).await;
+    assert_eq!(
+        rig.update(longer, job("A").delay(mins(20)).input(2)).await.unwrap(),
+        Updated::Applied
+    );
+    rig.update(shorter, job("B").delay(mins(1))).await.unwrap();
+    assert_eq!(rig.work("A").await.generation(), 1);
+    rig.pass(hours(1)).await;
+    assert_eq!((rig.times("A"), rig.input("A"), rig.times("B")), (vec![1200], json!(2), vec![300]));
+}
+
+/// Case 58.
+#[tokio::test]
+async fn a_running_attempt_goes_on_as_it_began() {
+    let rig = Rig::new().await;
+    rig.on("A", |ctx| async move {
+        ctx.sleep(secs(1)).await?;
+        Ok(json!(ctx.tags()))
+    });
+    let id = rig.run(job("A").tag("old")).await.work();
+    assert_eq!(
+        rig.update(id, job("A").tag("new").queue("q")).await.unwrap(),
+        Updated::AppliedToNextAttempt
+    );
+    assert_eq!(
+        [rig.labels(Filter::all().tag("old")).await, rig.labels(Filter::all().tag("new")).await],
+        ["", "A"]
+    );
+    rig.pass(secs(1)).await;
+    assert_eq!(rig.output::<Value>(id).await.unwrap(), json!(["old"]));
+    assert_eq!(rig.counts(Filter::all().queue("q")).await.unwrap().of(State::Succeeded), 1);
+    assert_eq!(rig.counts(Filter::all()).await.unwrap().total(), 1);
+}
+
+/// Case 59.
+#[tokio::test]
+async fn state_edges_name_and_attempts_are_kept() {
+    let rig = Rig::new().await;
+    rig.errs("A");
+    rig.run(job("A").then(job("B")).unique("n", Existing::Keep)).await;
+    rig.update(rig.id("A").await, Work::named("other").label("A2").input("x".repeat(1000)))
+        .await
+        .unwrap();
+    rig.update(rig.id("B").await, job("B2")).await.unwrap();
+    assert_eq!(
+        (rig.states().await, rig.parents("B2").await),
+        ("A2:enqueued B2:blocked".into(), "A2".into())
+    );
+    rig.pass(secs(30)).await;
+    assert_eq!(
+        (rig.calls("A2")[0].attempt, rig.times("A2"), rig.input("A2")),
+        (2, vec![30], json!("x".repeat(1000)))
+    );
+    assert_eq!(rig.labels(Filter::all().name("n").state(State::Succeeded)).await, "A2 B2");
+}
+
+/// Case 60.
+#[tokio::test]
+async fn finished_or_unknown_work_is_not_updated() {
+    let rig = Rig::new().await;
+    let id = rig.run(job("A")).await.work();
+    assert_eq!(rig.update(id, job("B")).await.unwrap(), Updated::TooLate);
+    assert!(matches!(rig.update(99.into(), job("B")).await, Err(Error::UnknownWork(_))));
+    assert_says(rig.update(id, job("B").after(id)).await, "`after` cannot be used");
+    assert_says(rig.update(id, job("B").max_attempts(0)).await, "invalid max_attempts");
+    assert_eq!(rig.states().await, "A:succeeded");
+}
+
+/// Case 61.
+#[tokio::test]
+async fn an_update_or_a_failed_attempt_clears_progress() {
+    let mut rig = Rig::new().await;
+    let report = |ctx: Context| async move {
+        ctx.progress(1)?;
+        ctx.sleep(if ctx.label() == "errs" { secs(1) } else { days(1) }).await?;
+        Err("again".into())
+    };
+    rig.on("stopped", report);
+    rig.on("errs", report);
+    rig.run(Chain::begin_with(jobs("stopped errs"))).await;
+    rig.pass(secs(1)).await;
+    rig.stop().await;
+    assert_eq!(rig.work("errs").await.progress::<u8>().unwrap(), None);
+    assert_eq!(rig.work("stopped").await.progress().unwrap(), Some(1));
+    rig.update(rig.id("stopped").await, job("stopped")).await.unwrap();
+    assert_eq!(rig.work("stopped").await.progress::<u8>().unwrap(), None);
+}
+
+#[tokio::test]
+async fn dropping_a_condition_or_a_key_lets_the_work_run() {
+    let rig = Rig::new().await;
+    rig.takes("holder", days(1));
+    rig.run(Chain::begin_with([
+        job("holder").key("k"),
+        job("A").key("k"),
+        job("B").requires("never"),
+    ]))
+    .await;
+    rig.update(rig.id("A").await, job("A")).await.unwrap();
+    rig.update(rig.id("B").await, job("B").key("k")).await.unwrap();
+    rig.drain().await.unwrap();
+    assert_eq!(rig.states().await, "holder:running A:succeeded B:enqueued");
+}
