@@ -95,6 +95,7 @@ impl Queue {
         fn list(listing: impl Into<Listing>) -> Page;
         fn counts(filter: impl Into<Filter>) -> Counts;
         fn wait(run: RunId) -> RunInfo;
+        fn check() -> ();
         fn why(id: WorkId) -> Vec<Waiting>;
 
         fn cancel(target: impl Into<Filter>) -> u64;

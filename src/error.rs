@@ -138,6 +138,19 @@ pub enum Error {
     #[error("{0} is not a SQLite database")]
     NotADatabase(PathBuf),
 
+    /// The path is on a network file system. See
+    /// [`allow_network_file_system`](crate::QueueBuilder::allow_network_file_system).
+    #[error(
+        "{path} is on a network file system ({kind}), where a second machine would damage it: \
+         put the queue on a local disk"
+    )]
+    NetworkFileSystem {
+        /// The path as it was given.
+        path: PathBuf,
+        /// The kind of file system, such as `nfs`.
+        kind: String,
+    },
+
     /// An in-memory database was asked for.
     #[error("a queue needs a file: use Queue::temporary() for one that cleans up after itself")]
     InMemory,

@@ -37,6 +37,7 @@
 //!   and again.
 //! - A [`Worker`] runs handlers, and each gets a [`Context`].
 //! - [`testing`] runs days of work in milliseconds.
+//! - The [`guide`] has a page for each topic.
 //!
 //! Delivery is at least once: after a crash, work that was running starts again.
 //!
@@ -53,6 +54,8 @@
 pub mod blocking;
 mod engine;
 mod error;
+#[cfg(any(doc, doctest))]
+pub mod guide;
 mod host;
 mod model;
 mod queue;

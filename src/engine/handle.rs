@@ -12,7 +12,7 @@ use tokio::sync::{Semaphore, oneshot, watch};
 
 use super::writer::{Call, Leave, Message, Parts, Seat, Writer};
 use super::{Crew, Ending, Hire, Readings, Token, Txn};
-use crate::host::{Clock, Ring, SideFiles};
+use crate::host::{Clock, Ring, SideFiles, network_file_system};
 use crate::model::{Condition, Plan, Receipt, Remaining, RunId, RunInfo, WorkerId};
 use crate::store::{Database, Durability, Store};
 use crate::{Error, Result};
@@ -24,6 +24,7 @@ const INBOX_KIB: u32 = 64 * 1024;
 pub(crate) struct Config {
     pub durability: Durability,
     pub busy_timeout: Duration,
+    pub allows_network: bool,
     pub clock: Clock,
     /// For jitter that is the same in every run of a test.
     pub seed: Option<u64>,
@@ -76,6 +77,9 @@ impl Engine {
     }
 
     fn open_now(path: &Path, config: Config) -> Result<Self> {
+        if let Some(kind) = network_file_system(path).filter(|_| !config.allows_network) {
+            return Err(Error::NetworkFileSystem { path: path.to_owned(), kind });
+        }
         let (database, connection) = Database::open(path, config.durability, config.busy_timeout)?;
         let side = SideFiles::of(database.path());
         let (outbox, inbox) = mpsc::channel();

@@ -6,6 +6,7 @@
 
 mod cancel;
 mod catalog;
+mod check;
 mod claim;
 mod control;
 mod define;
@@ -27,6 +28,7 @@ mod watch;
 mod why;
 mod writer;
 
+pub(crate) use check::check;
 pub(crate) use claim::{Claim, Offer, Token};
 pub(crate) use finish::{Ending, Success};
 pub(crate) use handle::{Config, Engine, Reporter};

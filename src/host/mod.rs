@@ -6,9 +6,11 @@ mod clock;
 pub(crate) mod device;
 mod doorbell;
 mod liveness;
+mod network_fs;
 mod side;
 
 pub(crate) use clock::Clock;
 pub(crate) use doorbell::{Doorbell, Ring};
 pub(crate) use liveness::{Liveness, WorkerLock};
+pub(crate) use network_fs::network_file_system;
 pub(crate) use side::SideFiles;

@@ -27,6 +27,7 @@ impl<Q> QueueBuilder<Q> {
         let config = Config {
             durability: Durability::default(),
             busy_timeout: Duration::from_secs(30),
+            allows_network: false,
             clock: Clock::system(),
             seed: None,
             scratch: None,
@@ -44,6 +45,13 @@ impl<Q> QueueBuilder<Q> {
     /// [`Error::Busy`]. The default is 30 seconds. A handler's result waits for as long as it takes.
     pub fn busy_timeout(mut self, timeout: Duration) -> Self {
         self.config.busy_timeout = timeout;
+        self
+    }
+
+    /// Opens the file even if it is on a network file system. That is safe only while every process
+    /// that has it open is on one machine.
+    pub fn allow_network_file_system(mut self) -> Self {
+        self.config.allows_network = true;
         self
     }
 

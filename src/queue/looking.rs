@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 
 use super::{Queue, Watch};
-use crate::engine::{look, why};
+use crate::engine::{check, look, why};
 use crate::model::{
     Counts, Filter, Listing, Page, RunId, RunInfo, Waiting, WorkDetail, WorkId, time,
 };
@@ -90,6 +90,15 @@ impl Queue {
     /// Follows the work that matches: first as it stands, then each change of state or progress.
     pub fn watch(&self, filter: impl Into<Filter>) -> Watch {
         Watch::new(self.engine.clone(), filter.into())
+    }
+
+    /// Checks the whole file: its pages and indexes, and that states, edges, counts and names agree
+    /// with each other. It reads everything, and can run while work goes on.
+    ///
+    /// # Errors
+    /// [`Error::Corrupt`], with the first faults that were found.
+    pub async fn check(&self) -> Result<()> {
+        self.engine.read(check).await
     }
 
     /// Every reason why a work is not running, the most immediate first. It is empty for work that

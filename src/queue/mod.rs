@@ -35,7 +35,8 @@ impl Queue {
     ///
     /// # Errors
     /// [`IsFolder`](crate::Error::IsFolder), [`ReadOnly`](crate::Error::ReadOnly),
-    /// [`NotADatabase`](crate::Error::NotADatabase), [`InMemory`](crate::Error::InMemory) and
+    /// [`NotADatabase`](crate::Error::NotADatabase), [`InMemory`](crate::Error::InMemory),
+    /// [`NetworkFileSystem`](crate::Error::NetworkFileSystem) and
     /// [`OldSqlite`](crate::Error::OldSqlite). A file that is refused is left as it was.
     pub async fn open(path: impl AsRef<Path>) -> Result<Self> {
         Self::builder().open(path).await

@@ -142,6 +142,9 @@ pub(crate) trait Store {
     fn set_schedule(&mut self, name: &str, record: Option<&ScheduleRecord>) -> Result<()>;
     fn agenda(&mut self) -> Result<Agenda>;
 
+    /// What the database's own check finds wrong with its pages and indexes.
+    fn damage(&mut self) -> Result<Vec<String>>;
+
     /// Runs a handler's own statements, all or none. The inner error is the handler's.
     fn apply(&mut self, effects: &[Effect]) -> Result<Result<(), Setback>>;
 }

@@ -1,7 +1,7 @@
 //! The log of commits: the counters, and which works each commit changed.
 
 use super::errors::{json_column, to_json};
-use super::open::check_format;
+use super::migrate::require_current;
 use super::session::Session;
 use crate::model::WorkId;
 use crate::{Error, Result};
@@ -20,7 +20,7 @@ pub(super) struct Counters {
 pub(super) fn latest(session: &Session<'_>) -> Result<Counters> {
     let format =
         session.first("SELECT version FROM workchain_format", [], |row| Ok(row.get(0)?))?;
-    check_format(format.unwrap_or(0))?;
+    require_current(format.unwrap_or(0))?;
     let sql =
         "SELECT number, next_id, next_turn FROM workchain_commits ORDER BY number DESC LIMIT 1";
     let counters = session.first(sql, [], |row| {

@@ -8,6 +8,7 @@ mod effects;
 mod errors;
 mod find;
 mod lanes;
+mod migrate;
 mod open;
 mod runs;
 mod session;

@@ -1,17 +1,16 @@
-//! Opening a file: what is refused, and the first creation of the tables.
+//! Opening a file: what is refused, and what is made.
 
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rusqlite::{ErrorCode, TransactionBehavior};
+use rusqlite::ErrorCode;
 
 use super::connection::{Connection, Durability, connect};
+use super::migrate;
 use crate::{Error, Result};
 
-pub(super) const FORMAT: i64 = 1;
-const SCHEMA: &str = include_str!("../../../schema.sql");
 const SMALLEST_PAGE: u64 = 512;
 
 pub(super) fn open(
@@ -95,12 +94,8 @@ fn prepare(path: &Path, durability: Durability) -> Result<Connection> {
     };
     let mut sqlite = connect(path).map_err(named)?;
     // Nothing is written before this, so a file that is refused is left as it was.
-    let exists = has_tables(&sqlite).map_err(named)?;
-    if exists {
-        check_format(
-            sqlite.query_row("SELECT version FROM workchain_format", [], |row| row.get(0))?,
-        )?;
-    }
+    sqlite.execute_batch("PRAGMA schema_version").map_err(named)?;
+    let format = migrate::stored_format(&sqlite)?;
     if sqlite.is_readonly("main")? {
         return Err(Error::ReadOnly(path.to_owned()));
     }
@@ -113,27 +108,8 @@ fn prepare(path: &Path, durability: Durability) -> Result<Connection> {
             format!("{} cannot be put in WAL mode", path.display()),
         ));
     }
-    if !exists {
-        let creation = sqlite.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        if !has_tables(&creation)? {
-            creation.execute_batch(SCHEMA)?;
-        }
-        creation.commit()?;
-    }
+    migrate::bring_up_to_date(&mut sqlite, format)?;
     Connection::writer(sqlite, path)
-}
-
-fn has_tables(sqlite: &rusqlite::Connection) -> rusqlite::Result<bool> {
-    let sql = "SELECT count(*) FROM sqlite_schema WHERE name = 'workchain_format'";
-    sqlite.query_row(sql, [], |row| row.get(0))
-}
-
-pub(super) fn check_format(found: i64) -> Result<()> {
-    match found {
-        FORMAT => Ok(()),
-        _ if found > FORMAT => Err(Error::NewerFormat { found, known: FORMAT }),
-        _ => Err(Error::Corrupt(format!("there was never a format {found}"))),
-    }
 }
 
 #[cfg(test)]

@@ -312,6 +312,12 @@ impl Store for Session<'_> {
         catalog::agenda(self)
     }
 
+    fn damage(&mut self) -> Result<Vec<String>> {
+        let mut findings = self.all("PRAGMA integrity_check", [], |row| Ok(row.get(0)?))?;
+        findings.retain(|finding| finding != "ok");
+        Ok(findings)
+    }
+
     fn apply(&mut self, effects: &[Effect]) -> Result<Result<(), Setback>> {
         effects::apply(self, effects)
     }

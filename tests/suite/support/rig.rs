@@ -222,8 +222,9 @@ impl Rig {
         self.all(filter).await.iter().map(WorkInfo::label).collect::<Vec<_>>().join(" ")
     }
 
-    /// Like `A:succeeded B:blocked`, for all work in the order of ids.
+    /// Like `A:succeeded B:blocked`, for all work in the order of ids. It checks the file too.
     pub async fn states(&self) -> String {
+        self.check().await.unwrap();
         let state =
             |work: &WorkInfo| if work.is_stopping() { "stopping" } else { work.state().as_str() };
         let all = self.all(Filter::all()).await;

@@ -1,0 +1,179 @@
+//! Hashes every file under a folder, one job each, and writes a manifest for `sha256sum -c`.
+//!
+//! Kill it at any moment and start it again: it goes on where it was, and hashes no finished file
+//! a second time. Once the manifest is written, the next start begins afresh.
+//!
+//!     cargo run --release --example checksums -- FOLDER [MANIFEST]
+//!
+//! The manifest is `SHA256SUMS` in the current folder, unless it is given. The queue is beside it.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context as _, ensure};
+use indicatif::{ProgressBar, ProgressStyle};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use workchain::{
+    Chain, Context, Enqueued, Existing, Failure, Filter, Job, Merger, Queue, Retention, State,
+    When, Work,
+};
+
+#[derive(Serialize, Deserialize)]
+struct Hash {
+    path: StoredPath,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Sum {
+    path: StoredPath,
+    digest: String,
+}
+
+/// `hash` holds the outputs of all the parents, gathered by `Merger::Arrays`.
+#[derive(Serialize, Deserialize)]
+struct Manifest {
+    to: StoredPath,
+    hash: Vec<Sum>,
+}
+
+impl Job for Hash {
+    const KIND: &'static str = "hash";
+    // An output that is not an object goes under the job's kind.
+    type Output = [Sum; 1];
+}
+
+impl Job for Manifest {
+    const KIND: &'static str = "manifest";
+    type Output = usize;
+}
+
+/// JSON holds only Unicode, and a file name need not be.
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum StoredPath {
+    Text(PathBuf),
+    Raw(OsString),
+}
+
+impl StoredPath {
+    fn new(path: PathBuf) -> Self {
+        if path.to_str().is_some() { Self::Text(path) } else { Self::Raw(path.into()) }
+    }
+
+    fn get(&self) -> &Path {
+        match self {
+            Self::Text(path) => path,
+            Self::Raw(path) => path.as_ref(),
+        }
+    }
+}
+
+fn hash(_: Context, Hash { path }: Hash) -> Result<[Sum; 1], Failure> {
+    let mut hasher = Sha256::new();
+    File::open(path.get())
+        .and_then(|mut file| io::copy(&mut file, &mut hasher))
+        .with_context(|| format!("cannot read {}", path.get().display()))?;
+    Ok([Sum { path, digest: format!("{:x}", hasher.finalize()) }])
+}
+
+/// Writes under another name first, so that a kill never leaves half a manifest.
+fn write_manifest(_: Context, job: Manifest) -> Result<usize, Failure> {
+    let draft = job.to.get().with_added_extension("part");
+    let mut file = File::create(&draft)?;
+    file.write_all(&job.hash.iter().flat_map(manifest_line).collect::<Vec<u8>>())?;
+    file.sync_all()?;
+    fs::rename(draft, job.to.get())?;
+    Ok(job.hash.len())
+}
+
+/// A backslash at the start tells `sha256sum` that the name is escaped.
+fn manifest_line(sum: &Sum) -> Vec<u8> {
+    let name = sum.path.get().as_os_str().as_encoded_bytes();
+    let escape = |byte: &u8| match byte {
+        b'\\' => br"\\".to_vec(),
+        b'\n' => br"\n".to_vec(),
+        b'\r' => br"\r".to_vec(),
+        _ => vec![*byte],
+    };
+    let escaped: Vec<u8> = name.iter().flat_map(escape).collect();
+    let mark: &[u8] = if escaped == name { b"" } else { br"\" };
+    [mark, sum.digest.as_bytes(), b"  ", &escaped, b"\n"].concat()
+}
+
+/// Every file but the manifest and the queue's own, which change as we go.
+fn files_under(folder: &Path, manifest: &Path, state: &Path) -> anyhow::Result<Vec<PathBuf>> {
+    let own = [manifest, state, &manifest.with_added_extension("part")];
+    let walk = walkdir::WalkDir::new(folder).sort_by_file_name().into_iter();
+    let entries =
+        walk.filter_entry(|entry| !own.contains(&entry.path())).collect::<Result<Vec<_>, _>>()?;
+    Ok(entries
+        .into_iter()
+        .filter(|entry| entry.file_type().is_file())
+        .map(|entry| entry.into_path())
+        .collect())
+}
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    let mut arguments = std::env::args_os().skip(1).map(PathBuf::from);
+    let folder = arguments.next().context("usage: checksums FOLDER [MANIFEST]")?;
+    let folder =
+        folder.canonicalize().with_context(|| format!("cannot open {}", folder.display()))?;
+    let manifest = std::path::absolute(arguments.next().unwrap_or("SHA256SUMS".into()))?;
+    let name = manifest
+        .file_name()
+        .filter(|_| !manifest.is_dir())
+        .context("the manifest must be a file")?;
+    let manifest =
+        manifest.with_file_name(".").canonicalize().context("the manifest's folder")?.join(name);
+    let state = manifest.with_added_extension("queue");
+    let files = files_under(&folder, &manifest, &state)?;
+    ensure!(!files.is_empty(), "there are no files under {}", folder.display());
+
+    // Each folder has a queue of its own, so an interrupted run is resumed only for its folder.
+    let folder_id = Sha256::digest(folder.as_os_str().as_encoded_bytes());
+    let queue = Queue::open(state.join(format!("{folder_id:.16x}.db"))).await?;
+    queue.set_retention(Retention::new(Duration::from_secs(3600))).await?;
+    let hashes = files
+        .into_iter()
+        .map(|path| Work::new(&Hash { path: StoredPath::new(path) }).max_attempts(1));
+    let join = Work::new(&Manifest { to: StoredPath::new(manifest.clone()), hash: Vec::new() });
+    let chain = Chain::begin_with(hashes)
+        .then(join.merger(Merger::Arrays).when(When::AllFinished).max_attempts(1))
+        .unique("checksums", Existing::Keep);
+    let receipt = queue.enqueue(chain).await?;
+
+    let hashing = Filter::from(receipt.run()).kind(Hash::KIND);
+    let counts = queue.counts(&hashing).await?;
+    if receipt.outcome() == Enqueued::Kept {
+        println!("Resuming: {} of {} files are done.", counts.finished(), counts.total());
+    }
+    let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} files")?;
+    let bar = ProgressBar::new(counts.total()).with_style(style);
+    let worker =
+        queue.worker().handle_blocking(hash).handle_blocking(write_manifest).start().await?;
+
+    let mut finished = queue.watch(hashing.state(State::Succeeded).state(State::Failed));
+    let mut unread = 0;
+    while bar.position() < counts.total() {
+        if let Some(error) = finished.next().await?.error() {
+            bar.suspend(|| eprintln!("{error}"));
+            unread += 1;
+        }
+        bar.inc(1);
+    }
+    bar.finish_and_clear();
+    queue.wait(receipt.run()).await?;
+    worker.shutdown().await?;
+    println!(
+        "Wrote {} checksums to {}",
+        queue.output::<usize>(receipt.work()).await?,
+        manifest.display()
+    );
+    ensure!(unread == 0, "{unread} files could not be read, and are not in the manifest");
+    Ok(())
+}

@@ -1,0 +1,46 @@
+//! A test that runs a week of cron slots and retries in milliseconds.
+//!
+//!     cargo test --example week
+//!     cargo run --example week
+
+use std::time::Duration;
+
+use workchain::testing::TestQueue;
+use workchain::{Context, Failure, Filter, Queue, Schedule, State, Work, Worker};
+
+/// The application's own set-up, which is what the test is about.
+async fn start_reports(queue: &Queue) -> workchain::Result<Worker> {
+    let report = Work::named("gather").then(Work::named("send"));
+    queue
+        .schedule(Schedule::cron("report", "30 6 * * mon-fri", "Europe/Berlin").chain(report))
+        .await?;
+    let gather = |_: Context, ()| async { Ok(42) };
+    queue.worker().handle_named("gather", gather).handle_named("send", send).start().await
+}
+
+async fn send(ctx: Context, (): ()) -> Result<(), Failure> {
+    if ctx.attempt() < 3 { Err("the mail server is down".into()) } else { Ok(()) }
+}
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    let queue = TestQueue::new().await?;
+    let _worker = start_reports(&queue).await?;
+
+    queue.advance(Duration::from_secs(7 * 24 * 3600)).await?;
+
+    let sent = queue.list(Filter::all().kind("send").state(State::Succeeded)).await?;
+    assert_eq!(sent.len(), 5, "one report on each weekday");
+    for work in &sent {
+        let slot = queue.wait(work.run()).await?.scheduled_for();
+        assert_eq!(work.attempts(), 3);
+        assert_eq!(work.finished_at(), slot.map(|slot| slot + Duration::from_secs(30 + 60)));
+    }
+    println!("{} reports were sent, each at the third attempt", sent.len());
+    Ok(())
+}
+
+#[test]
+fn a_report_goes_out_on_each_weekday_despite_a_flaky_mail_server() -> anyhow::Result<()> {
+    main()
+}

@@ -1,0 +1,242 @@
+//! Checking that what is stored agrees with itself.
+//!
+//! Much is stored twice, so that no transition has to count: tallies, counts, leaves, marks. This
+//! works each of them out the slow way, and checks that no work was left where it cannot go on.
+
+use std::collections::{HashMap, HashSet};
+
+use super::catalog::{self, StoredRules};
+use super::ready::stopping_under_name;
+use crate::model::{
+    Decision, Filter, LaneId, Phase, RunId, RunRow, Slot, Tally, WorkRow, WorkerId,
+};
+use crate::store::{NO_LIMIT, SelectRuns, Store};
+use crate::{Error, Result};
+
+const MOST_FAULTS: usize = 20;
+const PAGE: usize = 4096;
+
+struct Check<'a> {
+    store: &'a mut dyn Store,
+    faults: Vec<String>,
+    workers: HashSet<WorkerId>,
+    lane_counts: HashMap<(LaneId, usize), i64>,
+    /// For each queue and key, how many run, and which lanes have held and ready work.
+    keys: HashMap<(String, String), KeyUse>,
+    group: Option<RunRow>,
+}
+
+#[derive(Default)]
+struct KeyUse {
+    running: usize,
+    held: HashSet<LaneId>,
+    ready: HashSet<LaneId>,
+}
+
+pub(crate) fn check(store: &mut dyn Store) -> Result<()> {
+    let faults = store.damage()?;
+    let workers = catalog::workers(store)?.into_iter().map(|(id, _)| id).collect();
+    let (lane_counts, keys) = Default::default();
+    let mut check = Check { store, faults, workers, lane_counts, keys, group: None };
+    let mut from = 0;
+    while check.faults.len() < MOST_FAULTS {
+        let page = check.store.find(&Filter::all(), from..=i64::MAX, false, PAGE)?;
+        let Some(&(last, _)) = page.last() else {
+            check.totals()?;
+            break;
+        };
+        for (id, _) in page {
+            if let Some(row) = check.store.work(id)? {
+                check.work(&row)?;
+            }
+        }
+        from = last.0 + 1;
+    }
+    check.faults.truncate(MOST_FAULTS);
+    if check.faults.is_empty() { Ok(()) } else { Err(Error::Corrupt(check.faults.join("; "))) }
+}
+
+impl Check<'_> {
+    fn expect(&mut self, holds: bool, what: &str, id: impl std::fmt::Display, fault: &str) {
+        if !holds {
+            self.faults.push(format!("{what} {id} {fault}"));
+        }
+    }
+
+    fn work(&mut self, row: &WorkRow) -> Result<()> {
+        *self.lane_counts.entry((row.lane, row.phase as usize)).or_default() += 1;
+        let Some(run) = self.store.run(row.run)? else {
+            self.expect(false, "work", row.id, "has no run");
+            return Ok(());
+        };
+        if run.details().pruning {
+            return Ok(());
+        }
+        if self.group.as_ref().is_none_or(|group| group.id != row.group()) {
+            self.group = self.store.run(row.group())?;
+            self.run(row.group())?;
+        }
+        let is_fenced = run.waiting || stopping_under_name(self.store, &run)?.is_some();
+        let is_paused = run.details().paused;
+        let (phase, is_due) = (row.phase, (Phase::Paused..=Phase::Ready).contains(&row.phase));
+        let rules = [
+            (
+                self.group.as_ref().is_some_and(|group| group.ids().contains(&row.id.0)),
+                "is outside its run",
+            ),
+            (
+                phase.is_finished() == row.finished_at.is_some(),
+                "has a state and a finish time that disagree",
+            ),
+            (
+                phase.is_running() == row.worker.is_some_and(|id| self.workers.contains(&id)),
+                "has a state and a worker that disagree",
+            ),
+            (
+                phase != Phase::Blocked || row.decision() == Decision::Wait,
+                "is blocked, but by nothing",
+            ),
+            (
+                !phase.is_enqueued() || row.decision() == Decision::Run,
+                "is enqueued, but its parents do not allow that",
+            ),
+            (phase != Phase::Delayed || row.due_at.is_some(), "is delayed, but until no time"),
+            (
+                !is_due || (phase == Phase::Paused) == is_paused,
+                "disagrees with its run about being paused",
+            ),
+            (phase != Phase::Fenced || is_fenced, "is fenced, but by nothing"),
+            (
+                !run.waiting || !matches!(phase, Phase::Held | Phase::Ready | Phase::Running),
+                "is ahead of its run",
+            ),
+            (phase != Phase::Held || row.options.key.is_some(), "is held, but has no key"),
+        ];
+        rules.into_iter().for_each(|(holds, fault)| self.expect(holds, "work", row.id, fault));
+        for slot in [Slot::Input, Slot::Output, Slot::Checkpoint, Slot::Progress] {
+            let value = self.store.value(row, slot)?;
+            let is_json = value.is_none_or(|json| {
+                serde_json::from_str::<serde::de::IgnoredAny>(json.text()).is_ok()
+            });
+            self.expect(is_json, "work", row.id, "has a value that is not JSON");
+        }
+        self.note_key(row)?;
+        self.edges(row)
+    }
+
+    fn note_key(&mut self, row: &WorkRow) -> Result<()> {
+        let Some(key) = row
+            .options
+            .key
+            .clone()
+            .filter(|_| (Phase::Held..=Phase::Stopping).contains(&row.phase))
+        else {
+            return Ok(());
+        };
+        let usage =
+            self.keys.entry((self.store.lane(row.lane)?.key.queue.clone(), key)).or_default();
+        match row.phase {
+            Phase::Held => usage.held.extend([row.lane]),
+            Phase::Ready => usage.ready.extend([row.lane]),
+            _ => usage.running += 1,
+        }
+        Ok(())
+    }
+
+    fn edges(&mut self, row: &WorkRow) -> Result<()> {
+        let parents = self.store.parents(row.id)?;
+        let (mut tally, mut has_all) = (Tally::default(), true);
+        for edge in &parents {
+            match self.store.work(edge.work)? {
+                Some(parent) => {
+                    tally.count(parent.signal().across(edge.appended), 1);
+                    self.expect(
+                        parent.marks.has_children,
+                        "work",
+                        parent.id,
+                        "is not marked as a parent",
+                    );
+                }
+                None => has_all = false,
+            }
+        }
+        let expansion =
+            row.standing.expanded_into.map(|id| self.store.run(id)).transpose()?.flatten();
+        let is_expanding = expansion.is_some_and(|expansion| expansion.finished_at.is_none());
+        tally.unsettled += i32::from(is_expanding);
+        let mut has_named_child = false;
+        if row.marks.leaf {
+            for edge in self.store.children(row.id)? {
+                has_named_child |=
+                    self.store.work(edge.work)?.is_some_and(|child| child.line == row.line);
+            }
+        }
+        let rules = [
+            (
+                row.marks.has_parents != parents.is_empty(),
+                "is marked wrongly as having parents or none",
+            ),
+            (has_all || row.phase.is_finished(), "is unfinished, and a parent has been pruned"),
+            (!has_all || tally == row.standing.parents, "has a wrong tally of its parents"),
+            (
+                row.phase != Phase::Expanded || is_expanding,
+                "waits for an expansion that has finished",
+            ),
+            (
+                !row.marks.leaf || (row.line.is_some() && !has_named_child),
+                "is marked as a leaf, and is none",
+            ),
+        ];
+        rules.into_iter().for_each(|(holds, fault)| self.expect(holds, "work", row.id, fault));
+        Ok(())
+    }
+
+    fn run(&mut self, id: RunId) -> Result<()> {
+        let Some(run) = self.group.clone() else { return Ok(()) };
+        let mut counted = RunRow { unfinished: 0, failed: 0, cancelled: 0, ..run.clone() };
+        for work in run.works() {
+            let Some(row) = self.store.work(work)? else {
+                self.expect(false, "work", work, "is missing");
+                continue;
+            };
+            counted.count(row.phase, row.marks.excused, 1);
+            let expansion =
+                row.standing.expanded_into.map(|id| self.store.run(id)).transpose()?.flatten();
+            counted.unfinished +=
+                i64::from(expansion.is_some_and(|expansion| expansion.finished_at.is_none()));
+        }
+        let counts = |run: &RunRow| (run.unfinished, run.failed, run.cancelled);
+        self.expect(counts(&counted) == counts(&run), "run", id, "has wrong counts");
+        self.expect(
+            (run.unfinished == 0) == run.finished_at.is_some(),
+            "run",
+            id,
+            "has counts and a finish time that disagree",
+        );
+        if let (true, None, Some(gate)) = (run.waiting, run.finished_at, run.gate) {
+            let going = self.store.runs(SelectRuns::Gated { gate, waiting: false }, NO_LIMIT)?;
+            self.expect(!going.is_empty(), "run", id, "waits, but for no other");
+        }
+        Ok(())
+    }
+
+    fn totals(&mut self) -> Result<()> {
+        for lane in self.store.lanes().to_vec() {
+            let counted = |phase| self.lane_counts.get(&(lane.id, phase)).copied().unwrap_or(0);
+            let agrees =
+                lane.counts.iter().enumerate().all(|(phase, &works)| works == counted(phase));
+            self.expect(agrees, "lane", lane.id, "has wrong counts");
+        }
+        let rules = StoredRules::load(self.store)?;
+        for ((queue, key), usage) in std::mem::take(&mut self.keys) {
+            let is_full = usage.running >= rules.per_key(&queue);
+            self.expect(
+                is_full || usage.held.is_subset(&usage.ready),
+                "key",
+                format_args!("{key:?}"),
+                "holds work back, but has room",
+            );
+        }
+        Ok(())
+    }
+}

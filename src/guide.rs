@@ -1,0 +1,29 @@
+//! The manual. Its examples are compiled and run as tests.
+
+#[doc = include_str!("../docs/chains.md")]
+pub mod chains {}
+
+#[doc = include_str!("../docs/handlers.md")]
+pub mod handlers {}
+
+#[doc = include_str!("../docs/states.md")]
+pub mod states {}
+
+#[doc = include_str!("../docs/limits.md")]
+pub mod limits {}
+
+#[doc = include_str!("../docs/schedules.md")]
+pub mod schedules {}
+
+#[doc = include_str!("../docs/storage.md")]
+pub mod storage {}
+
+#[doc = include_str!("../docs/testing.md")]
+pub mod testing {}
+
+#[doc = include_str!("../docs/workmanager.md")]
+pub mod workmanager {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+mod readme {}

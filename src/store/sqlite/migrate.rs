@@ -1,0 +1,102 @@
+//! Formats: creating the tables, and bringing older ones up to date.
+//!
+//! To change the format, edit `schema.sql` and raise the version in it, add the statements that
+//! lead there to [`MIGRATIONS`], and store a fixture of the new format beside the old ones.
+
+use rusqlite::{Connection, TransactionBehavior};
+
+use crate::{Error, Result};
+
+const SCHEMA: &str = include_str!("../../../schema.sql");
+
+/// The first leads from format 1 to format 2, and so on.
+const MIGRATIONS: &[&str] = &[];
+
+const FORMAT: i64 = 1 + MIGRATIONS.len() as i64;
+
+/// `None` if the file has no queue. It refuses a newer format, and writes nothing.
+pub(super) fn stored_format(sqlite: &Connection) -> Result<Option<i64>> {
+    read_format(sqlite, FORMAT)
+}
+
+fn read_format(sqlite: &Connection, known: i64) -> Result<Option<i64>> {
+    let sql = "SELECT count(*) FROM sqlite_schema WHERE name = 'workchain_format'";
+    if !sqlite.query_row(sql, [], |row| row.get(0))? {
+        return Ok(None);
+    }
+    match sqlite
+        .query_row("SELECT coalesce(max(version), 0) FROM workchain_format", [], |row| row.get(0))?
+    {
+        found if found > known => Err(Error::NewerFormat { found, known }),
+        found @ 1.. => Ok(Some(found)),
+        found => Err(Error::Corrupt(format!("there was never a format {found}"))),
+    }
+}
+
+/// For a file that is already open, and that another process may have changed since.
+pub(super) fn require_current(found: i64) -> Result<()> {
+    match found {
+        FORMAT => Ok(()),
+        _ if found > FORMAT => Err(Error::NewerFormat { found, known: FORMAT }),
+        _ => Err(Error::Corrupt(format!("its format went back to {found} while it was open"))),
+    }
+}
+
+pub(super) fn bring_up_to_date(sqlite: &mut Connection, found: Option<i64>) -> Result<()> {
+    if found == Some(FORMAT) { Ok(()) } else { apply(sqlite, MIGRATIONS) }
+}
+
+/// All in one transaction, so a crash or a failure leaves the old format whole.
+fn apply(sqlite: &mut Connection, migrations: &[&str]) -> Result<()> {
+    let known = 1 + migrations.len() as i64;
+    let change = sqlite.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    // Read again under the lock, since another process may have come first.
+    match read_format(&change, known)? {
+        None => change.execute_batch(SCHEMA)?,
+        Some(found) => {
+            migrations[found as usize - 1..]
+                .iter()
+                .try_for_each(|sql| change.execute_batch(sql))?;
+            change
+                .execute("UPDATE workchain_format SET version = ?1 WHERE version != ?1", [known])?;
+        }
+    }
+    Ok(change.commit()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ADD: &str = "CREATE TABLE workchain_extra (n); INSERT INTO workchain_extra VALUES (1)";
+    const DOUBLE: &str = "UPDATE workchain_extra SET n = 2 * n";
+
+    fn created() -> Connection {
+        let mut sqlite = Connection::open_in_memory().unwrap();
+        bring_up_to_date(&mut sqlite, None).unwrap();
+        assert_eq!(stored_format(&sqlite).unwrap(), Some(FORMAT), "schema.sql names the format");
+        sqlite.execute("UPDATE workchain_format SET version = 1", []).unwrap();
+        sqlite
+    }
+
+    #[test]
+    fn each_migration_runs_once_and_in_order() {
+        let mut sqlite = created();
+        for migrations in [&[ADD][..], &[ADD, DOUBLE, DOUBLE], &[ADD, DOUBLE, DOUBLE]] {
+            apply(&mut sqlite, migrations).unwrap();
+        }
+        assert_eq!(sqlite.query_row("SELECT n FROM workchain_extra", [], |row| row.get(0)), Ok(4));
+        assert!(matches!(
+            apply(&mut sqlite, &[ADD]),
+            Err(Error::NewerFormat { found: 4, known: 2 })
+        ));
+    }
+
+    #[test]
+    fn a_migration_that_fails_leaves_the_old_format_whole() {
+        let mut sqlite = created();
+        assert!(apply(&mut sqlite, &[ADD, "SELECT nonsense"]).is_err());
+        assert_eq!(read_format(&sqlite, 3).unwrap(), Some(1));
+        assert!(sqlite.prepare("SELECT n FROM workchain_extra").is_err());
+    }
+}
