@@ -1,4 +1,4 @@
-//! Hashes every file under a folder, one job each, and writes a manifest for `sha256sum -c`.
+//! Hashes every regular file under a folder, one job each, and writes a manifest for `sha256sum -c`.
 //!
 //! Kill it at any moment and start it again: it goes on where it was, and hashes no finished file
 //! a second time. Once the manifest is written, the next start begins afresh.
@@ -13,7 +13,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context as _, ensure};
+use anyhow::{Context as _, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -117,19 +117,32 @@ fn files_under(folder: &Path, manifest: &Path, state: &Path) -> anyhow::Result<V
         .collect())
 }
 
+/// The folder and the manifest, with links resolved.
+fn arguments() -> anyhow::Result<(PathBuf, PathBuf)> {
+    let (folder, manifest) =
+        match &std::env::args_os().skip(1).map(PathBuf::from).collect::<Vec<_>>()[..] {
+            [folder] if !folder.to_string_lossy().starts_with('-') => {
+                (folder.clone(), "SHA256SUMS".into())
+            }
+            [folder, manifest] => (folder.clone(), manifest.clone()),
+            _ => bail!("usage: checksums FOLDER [MANIFEST]"),
+        };
+    ensure!(folder.is_dir(), "{} is not a folder", folder.display());
+    let is_manifest =
+        |text: Vec<u8>| text.iter().filter(|&&byte| byte != b'\\').take(66).skip(64).eq(b"  ");
+    let may_write = !manifest.exists() || fs::read(&manifest).is_ok_and(is_manifest);
+    ensure!(may_write, "{} exists and is not a manifest, so it is left alone", manifest.display());
+    let absolute = std::path::absolute(&manifest)?;
+    let resolved = || Some(absolute.parent()?.canonicalize().ok()?.join(absolute.file_name()?));
+    Ok((
+        folder.canonicalize()?,
+        resolved().with_context(|| format!("{} is in no folder", manifest.display()))?,
+    ))
+}
+
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let mut arguments = std::env::args_os().skip(1).map(PathBuf::from);
-    let folder = arguments.next().context("usage: checksums FOLDER [MANIFEST]")?;
-    let folder =
-        folder.canonicalize().with_context(|| format!("cannot open {}", folder.display()))?;
-    let manifest = std::path::absolute(arguments.next().unwrap_or("SHA256SUMS".into()))?;
-    let name = manifest
-        .file_name()
-        .filter(|_| !manifest.is_dir())
-        .context("the manifest must be a file")?;
-    let manifest =
-        manifest.with_file_name(".").canonicalize().context("the manifest's folder")?.join(name);
+    let (folder, manifest) = arguments()?;
     let state = manifest.with_added_extension("queue");
     let files = files_under(&folder, &manifest, &state)?;
     ensure!(!files.is_empty(), "there are no files under {}", folder.display());
@@ -150,7 +163,11 @@ async fn main() -> anyhow::Result<()> {
     let hashing = Filter::from(receipt.run()).kind(Hash::KIND);
     let counts = queue.counts(&hashing).await?;
     if receipt.outcome() == Enqueued::Kept {
-        println!("Resuming: {} of {} files are done.", counts.finished(), counts.total());
+        println!(
+            "Resuming: {} of the {} files that it began with are done.",
+            counts.finished(),
+            counts.total()
+        );
     }
     let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} files")?;
     let bar = ProgressBar::new(counts.total()).with_style(style);

@@ -2,7 +2,7 @@
 
 use super::enqueue::Placement;
 use super::{Txn, catalog};
-use crate::model::{DefinitionRecord, Json, Origin, Plan, Receipt, VersionRecord};
+use crate::model::{DefinitionRecord, Gate, Json, Millis, Origin, Plan, Receipt, VersionRecord};
 use crate::store::{Section, Store};
 use crate::{Error, Result};
 
@@ -19,6 +19,13 @@ impl Template {
         placement.details.origin = Some(self.origin.clone());
         placement
     }
+
+    pub(super) fn for_slot(&self, slot: Millis, gate: Gate, width: Option<u32>) -> Placement {
+        let mut placement = Placement { gate: Some(gate), ..self.placement() };
+        placement.details.width = width;
+        placement.details.origin.get_or_insert_default().slot = Some(slot);
+        placement
+    }
 }
 
 impl Txn<'_> {
@@ -27,9 +34,13 @@ impl Txn<'_> {
         let mut record: DefinitionRecord =
             catalog::get(self.store, Section::Definition, name)?.unwrap_or_default();
         let text = catalog::text(version)?;
-        if self.store.record(Section::Version, &version_name(name, record.current))?.as_ref()
-            != Some(&text)
-        {
+        // The latest counts too, or a program that defines at each start would undo a rollback.
+        let mut is_known = false;
+        for known in [record.current, record.saved_at.len() as u32] {
+            is_known |= self.store.record(Section::Version, &version_name(name, known))?.as_ref()
+                == Some(&text);
+        }
+        if !is_known {
             record.saved_at.push(self.now);
             record.current = record.saved_at.len() as u32;
             self.store.set_record(

@@ -17,6 +17,8 @@ pub(super) struct Placement {
     /// For an expansion, the run that it is part of.
     pub root: Option<RunId>,
     pub gate: Option<Gate>,
+    /// Whether it waits at its gate, if the caller knows without counting.
+    pub waits: Option<bool>,
     pub line: Option<RunId>,
     /// It starts a line of its own under its name.
     pub takes_name: bool,
@@ -91,8 +93,9 @@ impl Txn<'_> {
             self.store.set_line(name, Some(id))?;
             (placement.line, placement.gate) = (Some(id), Some(id.0));
         }
-        let waiting = match (placement.gate, placement.details.width) {
-            (Some(gate), Some(width)) => {
+        let waiting = match (placement.waits, placement.gate, placement.details.width) {
+            (Some(waits), ..) => waits,
+            (None, Some(gate), Some(width)) => {
                 let width = width as usize;
                 !self.gated(gate, true, 1)?.is_empty()
                     || self.gated(gate, false, width)?.len() >= width

@@ -42,7 +42,7 @@ struct Shared {
     writer: WriterThread,
     side: SideFiles,
     room: Arc<Semaphore>,
-    commits: watch::Receiver<i64>,
+    commits: watch::Receiver<Result<i64>>,
     config: Config,
 }
 
@@ -83,7 +83,7 @@ impl Engine {
         let (database, connection) = Database::open(path, config.durability, config.busy_timeout)?;
         let side = SideFiles::of(database.path());
         let (outbox, inbox) = mpsc::channel();
-        let (commits_out, commits) = watch::channel(0);
+        let (commits_out, commits) = watch::channel(Ok(0));
         let parts = Parts {
             connection,
             inbox,
@@ -168,8 +168,8 @@ impl Engine {
         self.ask(|reply| Message::Wait(run, reply)).await
     }
 
-    /// The number of the latest commit, by any process.
-    pub(crate) fn commits(&self) -> watch::Receiver<i64> {
+    /// The number of the latest commit, by any process, or why there will be no more.
+    pub(crate) fn commits(&self) -> watch::Receiver<Result<i64>> {
         let commits = self.0.commits.clone();
         self.send(Message::Listen);
         commits
@@ -188,7 +188,6 @@ impl Engine {
         let id = (RandomState::new().hash_one(std::process::id()) >> 17) as WorkerId;
         let side = self.0.side.clone();
         let lock = off_thread(move || {
-            side.sweep_locks();
             side.lock(id).map_err(|error| Error::io("lock the worker's side file", error))
         });
         let mut seat = Seat::new(id, lock.await?, hire, crew(id));

@@ -4,6 +4,7 @@
 //! A transition is a method of [`Txn`]. It changes the rows that it is about, and
 //! [`Txn::settle`] carries the consequences to dependents, runs and names.
 
+mod attempt_control;
 mod cancel;
 mod catalog;
 mod check;
@@ -21,19 +22,18 @@ mod recover;
 mod retry;
 mod schedule;
 mod settle;
-mod stop;
 mod txn;
 mod unique;
 mod watch;
 mod why;
 mod writer;
 
+pub(crate) use attempt_control::Control;
 pub(crate) use check::check;
 pub(crate) use claim::{Claim, Offer, Token};
 pub(crate) use finish::{Ending, Success};
 pub(crate) use handle::{Config, Engine, Reporter};
 pub(crate) use prune::Sweep;
-pub(crate) use stop::Control;
 pub(crate) use txn::Txn;
 pub(crate) use watch::Cursor;
 pub(crate) use why::why;

@@ -29,18 +29,27 @@ impl Txn<'_> {
         let old = self.store.schedule(name)?;
         catalog::set(self.store, Section::Scheduled, name, scheduled)?;
         let mut after = self.now - 1;
+        // Such as a start of "now", as the caller read it a moment ago.
+        if let Some(start) =
+            rules.start.filter(|start| (self.now - ON_TIME..self.now).contains(start))
+        {
+            after = start - 1;
+        }
+        // A slot that came while no worker was alive is still owed, under the new rules too.
+        let owed = old.as_ref().and_then(|old| old.next_at).filter(|&next| next <= self.now);
         let mut record = match old {
             Some(old) if old.rules == *rules => return Ok(()),
             Some(old) if (&old.rules.timing, old.rules.start) == (&rules.timing, rules.start) => {
-                after = old.next_at.map_or(after, |next| after.min(next - 1));
                 old
             }
-            // A new interval counts from the last slot, so a change neither fires at once nor is
-            // put off again by each further change.
             Some(old) => match (old.fired.last_until(self.now), &rules.timing) {
+                // A new interval counts from the last slot, so that a change neither fires at once
+                // nor puts the next slot off. A shorter one can be overdue, but only by one slot.
                 (Some(last), &Timing::Every { interval, flex }) if rules.start.is_none() => {
-                    after = last;
-                    ScheduleRecord { anchor: last - (interval - flex), ..old }
+                    let anchor = last - (interval - flex);
+                    let overdue = rules.slots(anchor)?.latest(last.max(old.seen_at) + 1, self.now);
+                    after = overdue.map_or(after, |slot| slot - 1);
+                    ScheduleRecord { anchor, ..old }
                 }
                 _ => ScheduleRecord { anchor: self.now, ..old },
             },
@@ -56,7 +65,7 @@ impl Txn<'_> {
             },
         };
         record.rules = rules.clone();
-        self.arm(name, &mut record, after)
+        self.arm(name, &mut record, owed.map_or(after, |owed| after.min(owed - 1)))
     }
 
     /// Returns whether it existed. Its runs go on.
@@ -169,7 +178,9 @@ impl Txn<'_> {
         chosen.iter().for_each(|&slot| record.fired.add(slots, slot));
 
         let (gate, overlap) = (record.gate, record.rules.overlap);
-        if overlap == Overlap::Skip && !self.gated(gate, false, 1)?.is_empty() {
+        // A catch-up waits for the run that the same downtime interrupted.
+        let catches_up = most > 1 && self.now - oldest > ON_TIME;
+        if overlap == Overlap::Skip && !catches_up && !self.gated(gate, false, 1)?.is_empty() {
             record.note(oldest, newest, SlotOutcome::Overlapped);
             return Ok(());
         }
@@ -187,7 +198,7 @@ impl Txn<'_> {
         }
         for slot in chosen {
             let width = (overlap != Overlap::Parallel).then_some(1);
-            let run = self.start_slot(&template, slot, gate, width)?.run;
+            let run = self.store_run(&template.plan, template.for_slot(slot, gate, width))?.run;
             record.note(slot, slot, SlotOutcome::Started(run));
         }
         Ok(())
@@ -229,24 +240,14 @@ impl Txn<'_> {
             "works",
         )?;
         let gate = self.store.take_ids(1);
-        chosen
-            .into_iter()
-            .map(|slot| self.start_slot(&template, slot, gate, Some(at_once)))
-            .collect()
-    }
-
-    fn start_slot(
-        &mut self,
-        template: &Template,
-        slot: Millis,
-        gate: Gate,
-        width: Option<u32>,
-    ) -> Result<Receipt> {
-        let mut placement = template.placement();
-        placement.gate = Some(gate);
-        placement.details.width = width;
-        placement.details.origin.get_or_insert_default().slot = Some(slot);
-        self.store_run(&template.plan, placement)
+        let start = |(place, slot)| {
+            let mut placement = template.for_slot(slot, gate, Some(at_once));
+            placement.waits = Some(place >= at_once);
+            self.insert_run(&template.plan, placement)
+        };
+        let receipts = (0..).zip(chosen).map(start).collect();
+        self.settle()?;
+        receipts
     }
 
     fn scheduled(&mut self, name: &str) -> Result<Template> {

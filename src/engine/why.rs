@@ -4,11 +4,13 @@ use super::catalog::{self, StoredRules};
 use super::look::running_in;
 use super::ready::stopping_under_name;
 use crate::host::{Liveness, SideFiles};
-use crate::model::{LaneKey, Millis, Phase, RunRow, Scope, Waiting, When, WorkId, WorkRow, time};
+use crate::model::{
+    LaneKey, Millis, Phase, RunRow, Scope, Waiting, When, WorkId, WorkRow, WorkerRecord, time,
+};
 use crate::store::{SelectRuns, Store};
 use crate::{Error, Result};
 
-/// Every reason, the most immediate first. There is none for work that is running or finished.
+/// Every reason, the most immediate first. There is none for work that a live worker has, or that has finished.
 pub(crate) fn why(
     store: &mut dyn Store,
     side: &SideFiles,
@@ -24,7 +26,10 @@ pub(crate) fn why(
             .extend(row.due_at.filter(|&due| due > now).map(time::system_time).map(Waiting::Until)),
         Phase::Held => reasons.extend(row.options.key.clone().map(Waiting::KeyLimit)),
         Phase::Paused | Phase::Fenced | Phase::Ready => {}
-        _ => return Ok(reasons),
+        _ => {
+            let has_died = row.worker.is_some_and(|worker| side.probe(worker) != Liveness::Alive);
+            return Ok(has_died.then_some(Waiting::DeadWorker).into_iter().collect());
+        }
     }
     let lane = store.lane(row.lane)?.key.clone();
     if let Some(run) = store.run(row.run)? {
@@ -94,21 +99,24 @@ fn of_workers(
     lane: &LaneKey,
     reasons: &mut Vec<Waiting>,
 ) -> Result<()> {
-    let workers = catalog::workers(store)?.into_iter();
-    let able = workers
-        .filter(|(id, worker)| worker.abilities.cover(lane) && side.probe(*id) == Liveness::Alive);
-    let obstacles = able.map(|(_, worker)| {
+    let mut workers = catalog::workers(store)?;
+    workers.retain(|(id, worker)| {
+        worker.abilities.kinds.contains(&lane.kind) && side.probe(*id) == Liveness::Alive
+    });
+    let obstacles = |WorkerRecord { abilities, overloaded, .. }: &WorkerRecord| {
+        let queue =
+            (!abilities.serve(&lane.queue)).then(|| Waiting::QueueNotServed(lane.queue.clone()));
+        let merger = lane.merger.clone().filter(|merger| !abilities.mergers.contains(merger));
+        [queue, merger.map(Waiting::NoMerger), overloaded.then_some(Waiting::Overload)]
+            .into_iter()
+            .flatten()
+    };
+    let all = workers.iter().map(|(_, worker)| {
         let unmet = lane.requires.iter().filter(|condition| worker.lacks(condition));
-        unmet
-            .cloned()
-            .map(Waiting::Condition)
-            .chain(worker.overloaded.then_some(Waiting::Overload))
-            .collect::<Vec<_>>()
+        unmet.cloned().map(Waiting::Condition).chain(obstacles(worker)).collect::<Vec<_>>()
     });
     reasons.extend(
-        obstacles
-            .min_by_key(Vec::len)
-            .unwrap_or_else(|| vec![Waiting::NoWorker(lane.kind.clone())]),
+        all.min_by_key(Vec::len).unwrap_or_else(|| vec![Waiting::NoWorker(lane.kind.clone())]),
     );
     Ok(())
 }

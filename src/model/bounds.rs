@@ -15,6 +15,7 @@ pub(crate) const WORKS: usize = 1_000_000;
 pub(crate) const EDGES: usize = 5_000_000;
 pub(crate) const ATTEMPTS_KEPT: u32 = 100;
 pub(crate) const CATCH_UP_SLOTS: usize = 1000;
+pub(crate) const BACKFILL_AT_ONCE: usize = 1000;
 pub(crate) const BACKFILL_SLOTS: usize = 100_000;
 
 pub(crate) fn check(

@@ -44,8 +44,7 @@ pub enum Existing {
 pub struct Chain {
     /// The steps that the next one would depend on.
     pub(super) tips: Vec<Arc<Step>>,
-    /// Stored parents, each for the first work of the chain as it stood when it was given.
-    pub(super) after: Vec<(Vec<Arc<Step>>, WorkId)>,
+    pub(super) after: Vec<Arc<After>>,
     pub(super) unique: Option<(String, Existing)>,
     pub(super) longest_wait: Option<Duration>,
     pub(super) fail_fast: bool,
@@ -57,6 +56,51 @@ pub(super) struct Step {
     /// For a graph, each work's parents as indexes into `works`. Otherwise empty.
     pub edges: Vec<Vec<u32>>,
     pub before: Vec<Arc<Step>>,
+}
+
+/// A stored parent for the first work of the chain as it stood when the parent was given.
+pub(super) struct After {
+    pub parent: WorkId,
+    pub tips: Vec<Arc<Step>>,
+    pub before: Vec<Arc<After>>,
+}
+
+/// A link of a list that chains share, so that extending a chain copies none of it.
+pub(super) trait Link: Sized {
+    fn before(&self) -> &[Arc<Self>];
+    fn take_before(&mut self) -> Vec<Arc<Self>>;
+}
+
+macro_rules! link {
+    ($($name:ty),*) => {$(
+        impl Link for $name {
+            fn before(&self) -> &[Arc<Self>] {
+                &self.before
+            }
+
+            fn take_before(&mut self) -> Vec<Arc<Self>> {
+                std::mem::take(&mut self.before)
+            }
+        }
+
+        impl Drop for $name {
+            fn drop(&mut self) {
+                drop_in_a_loop(self);
+            }
+        }
+    )*};
+}
+
+link!(Step, After);
+
+/// The derived drop would recurse once for each link, and overflow the stack on a long chain.
+fn drop_in_a_loop(last: &mut impl Link) {
+    let mut earlier = last.take_before();
+    while let Some(link) = earlier.pop() {
+        if let Some(mut link) = Arc::into_inner(link) {
+            earlier.extend(link.take_before());
+        }
+    }
 }
 
 impl Chain {
@@ -97,16 +141,15 @@ impl Chain {
             }
         }
         let mut seen = HashSet::new();
-        all.after.retain(|(tips, id)| {
-            seen.insert((tips.iter().map(Arc::as_ptr).collect::<Vec<_>>(), *id))
-        });
+        all.after.retain(|after| seen.insert(Arc::as_ptr(after)));
         all
     }
 
     /// Makes the chain's first work depend on work that is already stored.
     pub fn after(&self, parent: WorkId) -> Self {
         let mut chain = self.clone();
-        chain.after.push((self.tips.clone(), parent));
+        let before = std::mem::take(&mut chain.after);
+        chain.after = vec![Arc::new(After { parent, tips: self.tips.clone(), before })];
         chain
     }
 
@@ -149,17 +192,5 @@ impl fmt::Debug for Chain {
             .field("unique", &self.unique)
             .field("fail_fast", &self.fail_fast)
             .finish_non_exhaustive()
-    }
-}
-
-/// The derived drop would recurse once for each step, and overflow the stack on a long chain.
-impl Drop for Step {
-    fn drop(&mut self) {
-        let mut earlier = std::mem::take(&mut self.before);
-        while let Some(step) = earlier.pop() {
-            if let Some(mut step) = Arc::into_inner(step) {
-                earlier.append(&mut step.before);
-            }
-        }
     }
 }

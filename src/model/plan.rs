@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::chain::Step;
+use super::chain::{Link, Step};
 use super::work::StoredWork;
 use super::{Chain, Existing, Json, Millis, Work, bounds, is_default, time};
 use crate::{Error, Result};
@@ -102,12 +102,16 @@ impl Plan {
             let place = self.place(step, &before.copied().collect::<Vec<_>>());
             placed.insert(step, place);
         }
-        for (tips, parent) in &chain.after {
-            let tips = if tips.is_empty() { &chain.tips } else { tips };
+        let mut edges = self.edges();
+        for given in in_order(&chain.after).chunk_by(|one, next| same_steps(&one.tips, &next.tips))
+        {
+            let tips = if given[0].tips.is_empty() { &chain.tips } else { &given[0].tips };
             for step in in_order(tips) {
                 let nodes = &mut self.nodes[placed[&(step as *const Step)].nodes.clone()];
                 for root in nodes.iter_mut().filter(|node| node.parents.is_empty()) {
-                    root.work.after.push(*parent);
+                    edges += given.len();
+                    bounds::check_run(0, edges)?;
+                    root.work.after.extend(given.iter().map(|after| after.parent));
                 }
             }
         }
@@ -146,17 +150,21 @@ fn take_lone_step(chain: &mut Chain) -> Option<Vec<Work>> {
         .then(|| std::mem::take(&mut step.works))
 }
 
-/// Every step once, each after those before it, and otherwise in the order declared.
-fn in_order(tips: &[Arc<Step>]) -> Vec<&Step> {
+fn same_steps(ours: &[Arc<Step>], theirs: &[Arc<Step>]) -> bool {
+    ours.iter().map(Arc::as_ptr).eq(theirs.iter().map(Arc::as_ptr))
+}
+
+/// Every link once, each after those before it, and otherwise in the order declared.
+fn in_order<T: Link>(tips: &[Arc<T>]) -> Vec<&T> {
     let mut order = Vec::new();
     let mut seen = HashSet::new();
-    let mut stack: Vec<(&Step, bool)> = tips.iter().rev().map(|tip| (&**tip, false)).collect();
-    while let Some((step, earlier_are_placed)) = stack.pop() {
+    let mut stack: Vec<(&T, bool)> = tips.iter().rev().map(|tip| (&**tip, false)).collect();
+    while let Some((link, earlier_are_placed)) = stack.pop() {
         if earlier_are_placed {
-            order.push(step);
-        } else if seen.insert(step as *const Step) {
-            stack.push((step, true));
-            stack.extend(step.before.iter().rev().map(|before| (&**before, false)));
+            order.push(link);
+        } else if seen.insert(link as *const T) {
+            stack.push((link, true));
+            stack.extend(link.before().iter().rev().map(|before| (&**before, false)));
         }
     }
     order

@@ -194,9 +194,13 @@ pub(crate) struct Abilities {
 }
 
 impl Abilities {
+    pub(crate) fn serve(&self, queue: &str) -> bool {
+        self.queues.as_ref().is_none_or(|queues| queues.contains(queue))
+    }
+
     pub(crate) fn cover(&self, lane: &LaneKey) -> bool {
         self.kinds.contains(&lane.kind)
-            && self.queues.as_ref().is_none_or(|queues| queues.contains(&lane.queue))
+            && self.serve(&lane.queue)
             && lane.merger.as_ref().is_none_or(|merger| self.mergers.contains(merger))
     }
 }

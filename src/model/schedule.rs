@@ -210,7 +210,7 @@ pub(crate) struct Rules {
 
 impl Rules {
     /// `anchor` is what an interval with no start counts from.
-    fn slots(&self, anchor: Millis) -> Result<Slots> {
+    pub(crate) fn slots(&self, anchor: Millis) -> Result<Slots> {
         Slots::new(&self.timing, self.start.unwrap_or(anchor), self.start, self.end)
     }
 }

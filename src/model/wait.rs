@@ -32,8 +32,14 @@ pub enum Waiting {
     Condition(Condition),
     /// The workers that could take it are over their CPU or memory level.
     Overload,
-    /// No live worker handles this kind, serves its queue and has its merger.
+    /// No live worker handles this kind.
     NoWorker(String),
+    /// No live worker for its kind serves this queue.
+    QueueNotServed(String),
+    /// No live worker that could take it has this custom merger.
+    NoMerger(String),
+    /// It shows as running, but its worker has died. The next worker to start recovers it.
+    DeadWorker,
     /// Nothing is in its way but the work ahead of it.
     Turn,
 }
@@ -66,6 +72,11 @@ impl fmt::Display for Waiting {
             Self::Condition(condition) => write!(f, "waits for the condition {condition}"),
             Self::Overload => f.write_str("waits because its workers are overloaded"),
             Self::NoWorker(kind) => write!(f, "has no live worker for the kind {kind:?}"),
+            Self::QueueNotServed(queue) => {
+                write!(f, "has no live worker that serves the queue {queue:?}")
+            }
+            Self::NoMerger(merger) => write!(f, "has no live worker with the merger {merger:?}"),
+            Self::DeadWorker => f.write_str("lost its worker, and waits for another to recover it"),
             Self::Turn => f.write_str("is ready, and waits for its turn"),
         }
     }

@@ -102,7 +102,7 @@ impl Queue {
     }
 
     /// Every reason why a work is not running, the most immediate first. It is empty for work that
-    /// is running or has finished.
+    /// a live worker has, or that has finished.
     ///
     /// # Errors
     /// [`Error::UnknownWork`].

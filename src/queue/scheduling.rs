@@ -13,9 +13,9 @@ use crate::model::{
 use crate::{Error, Result};
 
 impl Queue {
-    /// Saves a definition and returns its current version. That is a new one only if the definition
-    /// differs from the current one, so a program can save it at each start. Runs that have begun
-    /// stay on their version.
+    /// Saves a definition and returns its current version. One that equals the current or the latest
+    /// version changes nothing, so a program can save it at each start without undoing a rollback.
+    /// Runs that have begun stay on their version.
     ///
     /// # Errors
     /// Those of [`enqueue`](Self::enqueue), and [`Error::Invalid`] if the chain uses `unique` or
@@ -131,7 +131,7 @@ impl Queue {
     /// # Errors
     /// [`Error::UnknownName`]; [`Error::Disabled`] if the schedule's definition is;
     /// [`Error::Invalid`] if the range runs backwards or `at_once` is zero; [`Error::TooLarge`] past
-    /// 100,000 slots or 1,000,000 works.
+    /// 100,000 slots, 1,000,000 works or 1,000 at once.
     pub async fn backfill(
         &self,
         schedule: impl Into<String>,
@@ -140,6 +140,12 @@ impl Queue {
         at_once: u32,
     ) -> Result<Vec<Receipt>> {
         bounds::check_positive("number of runs at once", at_once as usize)?;
+        bounds::check(
+            "the number of runs at once",
+            at_once as usize,
+            bounds::BACKFILL_AT_ONCE,
+            "runs",
+        )?;
         if to < from {
             return Err(Error::invalid("backfill", "it ends before it starts"));
         }

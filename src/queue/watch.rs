@@ -15,7 +15,8 @@ use crate::{Error, Result};
 ///
 /// It gives each matching work as it stands, and again whenever its state or progress changes. A
 /// work that it has given is followed to its end, even if it stops matching. A slow reader may
-/// miss steps but never a final state, and never holds the queue up.
+/// miss steps but never holds the queue up. It misses a final state only if the work is pruned
+/// before it is read.
 ///
 /// It is also a `Stream`, which ends only after it has given an error.
 ///
@@ -39,14 +40,17 @@ type Reading = Pin<Box<dyn Future<Output = Result<(Reader, Vec<WorkInfo>)>> + Se
 
 struct Reader {
     engine: Engine,
-    commits: Receiver<i64>,
+    commits: Receiver<Result<i64>>,
     cursor: Cursor,
 }
 
 impl Reader {
     async fn read(self) -> Result<(Self, Vec<WorkInfo>)> {
         let Self { engine, mut commits, mut cursor } = self;
-        commits.wait_for(|&version| cursor.is_behind(version)).await.map_err(|_| Error::Closed)?;
+        let is_news = |latest: &Result<i64>| {
+            latest.as_ref().map_or(true, |&version| cursor.is_behind(version))
+        };
+        commits.wait_for(is_news).await.map_or(Err(Error::Closed), |latest| latest.clone())?;
         let (changes, cursor) = engine.read(move |store| Ok((cursor.read(store)?, cursor))).await?;
         Ok((Self { engine, commits, cursor }, changes))
     }

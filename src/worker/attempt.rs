@@ -71,6 +71,13 @@ impl Drop for Report {
     }
 }
 
+impl Drop for Attempt {
+    /// An effect that was not used may hold the context, which holds it and the queue.
+    fn drop(&mut self) {
+        self.context.take_success(None);
+    }
+}
+
 impl Attempt {
     fn new(workshop: Arc<Workshop>, claim: Claim, control: Arc<Control>) -> Self {
         let Claim {

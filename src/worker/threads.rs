@@ -8,10 +8,13 @@ use crate::{Error, Result};
 
 /// The pool that blocking handlers run on. It is not the application's, because a runtime waits
 /// for its blocking tasks when it is dropped, and a stuck handler would keep the program alive.
+/// Its one async thread is for libraries that find this runtime and spawn on it.
 pub(super) fn blocking_pool() -> Result<Handle> {
     static POOL: OnceLock<Result<Runtime>> = OnceLock::new();
     started(&POOL, || {
-        Builder::new_current_thread()
+        Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
             .max_blocking_threads(1 << 16)
             .thread_name("workchain-handler")
             .build()

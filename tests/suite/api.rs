@@ -230,3 +230,28 @@ async fn a_handler_can_be_called_alone() -> Result<(), Failure> {
     assert_eq!(attempt.context()?.stopped().await, StopReason::Shutdown);
     Ok(())
 }
+
+#[test]
+fn a_plain_handler_that_finds_a_runtime_can_use_it() -> anyhow::Result<()> {
+    let queue = blocking::Queue::temporary()?;
+    let id = queue.enqueue(job("A"))?.work();
+    let spawns = |_: Context, ()| Ok(pollster::block_on(tokio::spawn(async { 7 }))?);
+    queue.worker().handle_named_blocking("job", spawns).run_until_idle()?;
+    assert_eq!(queue.output::<u8>(id)?, 7);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_unused_effect_that_holds_its_context_does_not_keep_the_queue_open() {
+    let mut rig = Rig::new().await;
+    rig.on("A", |ctx| async move {
+        let held = ctx.clone();
+        ctx.commit_with(move |_| Ok(held.bail_if_stopped()?));
+        Err("no".into())
+    });
+    rig.run(job("A")).await;
+    rig.stop().await;
+    let path = rig.path().to_owned();
+    drop(rig);
+    assert!(!path.exists());
+}

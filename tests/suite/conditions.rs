@@ -48,7 +48,10 @@ async fn a_named_condition_belongs_to_one_worker() {
 
 #[cfg(all(feature = "system", target_os = "linux"))]
 mod probes {
-    use std::process::Command;
+    use std::io::Read;
+    use std::os::unix::fs::FileExt;
+    use std::process::{Command, Stdio};
+    use std::sync::atomic::{AtomicBool, Ordering};
 
     use super::*;
     use crate::support::child::Child;
@@ -96,6 +99,163 @@ mod probes {
         );
         assert_eq!(queue.get(id).await.unwrap().unwrap().attempts(), 1);
         assert_says(worker().max_cpu(80.0).start().await, "invalid max_cpu");
+    }
+
+    #[tokio::test]
+    async fn a_worker_claims_nothing_while_the_cpu_is_busy() {
+        let queue = Queue::temporary().await.unwrap();
+        queue.enqueue(job("A")).await.unwrap();
+        let worker = queue.worker().handle_named("job", |_: Context, ()| async { Ok(()) });
+        let is_busy = AtomicBool::new(true);
+        let remaining = std::thread::scope(|scope| {
+            scope.spawn(|| while is_busy.load(Ordering::Relaxed) {});
+            let remaining = pollster::block_on(worker.max_cpu(0.001).run_until_idle());
+            is_busy.store(false, Ordering::Relaxed);
+            remaining
+        });
+        assert_eq!(remaining.unwrap().unfinished(), 1);
+    }
+
+    #[tokio::test]
+    #[ignore = "needs `unshare` and `mount`, and the right to make a mount namespace"]
+    async fn a_worker_starts_again_when_memory_is_freed() {
+        if child::role().is_none() {
+            return drop(
+                Child::spawn_under(
+                    &["unshare", "--map-root-user", "--mount"],
+                    "inside",
+                    ".".as_ref(),
+                )
+                .succeed(),
+            );
+        }
+        let meminfo = tempfile::NamedTempFile::new().unwrap();
+        let report = |available: u32| {
+            let text = format!(
+                "MemTotal: 900000000 kB\nMemFree: 100000000 kB\nMemAvailable: {available:09} kB\n"
+            );
+            meminfo.as_file().write_all_at(text.as_bytes(), 0).unwrap();
+        };
+        report(1000);
+        assert!(
+            Command::new("mount")
+                .arg("--bind")
+                .arg(meminfo.path())
+                .arg("/proc/meminfo")
+                .status()
+                .unwrap()
+                .success()
+        );
+        let queue = Queue::temporary().await.unwrap();
+        let receipt = queue.enqueue(job("A")).await.unwrap();
+        let worker = queue.worker().handle_named("job", |_: Context, ()| async { Ok(()) });
+        let _worker = worker.max_memory(0.99).start().await.unwrap();
+        while queue.why(receipt.work()).await.unwrap() == [Waiting::Turn] {}
+        assert_eq!(queue.why(receipt.work()).await.unwrap(), [Waiting::Overload]);
+        report(800_000_000);
+        assert_eq!(queue.wait(receipt.run()).await.unwrap().state(), State::Succeeded);
+    }
+
+    /// Which of these conditions hold, in a process that has this for its system bus.
+    fn met_on_bus(socket: &std::path::Path) -> Vec<String> {
+        let address = format!("DBUS_SYSTEM_BUS_ADDRESS=unix:path={}", socket.display());
+        let namespace = ["unshare", "--map-current-user", "--keep-caps", "--net", "env", &address];
+        Child::spawn_under(&namespace, "client", socket).succeed()
+    }
+
+    async fn say_what_is_met() {
+        ["link add near type veth peer name far", "address add 192.0.2.2/24 dev near"]
+            .into_iter()
+            .for_each(ip);
+        ["link set far up", "link set near up"].into_iter().for_each(ip);
+        while !Command::new("ip")
+            .args(["link", "show", "near"])
+            .output()
+            .unwrap()
+            .stdout
+            .windows(8)
+            .any(|word| word == b"state UP")
+        {}
+        let queue = Queue::temporary().await.unwrap();
+        queue
+            .enqueue_all(["network", "unmetered", "idle"].map(|name| job(name).requires(name)))
+            .await
+            .unwrap();
+        queue
+            .worker()
+            .handle_named("job", |_: Context, ()| async { Ok(()) })
+            .run_until_idle()
+            .await
+            .unwrap();
+        queue
+            .list(Filter::all().state(State::Succeeded))
+            .await
+            .unwrap()
+            .iter()
+            .for_each(|work| child::say(work.label()));
+    }
+
+    struct NetworkManager(u32, u32);
+
+    #[zbus::interface(name = "org.freedesktop.NetworkManager")]
+    impl NetworkManager {
+        #[zbus(property)]
+        fn connectivity(&self) -> u32 {
+            self.0
+        }
+
+        #[zbus(property)]
+        fn metered(&self) -> u32 {
+            self.1
+        }
+    }
+
+    struct Logind(bool);
+
+    #[zbus::interface(name = "org.freedesktop.login1.Manager")]
+    impl Logind {
+        #[zbus(property)]
+        fn idle_hint(&self) -> bool {
+            self.0
+        }
+    }
+
+    #[tokio::test]
+    #[ignore = "needs `dbus-daemon`, `unshare` and `ip`, and the right to make a network namespace"]
+    async fn the_system_bus_is_believed_and_a_silent_one_stalls_nothing() {
+        if child::role().is_some() {
+            return say_what_is_met().await;
+        }
+        let folder = tempfile::tempdir().unwrap();
+        let silent = folder.path().join("silent");
+        let _listener = std::os::unix::net::UnixListener::bind(&silent).unwrap();
+        assert_eq!(met_on_bus(&silent), ["network", "unmetered", "idle"]);
+
+        let (full, portal, guessed_yes, no) = (4, 2, 3, 2);
+        let cases = [
+            (full, no, false, "network unmetered"),
+            (full, guessed_yes, true, "network idle"),
+            (portal, no, false, ""),
+        ];
+        for (index, (connectivity, metered, is_idle, expected)) in cases.into_iter().enumerate() {
+            let socket = folder.path().join(format!("bus{index}"));
+            let address = format!("unix:path={}", socket.display());
+            let mut daemon = Command::new("dbus-daemon");
+            daemon
+                .args(["--session", "--nofork", "--print-address", "--address", &address])
+                .stdout(Stdio::piped());
+            let mut daemon = daemon.spawn().unwrap();
+            daemon.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+            let services = zbus::connection::Builder::address(address.as_str())
+                .serve_at("/org/freedesktop/NetworkManager", NetworkManager(connectivity, metered))
+                .serve_at("/org/freedesktop/login1", Logind(is_idle))
+                .name("org.freedesktop.NetworkManager")
+                .name("org.freedesktop.login1");
+            let _services = services.build().await.unwrap();
+            let met = met_on_bus(&socket);
+            daemon.kill().and_then(|()| daemon.wait()).unwrap();
+            assert_eq!(met.join(" "), expected);
+        }
     }
 
     fn ip(arguments: &str) {

@@ -18,6 +18,7 @@ async fn a_change_makes_a_version_and_a_run_stays_on_its_own() {
     assert_eq!(rig.define(version("two")).await.unwrap(), 2);
     let second = rig.queue.start("report", ()).await.unwrap();
     rig.rollback("report", 1).await.unwrap();
+    assert_eq!(rig.define(version("two")).await.unwrap(), 1, "the next start does not undo it");
     let third = rig.queue.start("report", ()).await.unwrap();
     rig.pass(secs(1)).await;
     for (receipt, version, label) in [(first, 1, "one"), (second, 2, "two"), (third, 1, "one")] {

@@ -116,6 +116,7 @@ async fn a_custom_merger_is_waited_for_and_its_error_fails_the_work() {
     )
     .await;
     assert_eq!(rig.states().await, "A:succeeded B:succeeded good:enqueued bad:enqueued");
+    assert_eq!(rig.why_not("good").await, [Waiting::NoMerger("sum".into())]);
     rig.stop().await;
     let add = |own: Value, parents: &[Parent]| {
         let outputs = parents.iter().map(Parent::output::<u64>).sum::<Result<u64>>()?;

@@ -34,7 +34,7 @@ async fn a_worker_can_serve_only_some_queues() {
     rig.start_with(|worker| worker.queues(["mail"])).await;
     rig.run(Chain::begin_with([job("A"), job("B").queue("mail")])).await;
     assert_eq!(rig.states().await, "A:enqueued B:succeeded");
-    assert_eq!(rig.why_not("A").await, [Waiting::NoWorker("job".into())]);
+    assert_eq!(rig.why_not("A").await, [Waiting::QueueNotServed("default".into())]);
 }
 
 #[tokio::test]

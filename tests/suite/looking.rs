@@ -118,6 +118,7 @@ async fn why_gives_every_reason_in_words() {
     );
     rig.crash().await;
     assert_eq!(rig.why_not("next").await, [Waiting::NoWorker("job".into())]);
+    assert_eq!(rig.why_not("busy").await, [Waiting::DeadWorker]);
 }
 
 async fn next(watch: &mut Watch) -> String {

@@ -98,3 +98,12 @@ async fn an_append_does_the_same_work_after_many_earlier_ones() {
     queue.enqueue_all(vec![append(); 20_000]).await.unwrap();
     assert_eq!(steps_of_one_append(), early);
 }
+
+#[tokio::test]
+async fn a_chain_takes_many_stored_parents_one_by_one() {
+    let queue = Queue::temporary().await.unwrap();
+    let parents = queue.enqueue(Chain::begin_with(vec![step(); LARGE as usize / 2])).await.unwrap();
+    let chain = parents.works().fold(Chain::from(step()), |chain, parent| chain.after(parent));
+    let child = queue.get(queue.enqueue(chain).await.unwrap().work()).await.unwrap().unwrap();
+    assert!(child.parents().iter().copied().eq(parents.works()));
+}

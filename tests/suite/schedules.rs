@@ -301,3 +301,53 @@ async fn a_slot_fires_once_among_many_processes() {
         ));
     }
 }
+
+#[tokio::test]
+async fn a_changed_interval_owes_at_most_one_slot_and_none_for_disabled_time() {
+    let every = |interval| Schedule::every("s", interval).chain(job("A")).missed(Missed::All(100));
+    let rig = with(every(days(1))).await;
+    rig.pass(mins(602)).await;
+    rig.schedule(every(mins(5))).await.unwrap();
+    rig.pass(mins(3)).await;
+    assert_eq!(slots(&rig), [0, 600, 605]);
+
+    rig.set_schedule_enabled("s", false).await.unwrap();
+    rig.pass(mins(601)).await;
+    rig.set_schedule_enabled("s", true).await.unwrap();
+    rig.schedule(every(mins(100))).await.unwrap();
+    rig.pass(mins(100)).await;
+    assert_eq!(slots(&rig), [0, 600, 605, 1305]);
+}
+
+#[tokio::test]
+async fn a_slot_that_is_owed_survives_a_change_of_the_expression() {
+    let mut rig = Rig::idle().await;
+    let cron = |expression| Schedule::cron("s", expression, "UTC").chain(job("A"));
+    rig.schedule(cron("0 2 * * *")).await.unwrap();
+    rig.jump(hours(9)).await.unwrap();
+    rig.schedule(cron("0 2,14 * * *")).await.unwrap();
+    rig.start().await;
+    assert_eq!(slots(&rig), [120]);
+}
+
+#[tokio::test]
+async fn a_catch_up_waits_for_the_run_that_the_downtime_interrupted() {
+    let mut rig = Rig::new().await;
+    rig.takes("A", mins(1));
+    rig.schedule(hourly().missed(Missed::All(10))).await.unwrap();
+    rig.drain().await.unwrap();
+    rig.stop().await;
+    rig.jump(mins(190)).await.unwrap();
+    rig.start().await;
+    rig.pass(mins(10)).await;
+    assert_eq!(slots(&rig), [0, 0, 60, 120, 180]);
+}
+
+#[tokio::test]
+async fn a_start_that_was_read_a_moment_ago_keeps_its_slot() {
+    let rig = Rig::new().await;
+    rig.pass(5 * MILLI).await;
+    rig.schedule(hourly().starting(rig.began)).await.unwrap();
+    rig.drain().await.unwrap();
+    assert_eq!(slots(&rig), [0]);
+}

@@ -341,3 +341,20 @@ async fn a_clean_up_is_called_durably_when_no_handler_was_there_to_do_it() {
     }
     assert_eq!(calls, expected);
 }
+
+#[tokio::test]
+async fn a_worker_that_died_long_ago_is_recovered_at_once() {
+    let mut rig = Rig::new().await;
+    rig.takes("A", days(1));
+    rig.run(job("A")).await;
+    rig.crash().await;
+    let side = format!("{}-workchain", rig.path().display());
+    std::fs::write(format!("{side}/worker-1.lock"), "").unwrap();
+    for file in std::fs::read_dir(&side).unwrap() {
+        let file = std::fs::File::options().write(true).open(file.unwrap().path()).unwrap();
+        file.set_modified(std::time::SystemTime::now() - days(1)).unwrap();
+    }
+    rig.start().await;
+    assert_eq!(rig.calls("A").len(), 2);
+    assert_eq!(std::fs::read_dir(side).unwrap().count(), 2, "the bell and the new lock are left");
+}

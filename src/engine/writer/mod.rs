@@ -52,7 +52,7 @@ struct State {
     side: SideFiles,
     busy_timeout: Duration,
     outbox: Sender<Message>,
-    commits: watch::Sender<i64>,
+    commits: watch::Sender<Result<i64>>,
     random: fastrand::Rng,
     memo: Memo,
     /// The last commit that this writer has seen.
@@ -89,6 +89,7 @@ struct Owed {
     /// A commit failed, and may have landed all the same.
     read_back: bool,
     probe: bool,
+    sweep_locks: bool,
     progress: bool,
     runs_to_check: Vec<RunId>,
 }
@@ -117,7 +118,7 @@ pub(super) struct Parts {
     pub connection: Connection,
     pub inbox: Receiver<Message>,
     pub outbox: Sender<Message>,
-    pub commits: watch::Sender<i64>,
+    pub commits: watch::Sender<Result<i64>>,
     pub clock: Clock,
     pub side: SideFiles,
     pub busy_timeout: Duration,
@@ -209,7 +210,7 @@ impl State {
                     .iter()
                     .for_each(|(condition, &met)| seat.default_condition(condition, met));
                 self.seats.push(*seat);
-                self.owed.probe = true;
+                (self.owed.probe, self.owed.sweep_locks) = (true, true);
                 self.listen();
             }
             Message::Leave(worker, leave) => self.leave(worker, leave),
@@ -324,7 +325,7 @@ impl State {
         self.owed.progress |= has_come(&mut self.timers.progress);
         self.owed.round |=
             self.owed.progress || self.timers.due.take_if(|due| *due <= wall).is_some();
-        self.owed.round |= self.owed.probe && !self.seats.is_empty();
+        self.owed.round |= self.owed.probe && !(self.seats.is_empty() && self.missing.is_empty());
         if self.timers.check <= real {
             self.safety_check();
         }
@@ -392,8 +393,7 @@ impl State {
             let _ = reply.send(Err(error.clone()));
         }
         self.fail_idlers(error);
-        // Watchers read again, and meet the error themselves.
-        self.commits.send_replace(i64::MAX);
+        self.commits.send_modify(|latest| *latest = Err(error.clone()));
     }
 
     fn fail_idlers(&mut self, error: &Error) {

@@ -63,8 +63,9 @@ fn commit_apart(connection: &mut Connection, state: &mut State, batch: Batch) ->
             report.ending = Ending::Failed(Setback::new(Retry::Backoff, error.to_string()));
         }
         let is_callers_own = !part.requests.is_empty() && !matches!(error, Error::Busy);
+        let is_mended = !part.reports.is_empty() && !error.is_storage();
         let error = state.put_back(part, error);
-        if !is_callers_own && error.is_storage() {
+        if !is_callers_own && !is_mended {
             failure = Some(error);
         }
     }
@@ -100,7 +101,9 @@ fn commit(connection: &mut Connection, state: &mut State, batch: &mut Batch) -> 
         None => state.owed.runs_to_check.extend(finished),
     }
     batch.requests.drain(..).for_each(|(_, request)| request.answer(Ok(())));
-    state.commits.send_if_modified(|known| std::mem::replace(known, version) != version);
+    state
+        .commits
+        .send_if_modified(|known| std::mem::replace(known, Ok(version)).ok() != Some(version));
     if wrote {
         connection.trim_log();
     }

@@ -261,13 +261,16 @@ impl State {
                 .extract_if(.., |seat| seat.id == id)
                 .for_each(|seat| seat.dismiss(Ok(remaining)));
         }
+        if owed.sweep_locks {
+            self.side.sweep_locks();
+        }
         if owed.progress {
             self.attempts.progress_stored();
             (self.timers.progress, self.timers.last_progress) = (None, Some(real));
         }
         let is_working = self.seats.iter().any(|seat| !seat.is_leaving());
         self.timers.due = found.due.filter(|_| is_working);
-        if found.others_hold_work && is_working {
+        if (found.others_hold_work && is_working) || !self.missing.is_empty() {
             self.timers.probe.get_or_insert(real + PROBE_PAUSE);
         }
         self.sweep = found.sweep;

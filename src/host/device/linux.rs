@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::{Arc, LazyLock, mpsc};
 use std::time::Duration;
 
 use nix::ifaddrs::{InterfaceAddress, getifaddrs};
@@ -9,13 +10,16 @@ use nix::net::if_::InterfaceFlags;
 use zbus::OwnedVariant;
 
 const NETWORK_MANAGER: &str = "org.freedesktop.NetworkManager";
+const BUS_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(crate) fn has_network() -> bool {
     let Ok(addresses) = getifaddrs() else { return true };
     let default = default_interface();
     let leads_outside = |name: &str| {
         // Bridges for containers and tunnels stay up when the real link is down.
-        let is_virtual = ["bridge", "tun_flags"].iter().any(|mark| about(name).join(mark).exists());
+        let is_virtual = ["bridge", "tun_flags"].iter().any(|mark| about(name).join(mark).exists())
+            || fs::read_to_string(about(name).join("uevent"))
+                .is_ok_and(|it| it.contains("DEVTYPE=wireguard"));
         !is_virtual || default.as_deref() == Some(name)
     };
     addresses.filter(is_usable).any(|address| leads_outside(&address.interface_name))
@@ -94,26 +98,36 @@ fn default_route(v4: &str, v6: &str) -> Option<String> {
     v4.min().or(v6.min()).map(|(_, name)| name.to_owned())
 }
 
-fn network_manager(name: &str) -> Option<u32> {
+fn network_manager(name: &'static str) -> Option<u32> {
     property(NETWORK_MANAGER, "/org/freedesktop/NetworkManager", NETWORK_MANAGER, name)?
         .try_into()
         .ok()
 }
 
-fn property(service: &str, path: &str, interface: &str, name: &str) -> Option<OwnedVariant> {
-    zbus::block_on(async {
-        let bus = zbus::connection::Builder::system()
-            .method_timeout(Duration::from_secs(2))
-            .build()
-            .await
-            .ok()?;
+/// Asks on a thread of its own, because nothing else bounds the wait for a bus that never answers.
+fn property(
+    service: &'static str,
+    path: &'static str,
+    interface: &'static str,
+    name: &'static str,
+) -> Option<OwnedVariant> {
+    // Each thread holds a clone, and too many of them mean that the bus hangs.
+    static ASKING: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
+    let asking = Some(ASKING.clone()).filter(|asking| Arc::strong_count(asking) < 8)?;
+    let ask = async move {
+        let bus =
+            zbus::connection::Builder::system().method_timeout(BUS_PATIENCE).build().await.ok()?;
         let properties = Some("org.freedesktop.DBus.Properties");
         let reply = bus
             .call_method(Some(service), path, properties, "Get", &(interface, name))
             .await
             .ok()?;
         reply.body().deserialize().ok()
-    })
+    };
+    let (answer, answered) = mpsc::channel();
+    let thread = std::thread::Builder::new().name("workchain-bus".into());
+    thread.spawn(move || drop((answer.send(zbus::block_on(ask)), asking))).ok()?;
+    answered.recv_timeout(BUS_PATIENCE).ok()?
 }
 
 #[cfg(test)]
