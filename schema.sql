@@ -31,7 +31,18 @@ CREATE TABLE workchain_lanes (
     counts   TEXT NOT NULL  -- JSON array: how many of the lane's works are in each phase
 );
 
+-- Which works are in each phase of each lane. Bit n (lowest of each byte first) stands for the
+-- work with the id 512 * block + n. A block with no bit set has no row.
+CREATE TABLE workchain_members (
+    lane  INTEGER NOT NULL,
+    phase INTEGER NOT NULL,
+    block INTEGER NOT NULL,
+    bits  BLOB NOT NULL,
+    PRIMARY KEY (lane, phase, block)
+) WITHOUT ROWID;
+
 -- One row for each enqueue, and one for each expansion. Its works have the ids id+1 to id+size.
+-- A run of one work, with no gate and no details, has no row: that work's row says it all.
 CREATE TABLE workchain_runs (
     id          INTEGER PRIMARY KEY,
     root        INTEGER,          -- for an expansion, the run that it is part of
@@ -65,7 +76,7 @@ CREATE TABLE workchain_works (
     phase       INTEGER NOT NULL,
     priority    INTEGER NOT NULL,
     turn        INTEGER NOT NULL, -- the order of becoming ready; once finished, of finishing
-    run         INTEGER NOT NULL,
+    run         INTEGER,          -- NULL if its run, id-1, has no row
     created_at  INTEGER NOT NULL,
     changed     INTEGER NOT NULL, -- the commit of the last change that `watch` reports
     marks       INTEGER NOT NULL, -- bits: 1 leaf of its name, 2 has parents, 4 has children,
@@ -84,10 +95,12 @@ CREATE TABLE workchain_works (
     options     TEXT,             -- JSON: label, tags, merger, when, attempts, backoff, timeout
     standing    TEXT,             -- JSON: tally of its parents, cause of its fall, crashes
     input       TEXT,             -- JSON, or '' when it is in workchain_values
-    output      TEXT              -- the same
+    output      TEXT,             -- the same
+    slack       BLOB              -- zeros that keep room for the row to grow into
 );
 CREATE INDEX workchain_works_ready ON workchain_works (lane, priority DESC, turn) WHERE phase = 6;
-CREATE INDEX workchain_works_lane ON workchain_works (lane, phase);
+CREATE INDEX workchain_works_finished ON workchain_works (phase = 11 AND NOT marks & 8, finished_at)
+    WHERE finished_at IS NOT NULL AND run IS NULL;
 CREATE INDEX workchain_works_wake ON workchain_works (wake_at) WHERE wake_at IS NOT NULL;
 CREATE INDEX workchain_works_line ON workchain_works (line, phase) WHERE line IS NOT NULL;
 CREATE INDEX workchain_works_leaf ON workchain_works (line) WHERE marks & 1;

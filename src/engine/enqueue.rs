@@ -103,18 +103,13 @@ impl Txn<'_> {
             _ => false,
         };
         let details = std::mem::take(&mut placement.details);
+        let details = (details != RunDetails::default()).then(|| Box::new(details));
         Ok(RunRow {
-            id,
             root: placement.root,
-            size,
-            unfinished: size.into(),
-            failed: 0,
-            cancelled: 0,
-            created_at: self.now,
-            finished_at: None,
             gate: placement.gate,
             waiting,
-            details: (details != RunDetails::default()).then(|| Box::new(details)),
+            details,
+            ..RunRow::new(id, size, self.now)
         })
     }
 
@@ -161,7 +156,7 @@ impl Txn<'_> {
             self.touch_key(&row)?;
         }
         self.store.set_value(&mut row, Slot::Input, work.input.as_ref())?;
-        self.store.insert_work(&mut row, &edges)?;
+        self.store.insert_work(row, &edges)?;
         Ok(matches!(decision, Decision::Skip | Decision::Fall(_)))
     }
 

@@ -75,6 +75,12 @@ impl<'a> Txn<'a> {
         let was = row.saved;
         let is_due = |phase| (Phase::Paused..=Phase::Ready).contains(&phase);
         let noticed = was.phase != row.phase && !(is_due(was.phase) && is_due(row.phase));
+        let counts_anew =
+            was.phase != row.phase && (was.phase.is_finished() || row.phase.is_finished());
+        // Before the save, since the store may tell how a run stands from its work's row.
+        if counts_anew {
+            self.recount(row, was.phase, was.marks.excused)?;
+        }
         self.store.save_work(row, noticed)?;
         if row.marks.has_children && was.signal != row.saved.signal {
             let (before, after) = (was.signal, row.saved.signal);
@@ -86,9 +92,6 @@ impl<'a> Txn<'a> {
         self.touch_key(row)?;
         if was.phase == Phase::Stopping {
             self.chores.push_back(Chore::LiftFence(row.run));
-        }
-        if was.phase.is_finished() || row.phase.is_finished() {
-            self.recount(row, was.phase, was.excused)?;
         }
         Ok(())
     }

@@ -45,7 +45,8 @@ impl Definition {
         self
     }
 
-    pub(crate) fn into_version(self) -> Result<(String, VersionRecord)> {
+    /// With roughly the memory that the version holds, in bytes.
+    pub(crate) fn into_version(self) -> Result<(String, VersionRecord, usize)> {
         bounds::check_name("definition name", &self.name)?;
         let plan = Plan::detached(self.chain, "definition")?;
         let mut version = VersionRecord { plan, defaults: Map::new(), required: Vec::new() };
@@ -61,9 +62,10 @@ impl Definition {
                 None => version.required.push(name),
             }
         }
-        json::encode("the parameters", &version.defaults)?;
+        let defaults = json::encode("the parameters", &version.defaults)?;
+        let weight = version.plan.weight() + defaults.as_ref().map_or(0, Json::len);
         bounds::check("the definition", version.plan.weight(), 4 * bounds::MERGED_BYTES, "bytes")?;
-        Ok((self.name, version))
+        Ok((self.name, version, weight))
     }
 }
 

@@ -138,6 +138,15 @@ impl Filter {
         allows(&self.kinds, &lane.kind) && allows(&self.queues, &lane.queue)
     }
 
+    /// Roughly the memory that it holds, in bytes.
+    pub(crate) fn weight(&self) -> usize {
+        let names =
+            [&self.names, &self.tags, &self.kinds, &self.queues].into_iter().flatten().flatten();
+        let ids = self.ids.iter().flatten().count() + self.runs.iter().flatten().count();
+        names.map(|name| size_of::<String>() + name.len()).sum::<usize>()
+            + ids * size_of::<WorkId>()
+    }
+
     /// The ids, if it asks for nothing else.
     pub(crate) fn only_ids(&self) -> Option<&[WorkId]> {
         self.ids.as_deref().filter(|_| Self { ids: None, ..self.clone() } == Self::all())

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::chain::{Link, Step};
 use super::work::StoredWork;
-use super::{Chain, Existing, Json, Millis, Work, bounds, is_default, time};
+use super::{Chain, Existing, Millis, Work, bounds, is_default, time};
 use crate::{Error, Result};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -89,8 +89,8 @@ impl Plan {
 
     /// Roughly the memory that it holds, in bytes.
     pub(crate) fn weight(&self) -> usize {
-        let inputs = self.nodes.iter().filter_map(|node| node.work.input.as_ref());
-        self.nodes.len() * size_of::<Planned>() + inputs.map(Json::len).sum::<usize>()
+        let weight = |node: &Planned| node.work.weight() + size_of_val(&*node.parents);
+        size_of_val(&*self.nodes) + self.nodes.iter().map(weight).sum::<usize>()
     }
 
     fn lay_out(&mut self, chain: &Chain) -> Result<()> {

@@ -130,16 +130,21 @@ pub(crate) struct WorkRow {
     pub output: Place,
     /// The commit of the last change that a watcher is told of.
     pub changed: i64,
+    /// Its run has no row of its own. Only the store looks at this.
+    pub is_alone: bool,
     /// How it stood when it was last read or written, so that a save knows what changed.
     pub saved: Saved,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Saved {
     pub lane: LaneId,
     pub phase: Phase,
     pub signal: Signal,
-    pub excused: bool,
+    pub marks: Marks,
+    pub wake_at: Option<Millis>,
+    pub line: Option<RunId>,
+    pub standing: Standing,
 }
 
 impl WorkRow {
@@ -172,7 +177,8 @@ impl WorkRow {
             input: Place::Nowhere,
             output: Place::Nowhere,
             changed: 0,
-            saved: Saved { lane, phase, signal: Signal::default(), excused: false },
+            is_alone: false,
+            saved: Saved { lane, ..Saved::default() },
         }
     }
 
@@ -210,8 +216,16 @@ impl WorkRow {
     }
 
     pub(crate) fn mark_saved(&mut self) {
-        let (lane, phase, excused) = (self.lane, self.phase, self.marks.excused);
-        self.saved = Saved { lane, phase, signal: self.signal(), excused };
+        let Self { lane, phase, marks, line, standing, .. } = *self;
+        self.saved = Saved {
+            lane,
+            phase,
+            signal: self.signal(),
+            marks,
+            wake_at: self.wake_at(),
+            line,
+            standing,
+        };
     }
 }
 
@@ -288,6 +302,23 @@ pub(crate) struct Origin {
 }
 
 impl RunRow {
+    pub(crate) fn new(id: RunId, size: u32, created_at: Millis) -> Self {
+        let (root, finished_at, gate, details) = (None, None, None, None);
+        Self {
+            id,
+            root,
+            size,
+            unfinished: size.into(),
+            failed: 0,
+            cancelled: 0,
+            created_at,
+            finished_at,
+            gate,
+            waiting: false,
+            details,
+        }
+    }
+
     pub(crate) fn details(&self) -> &RunDetails {
         static NONE: std::sync::LazyLock<RunDetails> =
             std::sync::LazyLock::new(RunDetails::default);

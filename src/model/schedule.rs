@@ -198,6 +198,16 @@ pub(crate) enum Scheduled {
     Definition { name: String, params: Option<Json> },
 }
 
+impl Scheduled {
+    /// Roughly the memory that it holds, in bytes.
+    pub(crate) fn weight(&self) -> usize {
+        match self {
+            Self::Chain(plan) => plan.weight(),
+            Self::Definition { params, .. } => params.as_ref().map_or(0, Json::len),
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Rules {
     pub timing: Timing,

@@ -77,8 +77,9 @@ impl FromStr for State {
 }
 
 /// A state with the reason for any wait. The numbers are stored, and `schema.sql` lists them.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Phase {
+    #[default]
     Blocked = 0,
     /// Its handler succeeded, and the work that it added is still going.
     Expanded = 1,

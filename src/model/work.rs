@@ -98,11 +98,16 @@ pub(crate) struct Options {
     pub deadline: Option<Millis>,
 }
 
+/// Most work has no options, and shares this value.
+static NO_OPTIONS: LazyLock<Arc<Options>> = LazyLock::new(Arc::default);
+
 impl Options {
-    /// Most work has no options, and shares this value.
     pub(crate) fn none() -> Arc<Self> {
-        static NONE: LazyLock<Arc<Options>> = LazyLock::new(Arc::default);
-        NONE.clone()
+        NO_OPTIONS.clone()
+    }
+
+    pub(crate) fn is_none(options: &Arc<Self>) -> bool {
+        Arc::ptr_eq(options, &NO_OPTIONS)
     }
 
     /// `None` is no limit.
@@ -307,6 +312,17 @@ impl Work {
             .chain(options.tags.iter().map(|tag| ("tag", tag.as_str())))
             .chain(self.requires.iter().map(|condition| ("condition", condition.as_str())))
             .try_for_each(|(what, name)| bounds::check_name(what, name))
+    }
+
+    /// Roughly the memory that it points to, in bytes.
+    pub(crate) fn weight(&self) -> usize {
+        let Options { label, key, tags, .. } = &*self.options;
+        let names = [&self.queue, label, key].into_iter().flatten().chain(tags).map(String::as_str);
+        let names = names.chain(self.requires.iter().map(Condition::as_str));
+        names.map(|name| size_of::<String>() + name.len()).sum::<usize>()
+            + self.kind.len()
+            + self.input.as_ref().map_or(0, Json::len)
+            + size_of_val(&*self.after)
     }
 }
 

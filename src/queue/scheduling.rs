@@ -21,8 +21,8 @@ impl Queue {
     /// Those of [`enqueue`](Self::enqueue), and [`Error::Invalid`] if the chain uses `unique` or
     /// `after`, or a parameter is declared twice.
     pub async fn define(&self, definition: Definition) -> Result<u32> {
-        let (name, version) = definition.into_version()?;
-        self.engine.write(version.plan.weight(), move |txn| txn.define(&name, &version)).await
+        let (name, version, weight) = definition.into_version()?;
+        self.engine.write(weight, move |txn| txn.define(&name, &version)).await
     }
 
     /// Starts a run of a definition's current version. `params` is an object, or `()` for none.
@@ -77,7 +77,9 @@ impl Queue {
     /// of [`enqueue`](Self::enqueue) for its chain.
     pub async fn schedule(&self, schedule: Schedule) -> Result<()> {
         let (name, rules, scheduled) = schedule.check()?;
-        self.engine.write(0, move |txn| txn.save_schedule(&name, &rules, &scheduled)).await
+        self.engine
+            .write(scheduled.weight(), move |txn| txn.save_schedule(&name, &rules, &scheduled))
+            .await
     }
 
     /// Saves exactly these schedules, and removes every other, all in one commit.
@@ -90,8 +92,9 @@ impl Queue {
         if let Some((name, ..)) = all.iter().find(|(name, ..)| !names.insert(name.clone())) {
             return Err(Error::invalid("schedules", format!("two are named {name:?}")));
         }
+        let weight = all.iter().map(|(.., scheduled)| scheduled.weight()).sum();
         self.engine
-            .write(0, move |txn| {
+            .write(weight, move |txn| {
                 all.iter().try_for_each(|(name, rules, scheduled)| {
                     txn.save_schedule(name, rules, scheduled)
                 })?;

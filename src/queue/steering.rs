@@ -17,7 +17,7 @@ impl Queue {
     /// a finished work still reaches its dependents.
     pub async fn cancel(&self, target: impl Into<Filter>) -> Result<u64> {
         let filter = target.into();
-        let cancelled = self.engine.write(0, move |txn| txn.cancel(&filter)).await?;
+        let cancelled = self.engine.write(filter.weight(), move |txn| txn.cancel(&filter)).await?;
         // Work whose worker has died would otherwise show as stopping until the next worker starts.
         self.engine.look_for_dead_workers();
         Ok(cancelled)
@@ -36,13 +36,13 @@ impl Queue {
     /// parent has been pruned, or a handler that the retry concerns is still running.
     pub async fn retry(&self, target: impl Into<Filter>) -> Result<u64> {
         let filter = target.into();
-        self.engine.write(0, move |txn| txn.retry(&filter)).await
+        self.engine.write(filter.weight(), move |txn| txn.retry(&filter)).await
     }
 
     /// Cuts short the delay, backoff or snooze of the work that matches, and returns how many.
     pub async fn run_now(&self, target: impl Into<Filter>) -> Result<u64> {
         let filter = target.into();
-        self.engine.write(0, move |txn| txn.run_now(&filter)).await
+        self.engine.write(filter.weight(), move |txn| txn.run_now(&filter)).await
     }
 
     /// Replaces the kind, input and options of unfinished work. It keeps its id, state, attempts,

@@ -99,7 +99,7 @@ pub(crate) trait Store {
     ) -> Result<Vec<(WorkId, Phase)>>;
     /// The keys that have work which is held, ready or running.
     fn keys(&mut self) -> Result<Vec<String>>;
-    fn insert_work(&mut self, row: &mut WorkRow, parents: &[Edge]) -> Result<()>;
+    fn insert_work(&mut self, row: WorkRow, parents: &[Edge]) -> Result<()>;
     /// Saves what transitions change. `noticed` says whether watchers are to be told.
     fn save_work(&mut self, row: &mut WorkRow, noticed: bool) -> Result<()>;
     /// Saves what only an update changes: the lane, priority, options and input.
@@ -122,6 +122,7 @@ pub(crate) trait Store {
     fn attempts(&mut self, work: WorkId, limit: usize) -> Result<Vec<Attempt>>;
     fn add_attempt(&mut self, work: WorkId, attempt: &Attempt) -> Result<()>;
 
+    /// Read it before saving a change of its work that it is to count.
     fn run(&mut self, id: RunId) -> Result<Option<RunRow>>;
     fn runs(&mut self, select: SelectRuns, limit: usize) -> Result<Vec<RunRow>>;
     fn insert_run(&mut self, row: &RunRow, params: Option<&Json>) -> Result<()>;

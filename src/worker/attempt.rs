@@ -30,13 +30,26 @@ pub(super) struct Workshop {
 
 impl Crew for Arc<Workshop> {
     fn launch(&self, attempts: Vec<(Claim, Arc<Control>)>) {
+        let mut tasks = Vec::with_capacity(attempts.len());
         for (claim, control) in attempts {
             let is_async = matches!(self.handlers.get(&claim.lane.kind), Some(Handler::Async(_)));
             let attempt = Attempt::new(self.clone(), claim, control);
-            match &self.runtime {
-                Some(runtime) if is_async => drop(runtime.spawn(attempt.run())),
-                _ => drop(self.pool.spawn_blocking(|| attempt.run_blocking())),
+            if is_async {
+                tasks.push(attempt)
+            } else {
+                drop(self.pool.spawn_blocking(|| attempt.run_blocking()))
             }
+        }
+        // One task spawns the rest: from outside the runtime, each spawn would wake a thread.
+        if let (Some(runtime), false) = (&self.runtime, tasks.is_empty()) {
+            runtime.spawn(async move {
+                match <[Attempt; 1]>::try_from(tasks) {
+                    Ok([only]) => only.run().await,
+                    Err(tasks) => {
+                        tasks.into_iter().for_each(|attempt| drop(tokio::spawn(attempt.run())))
+                    }
+                }
+            });
         }
     }
 

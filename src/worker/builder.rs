@@ -215,7 +215,9 @@ impl<W> WorkerBuilder<W> {
     }
 
     fn add(mut self, kind: String, handler: Handler) -> Self {
-        self.check(bounds::check_name("kind", &kind));
+        // The limit is on the name that was given, not on the longer one of its clean-up.
+        let cleaned = self.cleaned_kinds.last().filter(|it| CleanUp::kind_for(it) == kind);
+        self.check(bounds::check_name("kind", cleaned.unwrap_or(&kind)));
         if self.handlers.insert(kind.clone(), handler).is_some() {
             self.check(Err(Error::invalid("handler", format!("the kind {kind:?} has two"))));
         }

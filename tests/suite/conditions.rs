@@ -108,7 +108,11 @@ mod probes {
         let worker = queue.worker().handle_named("job", |_: Context, ()| async { Ok(()) });
         let is_busy = AtomicBool::new(true);
         let remaining = std::thread::scope(|scope| {
-            scope.spawn(|| while is_busy.load(Ordering::Relaxed) {});
+            scope.spawn(|| {
+                while is_busy.load(Ordering::Relaxed) {
+                    std::hint::spin_loop()
+                }
+            });
             let remaining = pollster::block_on(worker.max_cpu(0.001).run_until_idle());
             is_busy.store(false, Ordering::Relaxed);
             remaining

@@ -5,6 +5,7 @@
 //! whatever arrived during the last commit.
 
 mod attempts;
+mod inbox;
 mod message;
 mod round;
 mod seat;
@@ -13,7 +14,7 @@ mod upkeep;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
+use std::sync::mpsc::{Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use tokio::sync::{oneshot, watch};
@@ -26,6 +27,7 @@ use crate::model::{Condition, Millis, RunId, RunInfo, StopReason, WorkerId, time
 use crate::store::Connection;
 use crate::{Error, Result};
 use attempts::Attempts;
+use inbox::Inbox;
 pub(super) use message::{Call, Leave, Message, Request};
 pub(super) use seat::Seat;
 pub(crate) use seat::{Crew, Hire, Needs, Readings};
@@ -35,14 +37,12 @@ const SAFETY_CHECK: Duration = Duration::from_secs(10);
 /// Stands in for a doorbell that the system would not give us.
 const DEAF_CHECK: Duration = Duration::from_millis(250);
 const PROGRESS_PAUSE: Duration = Duration::from_millis(100);
-/// Bounds a commit, so that the first in it are not kept waiting by a flood.
-const MOST_MESSAGES: usize = 4096;
 
 type Reply<T> = oneshot::Sender<Result<T>>;
 
 pub(super) struct Writer {
     connection: Connection,
-    inbox: Receiver<Message>,
+    inbox: Inbox,
     state: State,
 }
 
@@ -67,6 +67,8 @@ struct State {
     waiters: HashMap<RunId, Vec<Reply<RunInfo>>>,
     idle_waiters: Vec<Reply<Option<Duration>>>,
 
+    /// How many callers were answered, and handlers started, in the last round.
+    expected: usize,
     owed: Owed,
     timers: Timers,
     bell: Bell,
@@ -145,6 +147,7 @@ impl Writer {
             conditions: BTreeMap::new(),
             waiters: HashMap::new(),
             idle_waiters: Vec::new(),
+            expected: 0,
             owed: Owed::default(),
             timers: Timers {
                 due: None,
@@ -161,17 +164,16 @@ impl Writer {
             failing_since: None,
             has_warned_of_lock: false,
         };
-        Self { connection, inbox, state }
+        Self { connection, inbox: Inbox::new(inbox), state }
     }
 
     pub(super) fn run(mut self) {
         loop {
-            let first = match self.state.time_to_sleep() {
-                Some(pause) => self.inbox.recv_timeout(pause),
-                None => self.inbox.recv().map_err(|_| RecvTimeoutError::Disconnected),
-            };
             let mut closing = false;
-            for message in first.into_iter().chain(self.inbox.try_iter().take(MOST_MESSAGES)) {
+            for message in self
+                .inbox
+                .gather(std::mem::take(&mut self.state.expected), self.state.time_to_sleep())
+            {
                 match message {
                     Message::Crash => return,
                     Message::Close => closing = true,

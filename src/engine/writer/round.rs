@@ -100,6 +100,7 @@ fn commit(connection: &mut Connection, state: &mut State, batch: &mut Batch) -> 
         Some(findings) => state.act_on(findings),
         None => state.owed.runs_to_check.extend(finished),
     }
+    state.expected += batch.requests.len();
     batch.requests.drain(..).for_each(|(_, request)| request.answer(Ok(())));
     state
         .commits

@@ -233,6 +233,7 @@ impl State {
         let owed = std::mem::take(&mut self.owed);
         for (id, claims) in found.claims.into_iter().filter(|(_, claims)| !claims.is_empty()) {
             let Some(seat) = self.seats.iter().find(|seat| seat.id == id) else { continue };
+            self.expected += claims.len();
             let with_control = |claim: Claim| {
                 let control = self.attempts.begin(&claim, steady, seat.grace);
                 (claim, control)

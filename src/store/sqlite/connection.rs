@@ -1,10 +1,12 @@
 //! One connection: its settings, its transactions, and the size of the log that it writes.
 
-use std::path::{Path, PathBuf};
+use std::cell::Cell;
+use std::ffi::{c_char, c_int, c_void};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
-use rusqlite::OpenFlags;
 use rusqlite::config::DbConfig;
+use rusqlite::{OpenFlags, ffi};
 
 use super::effects;
 use super::session::{Cache, Ending, Session};
@@ -33,13 +35,18 @@ impl Durability {
     }
 }
 
-/// Past this, readers have kept the log from starting over, and the writer waits for them.
-const LONGEST_LOG: u64 = 32 << 20;
+/// The log is copied into the database at this many pages: 8 MiB at the usual page size. Past four
+/// times that, readers have kept it from starting over, and the writer waits for them.
+const LOG_PAGES: i32 = 2048;
+
+thread_local! {
+    /// The length of the log after this thread's last commit. Asking the file system would make Linux journal the log's time stamp in every sync.
+    static PAGES_IN_LOG: Cell<i32> = const { Cell::new(0) };
+}
 
 pub(crate) struct Connection {
     sqlite: rusqlite::Connection,
     cache: Cache,
-    log: PathBuf,
     leave_log_until: Option<Instant>,
 }
 
@@ -65,13 +72,30 @@ fn wait_briefly(tries: i32) -> bool {
     tries < 130
 }
 
+/// SQLite's own checkpoint would come within the commit, before callers are answered.
+#[allow(unsafe_code, reason = "rusqlite's wrapper differs between the versions that we accept")]
+fn take_over_checkpoints(sqlite: &rusqlite::Connection) {
+    extern "C" fn note(
+        _: *mut c_void,
+        _: *mut ffi::sqlite3,
+        _: *const c_char,
+        pages: c_int,
+    ) -> c_int {
+        PAGES_IN_LOG.set(pages);
+        ffi::SQLITE_OK
+    }
+    // SAFETY: the handle is live, and the hook reads none of its pointers.
+    unsafe { ffi::sqlite3_wal_hook(sqlite.handle(), Some(note), std::ptr::null_mut()) };
+}
+
 impl Connection {
-    pub(super) fn writer(mut sqlite: rusqlite::Connection, path: &Path) -> Result<Self> {
+    pub(super) fn writer(mut sqlite: rusqlite::Connection) -> Result<Self> {
         sqlite.execute_batch(
             "PRAGMA journal_size_limit = 16777216; PRAGMA cache_size = -8192; PRAGMA temp_store = MEMORY",
         )?;
+        take_over_checkpoints(&sqlite);
         effects::guard_transaction(&mut sqlite)?;
-        Ok(Self::new(sqlite, path))
+        Ok(Self::new(sqlite))
     }
 
     pub(super) fn reader(path: &Path) -> Result<Self> {
@@ -80,13 +104,11 @@ impl Connection {
         // Whichever connection closes last copies the log into the database.
         Durability::PowerLoss.apply(&sqlite)?;
         sqlite.execute_batch("PRAGMA query_only = ON")?;
-        Ok(Self::new(sqlite, path))
+        Ok(Self::new(sqlite))
     }
 
-    fn new(sqlite: rusqlite::Connection, path: &Path) -> Self {
-        let mut log = path.as_os_str().to_owned();
-        log.push("-wal");
-        Self { sqlite, cache: Cache::default(), log: log.into(), leave_log_until: None }
+    fn new(sqlite: rusqlite::Connection) -> Self {
+        Self { sqlite, cache: Cache::default(), leave_log_until: None }
     }
 
     pub(super) fn sqlite(&self) -> &rusqlite::Connection {
@@ -102,17 +124,18 @@ impl Connection {
         Session::begin(&self.sqlite, &mut self.cache, Ending::Snapshot)
     }
 
-    /// Call between transactions. Readers that always overlap would let the log grow without end.
+    /// Call after each commit, on the same thread.
     pub(crate) fn trim_log(&mut self) {
-        if self.leave_log_until.is_some_and(|until| Instant::now() < until)
-            || std::fs::metadata(&self.log).is_ok_and(|log| log.len() <= LONGEST_LOG)
-        {
-            return;
-        }
-        let sql = "PRAGMA wal_checkpoint(TRUNCATE)";
-        let blocked = self.sqlite.query_row(sql, [], |row| row.get(0)).unwrap_or(true);
+        let pages = PAGES_IN_LOG.take();
         // A reader that stays must not cost every commit a wait.
-        self.leave_log_until = blocked.then(|| Instant::now() + Duration::from_millis(500));
+        let may_wait = || self.leave_log_until.is_none_or(|until| Instant::now() >= until);
+        let checkpoint = |sql| self.sqlite.query_row(sql, [], |row| row.get(0)).unwrap_or(true);
+        if pages >= 4 * LOG_PAGES && may_wait() {
+            let blocked = checkpoint("PRAGMA wal_checkpoint(RESTART)");
+            self.leave_log_until = blocked.then(|| Instant::now() + Duration::from_millis(500));
+        } else if pages >= LOG_PAGES {
+            checkpoint("PRAGMA wal_checkpoint(PASSIVE)");
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Finding work by a [`Filter`].
 //!
-//! The narrowest part of the filter gives one or more index ranges that are each in the order of
-//! ids. A page is read from each and the pages are merged, so no query sorts or reads past a page.
+//! The narrowest part of the filter gives one or more sources that are each in the order of ids.
+//! A page is read from each and the pages are merged, so nothing sorts or reads past a page.
 
 use std::ops::RangeInclusive;
 
@@ -10,10 +10,12 @@ use rusqlite::{ToSql, named_params};
 
 use super::errors::to_json;
 use super::session::{Session, sql_limit};
-use super::{runs, works};
+use super::{members, runs, works};
 use crate::Result;
-use crate::model::{Filter, Lane, Phase, RunId, WorkId};
+use crate::model::{Filter, LaneId, Phase, WorkId};
 use crate::store::{NO_LIMIT, SelectRuns};
+
+type Found = Vec<(WorkId, Phase)>;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Source {
@@ -24,40 +26,23 @@ pub(super) enum Source {
     Line,
     /// `:a` is the tag.
     Tag,
-    /// `:a` is the lane, and `:b` the phase.
-    Lane,
-}
-
-struct Range {
-    source: Source,
-    keys: (Value, Value),
-    ids: RangeInclusive<i64>,
 }
 
 pub(super) fn sql(source: Source, newest_first: bool) -> String {
+    #[rustfmt::skip]
     let (from, id) = match source {
-        Source::Ids => (
-            "workchain_works w NOT INDEXED WHERE w.id IN (SELECT value FROM json_each(:a)) AND :b IS NULL",
-            "+w.id",
-        ),
+        Source::Ids => ("workchain_works w NOT INDEXED \
+            WHERE w.id IN (SELECT value FROM json_each(:a)) AND :b IS NULL", "+w.id"),
         Source::Table => ("workchain_works w NOT INDEXED WHERE :a IS NULL AND :b IS NULL", "w.id"),
-        Source::Line => (
-            "workchain_works w INDEXED BY workchain_works_line WHERE line = :a AND phase = :b",
-            "w.id",
-        ),
-        Source::Tag => (
-            "workchain_tags t CROSS JOIN workchain_works w ON w.id = t.work WHERE t.tag = :a AND :b IS NULL",
-            "t.work",
-        ),
-        Source::Lane => (
-            "workchain_works w INDEXED BY workchain_works_lane WHERE lane = :a AND phase = :b",
-            "w.id",
-        ),
+        Source::Line => ("workchain_works w INDEXED BY workchain_works_line \
+            WHERE line = :a AND phase = :b", "w.id"),
+        Source::Tag => ("workchain_tags t CROSS JOIN workchain_works w ON w.id = t.work \
+            WHERE t.tag = :a AND :b IS NULL", "t.work"),
     };
     let order = if newest_first { "DESC" } else { "ASC" };
     format!(
         "SELECT w.id, phase FROM {from} AND {id} BETWEEN :first AND :last AND :phases >> phase & 1 \
-         AND (:runs IS NULL OR run IN (SELECT value FROM json_each(:runs))) \
+         AND (:runs IS NULL OR coalesce(run, w.id - 1) IN (SELECT value FROM json_each(:runs))) \
          AND (:lines IS NULL OR line IN (SELECT value FROM json_each(:lines))) \
          AND (:lanes IS NULL OR lane IN (SELECT value FROM json_each(:lanes))) \
          AND (:tags IS NULL OR EXISTS (SELECT 1 FROM json_each(:tags) CROSS JOIN workchain_tags \
@@ -71,24 +56,35 @@ pub(super) fn sql(source: Source, newest_first: bool) -> String {
     )
 }
 
+struct Search<'a> {
+    session: &'a Session<'a>,
+    filter: &'a Filter,
+    /// The whole filter, as parameters that every source is checked against.
+    conditions: &'a [(&'a str, &'a dyn ToSql)],
+    within: RangeInclusive<i64>,
+    newest_first: bool,
+    limit: usize,
+}
+
 pub(super) fn find(
-    session: &Session<'_>,
+    session: &mut Session<'_>,
     filter: &Filter,
     within: RangeInclusive<i64>,
     newest_first: bool,
     limit: usize,
-) -> Result<Vec<(WorkId, Phase)>> {
-    let all_lanes = session.cache.lanes.all().iter();
-    let lanes: Vec<&Lane> = all_lanes.filter(|lane| filter.allows_lane(&lane.key)).collect();
-    let lines = filter.names.as_ref().map(|names| lines(session, names)).transpose()?;
-    let lane_ids = (filter.kinds.is_some() || filter.queues.is_some())
-        .then(|| lanes.iter().map(|lane| lane.id).collect::<Vec<_>>());
-    let phases: u32 = filter.phases().into_iter().map(|phase| 1 << phase as u32).sum();
-    let rest = named_params! {
-        ":phases": phases,
+) -> Result<Found> {
+    members::flush(session)?;
+    let lanes = session.cache.lanes.all().iter().filter(|lane| filter.allows_lane(&lane.key));
+    let lanes: Vec<LaneId> = lanes.map(|lane| lane.id).collect();
+    let lines =
+        filter.names.iter().flatten().filter_map(|name| runs::line(session, name).transpose());
+    let lines = lines.collect::<Result<Vec<_>>>()?;
+    let is_by_lane = filter.kinds.is_some() || filter.queues.is_some();
+    let conditions = named_params! {
+        ":phases": filter.phases().into_iter().map(|phase| 1 << phase as u32).sum::<u32>(),
         ":runs": filter.runs.as_ref().map(to_json).transpose()?,
-        ":lines": lines.as_ref().map(to_json).transpose()?,
-        ":lanes": lane_ids.as_ref().map(to_json).transpose()?,
+        ":lines": filter.names.as_ref().map(|_| to_json(&lines)).transpose()?,
+        ":lanes": is_by_lane.then(|| to_json(&lanes)).transpose()?,
         ":tags": filter.tags.as_ref().map(to_json).transpose()?,
         ":created_since": filter.created.0,
         ":created_before": filter.created.1,
@@ -97,62 +93,88 @@ pub(super) fn find(
         ":changed_after": filter.changed_after,
         ":limit": sql_limit(limit),
     };
-    let mut found = Vec::new();
-    for Range { source, keys, ids } in ranges(session, filter, &lanes, lines.as_deref())? {
-        let (first, last) = (within.start().max(ids.start()), within.end().min(ids.end()));
-        let own = named_params! { ":a": keys.0, ":b": keys.1, ":first": first, ":last": last };
-        let params: Vec<(&str, &dyn ToSql)> = [own, rest].concat();
-        found.extend(session.all(&sql(source, newest_first), &*params, |row| {
-            Ok((WorkId(row.get(0)?), works::decode_phase(row.get(1)?)?))
-        })?);
+    let search = Search { session, filter, conditions, within, newest_first, limit };
+    let (all, phases, mut found) = (&search.within, filter.phases(), Vec::new());
+    if let Some(ids) = &filter.ids {
+        found = search.among(ids)?;
+    } else if let Some(run_ids) = &filter.runs {
+        for &run in run_ids {
+            let expansions = runs::select(session, SelectRuns::Within(run), NO_LIMIT)?;
+            for part in runs::one(session, run)?.into_iter().chain(expansions) {
+                found.extend(search.read(Source::Table, Value::Null, None, &part.ids())?);
+            }
+        }
+    } else if filter.names.is_some() {
+        for (line, &phase) in
+            lines.iter().flat_map(|line| phases.iter().map(move |phase| (line, phase)))
+        {
+            found.extend(search.read(Source::Line, line.0.into(), Some(phase), all)?);
+        }
+    } else if let Some(tags) = &filter.tags {
+        for tag in tags {
+            found.extend(search.read(Source::Tag, tag.clone().into(), None, all)?);
+        }
+    } else if is_by_lane || filter.states.is_some() {
+        for (&lane, &phase) in
+            lanes.iter().flat_map(|lane| phases.iter().map(move |phase| (lane, phase)))
+        {
+            if session.cache.lanes.get(lane)?.count(phase) > 0 {
+                found.extend(search.in_lane(lane, phase)?);
+            }
+        }
+    } else {
+        found = search.read(Source::Table, Value::Null, None, all)?;
     }
-    found.sort_by_key(|&(id, _)| if newest_first { -id.0 } else { id.0 });
+    found.sort_by_key(|&(id, _)| if newest_first { !id.0 } else { id.0 });
     found.dedup();
     found.truncate(limit);
     Ok(found)
 }
 
-fn lines(session: &Session<'_>, names: &[String]) -> Result<Vec<RunId>> {
-    names.iter().filter_map(|name| runs::line(session, name).transpose()).collect()
-}
-
-fn ranges(
-    session: &Session<'_>,
-    filter: &Filter,
-    lanes: &[&Lane],
-    lines: Option<&[RunId]>,
-) -> Result<Vec<Range>> {
-    let range = |source, a: Value, b: Value| Range { source, keys: (a, b), ids: 0..=i64::MAX };
-    let table = || range(Source::Table, Value::Null, Value::Null);
-    let phases = filter.phases();
-    let mut ranges = Vec::new();
-    if let Some(ids) = &filter.ids {
-        ranges.push(range(Source::Ids, to_json(ids)?.into(), Value::Null));
-    } else if let Some(run_ids) = &filter.runs {
-        for &run in run_ids {
-            let expansions = runs::select(session, SelectRuns::Within(run), NO_LIMIT)?;
-            let parts = runs::one(session, run)?.into_iter().chain(expansions);
-            ranges.extend(parts.map(|part| Range { ids: part.ids(), ..table() }));
-        }
-    } else if let Some(lines) = lines {
-        for line in lines {
-            ranges.extend(
-                phases
-                    .iter()
-                    .map(|&phase| range(Source::Line, line.0.into(), (phase as i64).into())),
-            );
-        }
-    } else if let Some(tags) = &filter.tags {
-        ranges.extend(tags.iter().map(|tag| range(Source::Tag, tag.clone().into(), Value::Null)));
-    } else if filter.kinds.is_some() || filter.queues.is_some() || filter.states.is_some() {
-        for lane in lanes {
-            let present = phases.iter().filter(|&&phase| lane.count(phase) > 0);
-            ranges.extend(
-                present.map(|&phase| range(Source::Lane, lane.id.into(), (phase as i64).into())),
-            );
-        }
-    } else {
-        ranges.push(table());
+impl Search<'_> {
+    fn read(
+        &self,
+        source: Source,
+        key: Value,
+        phase: Option<Phase>,
+        ids: &RangeInclusive<i64>,
+    ) -> Result<Found> {
+        let (first, last) =
+            (self.within.start().max(ids.start()), self.within.end().min(ids.end()));
+        let own = named_params! { ":a": key, ":b": phase.map(|phase| phase as u8), ":first": first, ":last": last };
+        self.session.all(
+            &sql(source, self.newest_first),
+            &*[own, self.conditions].concat(),
+            |row| Ok((WorkId(row.get(0)?), works::decode_phase(row.get(1)?)?)),
+        )
     }
-    Ok(ranges)
+
+    fn among(&self, ids: &[WorkId]) -> Result<Found> {
+        self.read(Source::Ids, to_json(ids)?.into(), None, &self.within)
+    }
+
+    fn in_lane(&self, lane: LaneId, phase: Phase) -> Result<Found> {
+        const BATCH: usize = 1024;
+        let members = |within: &_, most| {
+            members::ids(self.session, (lane, phase), within, self.newest_first, most)
+        };
+        if self.filter.is_by_lane() {
+            return Ok(members(&self.within, self.limit)?
+                .into_iter()
+                .map(|id| (id, phase))
+                .collect());
+        }
+        let (mut found, mut within) = (Vec::new(), self.within.clone());
+        while found.len() < self.limit {
+            let ids = members(&within, BATCH)?;
+            let Some(last) = ids.last() else { break };
+            within = if self.newest_first {
+                *within.start()..=last.0 - 1
+            } else {
+                last.0 + 1..=*within.end()
+            };
+            found.extend(self.among(&ids)?);
+        }
+        Ok(found)
+    }
 }

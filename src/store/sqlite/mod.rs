@@ -8,11 +8,15 @@ mod effects;
 mod errors;
 mod find;
 mod lanes;
+mod members;
 mod migrate;
 mod open;
+#[cfg(test)]
+mod plans;
 mod runs;
 mod session;
 mod values;
+mod work_writes;
 mod works;
 
 use std::path::{Path, PathBuf};

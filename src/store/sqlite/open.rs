@@ -109,7 +109,7 @@ fn prepare(path: &Path, durability: Durability) -> Result<Connection> {
         ));
     }
     migrate::bring_up_to_date(&mut sqlite, format)?;
-    Connection::writer(sqlite, path)
+    Connection::writer(sqlite)
 }
 
 #[cfg(test)]

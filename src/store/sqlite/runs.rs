@@ -4,9 +4,9 @@ use rusqlite::Row;
 
 use super::errors::{json_column, to_json};
 use super::session::{Session, sql_limit};
-use super::values;
+use super::{values, works};
 use crate::Result;
-use crate::model::{Json, RunId, RunRow, Slot};
+use crate::model::{Json, RunId, RunRow, Slot, WorkId, WorkRow};
 use crate::store::SelectRuns;
 
 macro_rules! select {
@@ -19,8 +19,45 @@ macro_rules! select {
     };
 }
 
+pub(super) const ONE: &str = select!("WHERE id = ?");
+pub(super) const GATED: &str = select!(
+    "INDEXED BY workchain_runs_gate WHERE gate = ? AND waiting = ? AND finished_at IS NULL "
+    "ORDER BY id LIMIT ?"
+);
+pub(super) const WITHIN: &str =
+    select!("INDEXED BY workchain_runs_root WHERE root = ? ORDER BY id LIMIT ?");
+pub(super) const FINISHED: &str = select!(
+    "INDEXED BY workchain_runs_finished WHERE (failed > 0) = ?1 AND root IS NULL "
+    "AND finished_at BETWEEN ?2 AND ?4 AND (finished_at > ?2 OR id > ?3) "
+    "ORDER BY finished_at, id LIMIT ?5"
+);
+
 pub(super) fn one(session: &Session<'_>, id: RunId) -> Result<Option<RunRow>> {
-    session.first(select!("WHERE id = ?"), [id.0], decode)
+    let first = WorkId(id.0.saturating_add(1));
+    if let Some(work) = session.cache.running.get(&first).filter(|work| work.is_alone) {
+        return Ok(Some(implied_by(work)));
+    }
+    match session.first(ONE, [id.0], decode)? {
+        None => {
+            Ok(works::one(session, first)?.filter(|work| work.is_alone).as_ref().map(implied_by))
+        }
+        stored => Ok(stored),
+    }
+}
+
+/// Most runs are one work and nothing more. A row would double what they cost.
+fn needs_row(run: &RunRow) -> bool {
+    run.size != 1 || run.root.is_some() || run.gate.is_some() || run.details.is_some()
+}
+
+fn implied_by(work: &WorkRow) -> RunRow {
+    let mut run = RunRow {
+        unfinished: 0,
+        finished_at: work.finished_at,
+        ..RunRow::new(work.run, 1, work.created_at)
+    };
+    run.count(work.phase, work.marks.excused, 1);
+    run
 }
 
 pub(super) fn select(
@@ -28,62 +65,78 @@ pub(super) fn select(
     select: SelectRuns,
     limit: usize,
 ) -> Result<Vec<RunRow>> {
-    let sql = select_sql(select);
     match select {
         SelectRuns::Gated { gate, waiting } => {
-            session.all(sql, (gate, waiting, sql_limit(limit)), decode)
+            session.all(GATED, (gate, waiting, sql_limit(limit)), decode)
         }
-        SelectRuns::Within(run) => session.all(sql, (run.0, sql_limit(limit)), decode),
+        SelectRuns::Within(run) => session.all(WITHIN, (run.0, sql_limit(limit)), decode),
         SelectRuns::Finished { failed, after: (at, run), until } => {
-            session.all(sql, (failed, at, run.0, until, sql_limit(limit)), decode)
+            let params = (failed, at, run.0, until, sql_limit(limit));
+            let mut runs = session.all(FINISHED, params, decode)?;
+            runs.extend(works::finished_alone(session, params)?.iter().map(implied_by));
+            runs.sort_by_key(|run| (run.finished_at, run.id));
+            runs.truncate(limit);
+            Ok(runs)
         }
-    }
-}
-
-pub(super) fn select_sql(select: SelectRuns) -> &'static str {
-    match select {
-        SelectRuns::Gated { .. } => select!(
-            "INDEXED BY workchain_runs_gate WHERE gate = ? AND waiting = ? AND finished_at IS NULL "
-            "ORDER BY id LIMIT ?"
-        ),
-        SelectRuns::Within(_) => {
-            select!("INDEXED BY workchain_runs_root WHERE root = ? ORDER BY id LIMIT ?")
-        }
-        SelectRuns::Finished { .. } => select!(
-            "INDEXED BY workchain_runs_finished WHERE (failed > 0) = ?1 AND root IS NULL "
-            "AND finished_at BETWEEN ?2 AND ?4 AND (finished_at > ?2 OR id > ?3) "
-            "ORDER BY finished_at, id LIMIT ?5"
-        ),
     }
 }
 
 pub(super) fn insert(session: &mut Session<'_>, row: &RunRow, params: Option<&Json>) -> Result<()> {
-    let root = row.root.map(i64::from);
-    session.write(
-        "INSERT INTO workchain_runs VALUES (?1, ?2, ?3, ?3, 0, 0, ?4, NULL, ?5, ?6, ?7)",
-        (row.id.0, root, row.size, row.created_at, row.gate, row.waiting, details(row)?),
-    )?;
-    if params.is_some() {
-        values::write(session, row.id.0, Slot::Params, params)?;
+    if needs_row(row) {
+        insert_row(session, row)?;
+    } else {
+        session.lone_run = Some(row.id);
     }
-    Ok(())
+    params.map_or(Ok(()), |params| values::write(session, row.id.0, Slot::Params, Some(params)))
+}
+
+fn insert_row(session: &mut Session<'_>, row: &RunRow) -> Result<()> {
+    let RunRow {
+        id,
+        size,
+        unfinished,
+        failed,
+        cancelled,
+        created_at,
+        finished_at,
+        gate,
+        waiting,
+        ..
+    } = *row;
+    let root = row.root.map(i64::from);
+    let values = (
+        id.0,
+        root,
+        size,
+        unfinished,
+        failed,
+        cancelled,
+        created_at,
+        finished_at,
+        gate,
+        waiting,
+        details(row)?,
+    );
+    session
+        .write("INSERT INTO workchain_runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", values)
+        .map(drop)
 }
 
 pub(super) fn save(session: &mut Session<'_>, row: &RunRow) -> Result<()> {
-    session.write(
+    if !needs_row(row) {
+        return Ok(());
+    }
+    let RunRow { id, size, unfinished, failed, cancelled, finished_at, waiting, .. } = *row;
+    let updated = session.write(
         "UPDATE workchain_runs SET size = ?, unfinished = ?, failed = ?, cancelled = ?, \
          finished_at = ?, waiting = ?, details = ? WHERE id = ?",
-        (
-            row.size,
-            row.unfinished,
-            row.failed,
-            row.cancelled,
-            row.finished_at,
-            row.waiting,
-            details(row)?,
-            row.id.0,
-        ),
+        (size, unfinished, failed, cancelled, finished_at, waiting, details(row)?, id.0),
     )?;
+    if updated == 0 {
+        insert_row(session, row)?;
+        session.write("UPDATE workchain_works SET run = ?1 WHERE id = ?1 + 1", [id.0])?;
+        session.cache.running.remove(&id.work(0));
+    }
     Ok(())
 }
 

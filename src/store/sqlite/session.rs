@@ -1,12 +1,14 @@
 //! One transaction on SQLite. The statements themselves are in the files beside this one.
 
+use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
 use rusqlite::{Connection, Params, Row};
 
 use super::commits::Counters;
 use super::lanes::Lanes;
-use super::{Effect, catalog, commits, effects, find, runs, values, works};
+use super::members::Flips;
+use super::{Effect, catalog, commits, effects, find, members, runs, values, work_writes, works};
 use crate::Result;
 use crate::model::{
     Attempt, Edge, Filter, Json, Lane, LaneId, Millis, Options, Phase, RunId, RunRow,
@@ -20,6 +22,8 @@ pub(super) struct Cache {
     /// The commit that it is true of.
     version: Option<i64>,
     pub lanes: Lanes,
+    /// The rows that this connection saved as running, which it will soon read again.
+    pub running: HashMap<WorkId, WorkRow>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -37,6 +41,11 @@ pub(super) struct Session<'c> {
     pub counters: Counters,
     /// The works that watchers are to be told of.
     pub noticed: Vec<i64>,
+    pub flips: Flips,
+    /// New rows that no statement has been run for yet.
+    pub unwritten: Vec<WorkRow>,
+    /// The run that was just inserted, if it was given no row.
+    pub lone_run: Option<RunId>,
     writes: u64,
     /// `None` once it has ended.
     ending: Option<Ending>,
@@ -57,18 +66,32 @@ impl<'c> Session<'c> {
             },
         )?;
         let counters = Counters::default();
-        let mut session =
-            Self { sqlite, cache, counters, noticed: Vec::new(), writes: 0, ending: Some(ending) };
+        let mut session = Self {
+            sqlite,
+            cache,
+            counters,
+            noticed: Vec::new(),
+            flips: Flips::default(),
+            unwritten: Vec::new(),
+            lone_run: None,
+            writes: 0,
+            ending: Some(ending),
+        };
         if ending == Ending::Savepoint {
             // Takes the write lock before the first read, in case the transaction is deferred.
             control(sqlite, "UPDATE workchain_format SET version = version WHERE false")?;
         }
         session.counters = commits::latest(&session)?;
         if session.cache.version != Some(session.counters.version) {
-            *session.cache = Cache { version: None, lanes: Lanes::load(&session)? };
+            *session.cache = Cache { lanes: Lanes::load(&session)?, ..Cache::default() };
             session.cache.version = Some(session.counters.version);
         }
         Ok(session)
+    }
+
+    /// For whatever reads or changes the table of works.
+    fn flushed(&mut self) -> Result<&mut Self> {
+        work_writes::flush(self).map(|()| self)
     }
 
     /// Returns how many rows it changed.
@@ -145,6 +168,7 @@ impl Store for Session<'_> {
     fn commit(&mut self) -> Result<()> {
         let wrote = self.writes > 0;
         if wrote {
+            members::flush(self.flushed()?)?;
             super::lanes::save_counts(self)?;
             commits::append(self)?;
         }
@@ -187,11 +211,11 @@ impl Store for Session<'_> {
     }
 
     fn work(&mut self, id: WorkId) -> Result<Option<WorkRow>> {
-        works::one(self, id)
+        works::one(self.flushed()?, id)
     }
 
     fn works(&mut self, select: Select<'_>, limit: usize) -> Result<Vec<WorkRow>> {
-        works::select(self, select, limit)
+        works::select(self.flushed()?, select, limit)
     }
 
     fn find(
@@ -201,27 +225,27 @@ impl Store for Session<'_> {
         newest_first: bool,
         limit: usize,
     ) -> Result<Vec<(WorkId, Phase)>> {
-        find::find(self, filter, within, newest_first, limit)
+        find::find(self.flushed()?, filter, within, newest_first, limit)
     }
 
     fn keys(&mut self) -> Result<Vec<String>> {
-        works::keys(self)
+        works::keys(self.flushed()?)
     }
 
-    fn insert_work(&mut self, row: &mut WorkRow, parents: &[Edge]) -> Result<()> {
-        works::insert(self, row, parents)
+    fn insert_work(&mut self, row: WorkRow, parents: &[Edge]) -> Result<()> {
+        work_writes::insert(self, row, parents)
     }
 
     fn save_work(&mut self, row: &mut WorkRow, noticed: bool) -> Result<()> {
-        works::save(self, row, noticed)
+        work_writes::save(self.flushed()?, row, noticed)
     }
 
     fn save_request(&mut self, row: &WorkRow, old: &Options) -> Result<()> {
-        works::save_request(self, row, old)
+        work_writes::save_request(self.flushed()?, row, old)
     }
 
     fn delete_works(&mut self, ids: RangeInclusive<i64>) -> Result<()> {
-        works::delete(self, ids)
+        work_writes::delete(self.flushed()?, ids)
     }
 
     fn parents(&mut self, child: WorkId) -> Result<Vec<Edge>> {
@@ -257,11 +281,11 @@ impl Store for Session<'_> {
     }
 
     fn run(&mut self, id: RunId) -> Result<Option<RunRow>> {
-        runs::one(self, id)
+        runs::one(self.flushed()?, id)
     }
 
     fn runs(&mut self, select: SelectRuns, limit: usize) -> Result<Vec<RunRow>> {
-        runs::select(self, select, limit)
+        runs::select(self.flushed()?, select, limit)
     }
 
     fn insert_run(&mut self, row: &RunRow, params: Option<&Json>) -> Result<()> {
@@ -269,7 +293,7 @@ impl Store for Session<'_> {
     }
 
     fn save_run(&mut self, row: &RunRow) -> Result<()> {
-        runs::save(self, row)
+        runs::save(self.flushed()?, row)
     }
 
     fn delete_run(&mut self, id: RunId) -> Result<()> {
@@ -309,7 +333,7 @@ impl Store for Session<'_> {
     }
 
     fn agenda(&mut self) -> Result<Agenda> {
-        catalog::agenda(self)
+        catalog::agenda(self.flushed()?)
     }
 
     fn damage(&mut self) -> Result<Vec<String>> {
@@ -319,6 +343,6 @@ impl Store for Session<'_> {
     }
 
     fn apply(&mut self, effects: &[Effect]) -> Result<Result<(), Setback>> {
-        effects::apply(self, effects)
+        effects::apply(self.flushed()?, effects)
     }
 }

@@ -1,17 +1,17 @@
-//! The rows of works, with their edges and tags.
+//! Reading the rows of works, and their edges.
 //!
 //! Each query names its index, so no statistics, or lack of them, can turn it into a scan.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use rusqlite::{Row, params};
+use rusqlite::Row;
 
-use super::errors::{json_column, text, to_json};
+use super::errors::{json_column, text};
 use super::session::{Session, sql_limit};
-use super::values;
-use crate::model::{Edge, Marks, Options, Phase, RunId, WorkId, WorkRow, is_default};
-use crate::store::Select;
+use super::{members, values};
+use crate::model::{Edge, Marks, Millis, Options, Phase, RunId, WorkId, WorkRow};
+use crate::store::{ALL_IDS, Select};
 use crate::{Error, Result};
 
 macro_rules! select {
@@ -25,58 +25,72 @@ macro_rules! select {
     };
 }
 
+pub(super) const ONE: &str = select!("WHERE id = ?");
+pub(super) const READY: &str = select!(
+    "INDEXED BY workchain_works_ready WHERE lane = ? AND phase = 6 "
+    "ORDER BY priority DESC, turn LIMIT ?"
+);
+pub(super) const WAKING: &str =
+    select!("INDEXED BY workchain_works_wake WHERE wake_at <= ? ORDER BY wake_at LIMIT ?");
+pub(super) const CRASH_DELAYED: &str = select!(
+    "INDEXED BY workchain_works_wake "
+    "WHERE wake_at <= ? AND phase = 2 AND standing ->> 'crashes' > 0 LIMIT ?"
+);
+pub(super) const KEYED: &str = select!(
+    "INDEXED BY workchain_works_key "
+    "WHERE key = ? AND lane = ? AND phase = ? AND phase BETWEEN 5 AND 8 "
+    "ORDER BY priority DESC, turn LIMIT ?"
+);
+pub(super) const IN_LINE: &str =
+    select!("INDEXED BY workchain_works_line WHERE line = ? AND phase = ? ORDER BY id LIMIT ?");
+pub(super) const LEAVES: &str =
+    select!("INDEXED BY workchain_works_leaf WHERE line = ? AND marks & 1 ORDER BY id LIMIT ?");
+pub(super) const FINISHED_ALONE: &str = select!(
+    "INDEXED BY workchain_works_finished WHERE (phase = 11 AND NOT marks & 8) = ?1 AND run IS NULL "
+    "AND finished_at BETWEEN ?2 AND ?4 AND (finished_at > ?2 OR id > ?3 + 1) "
+    "ORDER BY finished_at, id LIMIT ?5"
+);
+
 pub(super) fn one(session: &Session<'_>, id: WorkId) -> Result<Option<WorkRow>> {
-    session.first(select!("WHERE id = ?"), [id.0], decode)
+    match session.cache.running.get(&id) {
+        Some(row) => Ok(Some(row.clone())),
+        None => session.first(ONE, [id.0], decode),
+    }
+}
+
+pub(super) fn between(session: &Session<'_>, ids: RangeInclusive<i64>) -> Result<Vec<WorkRow>> {
+    session.all(select!("WHERE id BETWEEN ? AND ?"), ids.into_inner(), decode)
 }
 
 pub(super) fn select(
-    session: &Session<'_>,
+    session: &mut Session<'_>,
     select: Select<'_>,
-    limit: usize,
+    most: usize,
 ) -> Result<Vec<WorkRow>> {
-    let (sql, limit) = (select_sql(select), sql_limit(limit));
+    let limit = sql_limit(most);
     match select {
-        Select::Ready(first)
-        | Select::Waking(first)
-        | Select::CrashDelayed(first)
-        | Select::Leaves(RunId(first)) => session.all(sql, (first, limit), decode),
-        Select::InLane(first, phase) | Select::InLine(RunId(first), phase) => {
-            session.all(sql, (first, phase as u8, limit), decode)
-        }
+        Select::Ready(lane) => session.all(READY, (lane, limit), decode),
+        Select::Waking(until) => session.all(WAKING, (until, limit), decode),
+        Select::CrashDelayed(until) => session.all(CRASH_DELAYED, (until, limit), decode),
         Select::Keyed(key, lane, phase) => {
-            session.all(sql, (key, lane, phase as u8, limit), decode)
+            session.all(KEYED, (key, lane, phase as u8, limit), decode)
+        }
+        Select::InLine(line, phase) => session.all(IN_LINE, (line.0, phase as u8, limit), decode),
+        Select::Leaves(line) => session.all(LEAVES, (line.0, limit), decode),
+        Select::InLane(lane, phase) => {
+            members::flush(session)?;
+            let ids = members::ids(session, (lane, phase), &ALL_IDS, false, most)?;
+            ids.into_iter().filter_map(|id| one(session, id).transpose()).collect()
         }
     }
 }
 
-pub(super) fn select_sql(select: Select<'_>) -> &'static str {
-    match select {
-        Select::Ready(_) => select!(
-            "INDEXED BY workchain_works_ready WHERE lane = ? AND phase = 6 "
-            "ORDER BY priority DESC, turn LIMIT ?"
-        ),
-        Select::Waking(_) => {
-            select!("INDEXED BY workchain_works_wake WHERE wake_at <= ? ORDER BY wake_at LIMIT ?")
-        }
-        Select::CrashDelayed(_) => select!(
-            "INDEXED BY workchain_works_wake "
-            "WHERE wake_at <= ? AND phase = 2 AND standing ->> 'crashes' > 0 LIMIT ?"
-        ),
-        Select::InLane(..) => select!(
-            "INDEXED BY workchain_works_lane WHERE lane = ? AND phase = ? ORDER BY id LIMIT ?"
-        ),
-        Select::Keyed(..) => select!(
-            "INDEXED BY workchain_works_key "
-            "WHERE key = ? AND lane = ? AND phase = ? AND phase BETWEEN 5 AND 8 "
-            "ORDER BY priority DESC, turn LIMIT ?"
-        ),
-        Select::InLine(..) => select!(
-            "INDEXED BY workchain_works_line WHERE line = ? AND phase = ? ORDER BY id LIMIT ?"
-        ),
-        Select::Leaves(_) => select!(
-            "INDEXED BY workchain_works_leaf WHERE line = ? AND marks & 1 ORDER BY id LIMIT ?"
-        ),
-    }
+/// Finished works whose runs have no rows, by the same parameters as finished runs.
+pub(super) fn finished_alone(
+    session: &Session<'_>,
+    params: (bool, Millis, i64, Millis, i64),
+) -> Result<Vec<WorkRow>> {
+    session.all(FINISHED_ALONE, params, decode)
 }
 
 pub(super) fn keys(session: &Session<'_>) -> Result<Vec<String>> {
@@ -85,107 +99,17 @@ pub(super) fn keys(session: &Session<'_>) -> Result<Vec<String>> {
     session.all(sql, [], |row| Ok(row.get(0)?))
 }
 
-pub(super) fn insert(session: &mut Session<'_>, row: &mut WorkRow, parents: &[Edge]) -> Result<()> {
-    notice(session, row);
-    session.write(
-        "INSERT INTO workchain_works (id, lane, phase, priority, turn, run, created_at, changed, \
-         marks, due_at, wake_at, line, key, options, standing, input) \
-         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        params![
-            row.id.0,
-            row.lane,
-            row.phase as u8,
-            row.priority,
-            row.turn,
-            row.run.0,
-            row.created_at,
-            row.changed,
-            pack(row.marks),
-            row.due_at,
-            row.wake_at(),
-            row.line.map(i64::from),
-            row.options.key,
-            unless_default(&*row.options)?,
-            unless_default(&row.standing)?,
-            values::column(&row.input),
-        ],
-    )?;
-    for (position, parent) in (0_i64..).zip(parents) {
-        let edge = (row.id.0, position, parent.work.0, parent.appended);
-        session.write("INSERT INTO workchain_edges VALUES (?, ?, ?, ?)", edge)?;
-    }
-    insert_tags(session, row)?;
-    row.mark_saved();
-    session.cache.lanes.count(row.lane, row.phase, 1)
-}
-
-pub(super) fn save(session: &mut Session<'_>, row: &mut WorkRow, noticed: bool) -> Result<()> {
-    if noticed {
-        notice(session, row);
-    }
-    session.write(
-        "UPDATE workchain_works SET phase = ?, turn = ?, changed = ?, marks = ?, attempts = ?, \
-         starts = ?, worker = ?, started_at = ?, finished_at = ?, due_at = ?, wake_at = ?, line = ?, \
-         standing = ?, output = ? WHERE id = ?",
-        params![
-            row.phase as u8,
-            row.turn,
-            row.changed,
-            pack(row.marks),
-            row.attempts,
-            row.starts,
-            row.worker,
-            row.started_at,
-            row.finished_at,
-            row.due_at,
-            row.wake_at(),
-            row.line.map(i64::from),
-            unless_default(&row.standing)?,
-            values::column(&row.output),
-            row.id.0,
-        ],
-    )?;
-    if (row.saved.lane, row.saved.phase) != (row.lane, row.phase) {
-        session.cache.lanes.count(row.saved.lane, row.saved.phase, -1)?;
-        session.cache.lanes.count(row.lane, row.phase, 1)?;
-    }
-    row.mark_saved();
-    Ok(())
-}
-
-pub(super) fn save_request(session: &mut Session<'_>, row: &WorkRow, old: &Options) -> Result<()> {
-    let (options, input) = (unless_default(&*row.options)?, values::column(&row.input));
-    session.write(
-        "UPDATE workchain_works SET lane = ?, priority = ?, key = ?, options = ?, input = ? WHERE id = ?",
-        (row.lane, row.priority, &row.options.key, options, input, row.id.0),
-    )?;
-    delete_tags(session, row.id, old)?;
-    insert_tags(session, row)
-}
-
-pub(super) fn delete(session: &mut Session<'_>, ids: RangeInclusive<i64>) -> Result<()> {
-    let range = (*ids.start(), *ids.end());
-    for row in session.all(select!("WHERE id BETWEEN ? AND ?"), range, decode)? {
-        delete_tags(session, row.id, &row.options)?;
-        values::delete_all(session, &row)?;
-        if row.marks.has_parents {
-            session.write("DELETE FROM workchain_edges WHERE child = ?", [row.id.0])?;
-        }
-        session.write("DELETE FROM workchain_works WHERE id = ?", [row.id.0])?;
-        session.cache.lanes.count(row.lane, row.phase, -1)?;
-    }
-    Ok(())
-}
+pub(super) const PARENTS: &str =
+    "SELECT parent, appended FROM workchain_edges WHERE child = ? ORDER BY position";
+pub(super) const CHILDREN: &str = "SELECT child, appended FROM workchain_edges \
+    INDEXED BY workchain_edges_parent WHERE parent = ? ORDER BY child";
 
 pub(super) fn parents(session: &Session<'_>, child: WorkId) -> Result<Vec<Edge>> {
-    let sql = "SELECT parent, appended FROM workchain_edges WHERE child = ? ORDER BY position";
-    session.all(sql, [child.0], decode_edge)
+    session.all(PARENTS, [child.0], decode_edge)
 }
 
 pub(super) fn children(session: &Session<'_>, parent: WorkId) -> Result<Vec<Edge>> {
-    let sql = "SELECT child, appended FROM workchain_edges INDEXED BY workchain_edges_parent \
-               WHERE parent = ? ORDER BY child";
-    session.all(sql, [parent.0], decode_edge)
+    session.all(CHILDREN, [parent.0], decode_edge)
 }
 
 pub(super) fn children_beyond(
@@ -197,36 +121,17 @@ pub(super) fn children_beyond(
     session.all(sql, ids.into_inner(), |row| Ok(WorkId(row.get(0)?)))
 }
 
-fn notice(session: &mut Session<'_>, row: &mut WorkRow) {
-    let this_commit = session.counters.version + 1;
-    if row.changed != this_commit {
-        row.changed = this_commit;
-        session.noticed.push(row.id.0);
-    }
-}
-
-fn insert_tags(session: &mut Session<'_>, row: &WorkRow) -> Result<()> {
-    for tag in &row.options.tags {
-        session.write("INSERT INTO workchain_tags VALUES (?, ?)", (tag, row.id.0))?;
-    }
-    Ok(())
-}
-
-fn delete_tags(session: &mut Session<'_>, work: WorkId, options: &Options) -> Result<()> {
-    for tag in &options.tags {
-        session.write("DELETE FROM workchain_tags WHERE tag = ? AND work = ?", (tag, work.0))?;
-    }
-    Ok(())
-}
-
-fn unless_default<T: Default + PartialEq + serde::Serialize>(value: &T) -> Result<Option<String>> {
-    (!is_default(value)).then(|| to_json(value)).transpose()
-}
-
 fn decode(row: &Row<'_>) -> Result<WorkRow> {
     let options = json_column(row, 16)?.map_or_else(Options::none, Arc::new);
-    let mut work =
-        WorkRow::new(WorkId(row.get(0)?), RunId(row.get(5)?), row.get(1)?, row.get(6)?, options);
+    let (id, run): (i64, Option<i64>) = (row.get(0)?, row.get(5)?);
+    let mut work = WorkRow::new(
+        WorkId(id),
+        RunId(run.unwrap_or(id.saturating_sub(1))),
+        row.get(1)?,
+        row.get(6)?,
+        options,
+    );
+    work.is_alone = run.is_none();
     work.phase = decode_phase(row.get(2)?)?;
     work.priority = row.get(3)?;
     work.turn = row.get(4)?;
@@ -270,7 +175,7 @@ fn bits(marks: &mut Marks) -> [&mut bool; 9] {
     ]
 }
 
-fn pack(mut marks: Marks) -> u32 {
+pub(super) fn pack(mut marks: Marks) -> u32 {
     (0..).zip(bits(&mut marks)).map(|(bit, &mut set)| u32::from(set) << bit).sum()
 }
 
