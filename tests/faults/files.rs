@@ -1,0 +1,275 @@
+//! Files that are deleted, linked, copied or damaged.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use crate::round::*;
+use crate::support::child::{Child, role, say, until_dismissed};
+use crate::support::*;
+
+/// In a child: a worker that says the label of each job, and never finishes `hangs`.
+async fn hang_in_a_job(path: PathBuf) {
+    let handler = |ctx: Context, _: Value| async move {
+        say(ctx.label());
+        if ctx.label() == "hangs" {
+            std::future::pending::<()>().await;
+        }
+        Ok(())
+    };
+    let queue = Queue::open(path).await.unwrap();
+    let _worker = queue.worker().concurrency(2).handle_named("job", handler).start().await.unwrap();
+    until_dismissed().await;
+}
+
+/// Leaves three works: one succeeded, one running in the child, and one blocked.
+async fn child_at_work(queue: &Queue, its_path: &Path) -> Child {
+    queue.enqueue(job("first").then(job("hangs")).then(job("last"))).await.unwrap();
+    let mut child = Child::spawn("works", its_path);
+    assert_eq!([child.hear().unwrap(), child.hear().unwrap()], ["first", "hangs"]);
+    child
+}
+
+/// Runs all that a new worker may, and returns how many works have succeeded by then.
+async fn take_what_is_free(queue: &Queue) -> u64 {
+    let worker = queue.worker().handle_named("job", |_: Context, _: Value| async { Ok(()) });
+    let remaining = unless_hung(worker.run_until_idle()).await.unwrap();
+    queue.check().await.unwrap();
+    remaining.counts().of(State::Succeeded)
+}
+
+/// In one step, since a live worker would make its files again under a slow `remove_dir_all`.
+fn delete_side_files(database: &Path) {
+    let bin = database.with_file_name("bin");
+    fs::rename(beside(database, "-workchain"), &bin).unwrap();
+    fs::remove_dir_all(bin).unwrap();
+}
+
+#[tokio::test]
+async fn a_live_worker_keeps_its_work_however_often_its_side_files_are_deleted() {
+    if let Some((_, path)) = role() {
+        return hang_in_a_job(path).await;
+    }
+    let (_folder, path) = new_path();
+    let queue = Queue::open(&path).await.unwrap();
+    let mut child = child_at_work(&queue, &path).await;
+    for deletion in 1..=3 {
+        delete_side_files(&path);
+        // This worker makes the folder and the bell again before the child has looked.
+        assert_eq!(
+            take_what_is_free(&queue).await,
+            1,
+            "it was taken for dead at deletion {deletion}"
+        );
+    }
+    queue.enqueue(job("heard")).await.unwrap();
+    assert_eq!(child.hear().unwrap(), "heard");
+}
+
+#[tokio::test]
+async fn a_dead_workers_work_is_recovered_without_its_side_files() {
+    if let Some((_, path)) = role() {
+        return hang_in_a_job(path).await;
+    }
+    let (_folder, path) = new_path();
+    let queue = Queue::open(&path).await.unwrap();
+    let mut child = child_at_work(&queue, &path).await;
+    drop(queue);
+    child.kill();
+    delete_side_files(&path);
+    fs::remove_file(beside(&path, "-shm")).unwrap();
+    assert_eq!(take_what_is_free(&Queue::open(&path).await.unwrap()).await, 3);
+}
+
+#[tokio::test]
+async fn workers_that_reach_the_file_by_different_links_see_each_other() {
+    if let Some((_, path)) = role() {
+        return hang_in_a_job(path).await;
+    }
+    let ((_folder, path), (links, _)) = (new_path(), new_path());
+    symlink(&path, links.path().join("file")).unwrap();
+    symlink(path.parent().unwrap(), links.path().join("folder")).unwrap();
+    drop(Queue::open(&path).await.unwrap());
+    let queue = Queue::open(links.path().join("folder/jobs.db")).await.unwrap();
+    let mut child = child_at_work(&queue, &links.path().join("file")).await;
+    assert_eq!(take_what_is_free(&queue).await, 1);
+    child.kill();
+    assert_eq!(take_what_is_free(&queue).await, 3);
+    assert_eq!(fs::read_dir(links.path()).unwrap().count(), 2, "files were made beside a link");
+}
+
+#[tokio::test]
+async fn links_to_a_file_that_is_not_there_yet_are_followed() {
+    let (folder, path) = new_path();
+    let link = |name: &str| folder.path().join(name);
+    symlink("data/jobs.db", link("inner")).unwrap();
+    symlink("inner", link("outer")).unwrap();
+    let queue = Queue::open(link("outer")).await.unwrap();
+    assert_eq!(queue.path(), path.with_file_name("data/jobs.db"));
+
+    symlink("loop", link("loop")).unwrap();
+    assert_says(Queue::open(link("loop")).await, "could not open");
+}
+
+#[tokio::test]
+async fn a_copy_made_while_work_runs_finishes_that_work_and_leaves_the_original_alone() {
+    if let Some((_, path)) = role() {
+        return hang_in_a_job(path).await;
+    }
+    let (folder, path) = new_path();
+    let queue = Queue::open(&path).await.unwrap();
+    let _child = child_at_work(&queue, &path).await;
+    for with_side_files in [true, false] {
+        let (other, copy) = new_path();
+        // By another process, since closing the files here would drop this one's locks.
+        let mut cp = std::process::Command::new("cp");
+        assert!(
+            cp.arg("-R").arg(folder.path().join(".")).arg(other.path()).status().unwrap().success()
+        );
+        if !with_side_files {
+            delete_side_files(&copy);
+        }
+        assert_eq!(take_what_is_free(&Queue::open(&copy).await.unwrap()).await, 3);
+        assert_eq!(take_what_is_free(&queue).await, 1);
+    }
+}
+
+/// A closed file with work of many sorts, and no log.
+async fn whole_file() -> Vec<u8> {
+    let (_folder, path) = new_path();
+    let queue = Queue::open(&path).await.unwrap();
+    let chain = |n: usize| {
+        let first =
+            job("A").tag("tag").key(n.to_string()).input(json!({ "text": "x".repeat(n * n * 9) }));
+        first.then(jobs("B C")).then(job("D")).unique((n % 7).to_string(), Existing::Append)
+    };
+    queue.enqueue_all((0..10).map(chain)).await.unwrap();
+    take_what_is_free(&queue).await;
+    queue.enqueue_all((25..35).map(chain)).await.unwrap();
+    queue.schedule(Schedule::cron("nightly", "@daily", "UTC").chain(job("A"))).await.unwrap();
+    drop(queue);
+    assert!(!beside(&path, "-wal").exists());
+    fs::read(path).unwrap()
+}
+
+#[track_caller]
+fn assert_names_damage(error: &Error) {
+    assert!(matches!(error, Error::Corrupt(_) | Error::NotADatabase(_)), "{error:?}");
+}
+
+#[tokio::test]
+async fn a_truncated_file_is_refused_and_left_as_it_is() {
+    let (mut random, whole) = (seeded(), whole_file().await);
+    let edges = [1, 99, 100, 511, 512, 513, whole.len() / 2, whole.len() - 512, whole.len() - 1];
+    let anywhere = std::iter::repeat_with(|| random.usize(1..whole.len()));
+    for length in edges.into_iter().chain(anywhere.take(quick_or_long(100, 5000))) {
+        let (_folder, path) = new_path();
+        fs::write(&path, &whole[..length]).unwrap();
+        let opened = Queue::open(&path).await;
+        assert_names_damage(&opened.expect_err(&format!("{length} of {} bytes", whole.len())));
+        assert!(fs::read(&path).unwrap() == whole[..length], "cut to {length}, it was changed");
+    }
+}
+
+/// After a crash the latest commits are only in the log, which may be all that can be saved.
+#[tokio::test]
+async fn the_log_of_a_ruined_file_is_left_as_it_is_too() {
+    let ((_folder, original), whole) = (new_path(), whole_file().await);
+    fs::write(&original, &whole).unwrap();
+    let queue = Queue::open(&original).await.unwrap();
+    queue.enqueue(job("only in the log")).await.unwrap();
+    let log = fs::read(beside(&original, "-wal")).unwrap();
+    let mut scrambled = whole.clone();
+    scrambled[100..].fill(0xa5);
+    for ruin in [&[][..], &whole[..1], &whole[..512], &scrambled] {
+        let (_folder, path) = new_path();
+        fs::write(&path, ruin).unwrap();
+        fs::write(beside(&path, "-wal"), &log).unwrap();
+        // As it would be: the log was written to after the file was made.
+        let written = fs::File::options().write(true).open(beside(&path, "-wal")).unwrap();
+        written.set_modified(std::time::SystemTime::now() + secs(1)).unwrap();
+        assert_names_damage(&Queue::open(&path).await.expect_err(&format!("{} bytes", ruin.len())));
+        assert!(fs::read(&path).unwrap() == ruin, "the file of {} bytes was changed", ruin.len());
+        assert!(fs::read(beside(&path, "-wal")).unwrap() == log);
+    }
+}
+
+/// Whoever deletes the database to start afresh seldom thinks of its log.
+#[tokio::test]
+async fn a_log_whose_database_was_deleted_does_not_stand_in_the_way() {
+    let ((_folder, original), (_other, path)) = (new_path(), new_path());
+    let queue = Queue::open(&original).await.unwrap();
+    queue.enqueue(job("A")).await.unwrap();
+    fs::copy(beside(&original, "-wal"), beside(&path, "-wal")).unwrap();
+    let fresh = Queue::open(&path).await.unwrap();
+    assert_eq!(fresh.counts(Filter::all()).await.unwrap().total(), 0);
+}
+
+#[tokio::test]
+async fn a_queue_that_lacks_a_table_is_called_damaged_and_not_made_anew() {
+    let whole = whole_file().await;
+    for index in 0.. {
+        let (_folder, path) = new_path();
+        fs::write(&path, &whole).unwrap();
+        let db = rusqlite::Connection::open(&path).unwrap();
+        let sql = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name GLOB 'workchain_*' LIMIT 1 OFFSET ?";
+        let Ok(table) = db.query_row(sql, [index], |row| row.get::<_, String>(0)) else {
+            return assert!(index > 0);
+        };
+        db.execute(&format!("DROP TABLE {table}"), []).unwrap();
+        drop(db);
+        let before = fs::read(&path).unwrap();
+        assert_names_damage(&Queue::open(&path).await.expect_err(&table));
+        assert!(fs::read(&path).unwrap() == before, "without {table}, it was changed");
+    }
+}
+
+/// SQLite has no checksums, so some damage goes unseen. What is seen must be called damage.
+#[tokio::test]
+async fn random_damage_gives_clear_errors_and_never_a_panic_a_hang_or_a_wiped_file() {
+    let (mut random, whole) = (seeded(), whole_file().await);
+    let mut noticed = 0;
+    for case in 0..quick_or_long(150, 5000) {
+        let mut damaged = whole.clone();
+        let at = std::iter::repeat_with(|| random.usize(..whole.len()))
+            .find(|&at| whole[at] != 0)
+            .unwrap();
+        let end = whole.len().min(at + [1, 1, 8, 512, 4096][random.usize(..5)]);
+        match random.u8(..3) {
+            0 => damaged[at..end].fill(0),
+            1 => random.fill(&mut damaged[at..end]),
+            _ => damaged[at] ^= 1 << random.u8(..8),
+        }
+        eprintln!("case {case}: bytes {at}..{end}");
+        let (_folder, path) = new_path();
+        fs::write(&path, &damaged).unwrap();
+        let builder = Queue::builder().durability(Durability::ProcessCrash).busy_timeout(secs(0));
+        let errors = match builder.open(&path).await {
+            Ok(queue) => unless_hung(errors_in_use(queue)).await,
+            Err(error) => {
+                assert!(fs::read(&path).unwrap() == damaged, "it was refused, and changed");
+                vec![error]
+            }
+        };
+        noticed += usize::from(!errors.is_empty());
+        // A damaged format number or header reads as that of a later version.
+        let is_from_later =
+            |error: &&Error| matches!(error, Error::NewerFormat { .. } | Error::ReadOnly(_));
+        errors.iter().filter(|error| !is_from_later(error)).for_each(assert_names_damage);
+        assert!(fs::metadata(&path).unwrap().len() >= whole.len() as u64, "it was wiped");
+    }
+    assert!(noticed > 0);
+}
+
+async fn errors_in_use(queue: Queue) -> Vec<Error> {
+    let worker = queue.worker().handle_named("job", |_: Context, _: Value| async { Ok(()) });
+    let outcomes = [
+        queue.check().await,
+        queue.list(Listing::new(Filter::all()).limit(usize::MAX)).await.map(drop),
+        queue.schedules().await.map(drop),
+        queue.enqueue(job("new").unique("3", Existing::Append)).await.map(drop),
+        worker.run_until_idle().await.map(drop),
+        queue.cancel(Filter::all()).await.map(drop),
+    ];
+    outcomes.into_iter().filter_map(Result::err).collect()
+}

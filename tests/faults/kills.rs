@@ -1,0 +1,149 @@
+//! Producers and workers in processes of their own, killed and stopped at random.
+//!
+//! All append their events to one journal, which so has them in the order in which they happened.
+
+use std::fs::{self, OpenOptions};
+use std::io::Write;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use crate::round::*;
+use crate::support::child::{Child, role, say, until_dismissed};
+use crate::support::*;
+use crate::workload::{self, Event, Order, Witness};
+
+const CAST: [&str; 5] = ["worker", "worker", "worker", "producer", "producer"];
+const SIGKILL: i32 = 9;
+
+#[tokio::test]
+async fn killed_and_stopped_processes_lose_nothing_and_repeat_no_success() {
+    if let Some((role, path)) = role() {
+        tokio::select! {
+            () = play(&role, &path) => unreachable!(),
+            () = until_dismissed() => return,
+        }
+    }
+    let mut random = seeded();
+    // Each file is new, so that some kills land while it is being made.
+    let (files, kills_each) = quick_or_long((1, 80), (5, 200));
+    for _ in 0..files {
+        let (_folder, path) = new_path();
+        let witness = journal(&path);
+        harass(&path, kills_each, &witness, &mut random);
+
+        let queue = Queue::open(&path).await.unwrap();
+        let worker = workload::worker(&queue, &witness, Duration::ZERO).start().await.unwrap();
+        unless_hung(async {
+            // Work that met several deaths would wait for up to ten seconds.
+            while queue.counts(Filter::all()).await.unwrap().unfinished() > 0 {
+                queue.run_now(Filter::all().state(State::Enqueued)).await.unwrap();
+            }
+        })
+        .await;
+        worker.shutdown().await.unwrap();
+
+        let cut_short = workload::assert_all_done_once(&queue, &read_journal(&path)).await;
+        let works = queue.counts(Filter::all()).await.unwrap().total();
+        eprintln!("{kills_each} kills cut {cut_short} calls short, among {works} works");
+        assert!(cut_short > 0, "no kill met a running handler, so this showed nothing");
+    }
+}
+
+async fn play(role: &str, path: &Path) {
+    let (part, seed) = role.split_once(' ').unwrap();
+    let (queue, witness) = (Queue::open(path).await.unwrap(), journal(path));
+    if part == "worker" {
+        let _worker = workload::worker(&queue, &witness, 30 * MILLI).start().await.unwrap();
+        say("up");
+        return std::future::pending().await;
+    }
+    let mut random = Rng::with_seed(seed.parse().unwrap());
+    let mut runs = std::collections::VecDeque::new();
+    say("up");
+    loop {
+        runs.push_back(Order::any(&mut random).place(&queue, &witness).await.unwrap());
+        // Enough to keep the workers busy, and no backlog that would take long to drain.
+        if runs.len() > 6 {
+            workload::see_finished(&queue, runs.pop_front().unwrap(), &witness).await;
+        }
+    }
+}
+
+struct Player {
+    child: Child,
+    is_up: bool,
+    /// For how many more turns it stays stopped.
+    stopped_for: u8,
+}
+
+impl Player {
+    fn spawn(part: &str, path: &Path, random: &mut Rng) -> Self {
+        let child = Child::spawn(&format!("{part} {}", random.u64(..)), path);
+        Self { child, is_up: false, stopped_for: 0 }
+    }
+
+    fn stop_for(&mut self, turns: u8) {
+        if (self.stopped_for == 0) != (turns == 0) {
+            let signal = if turns == 0 { "CONT" } else { "STOP" };
+            let command = format!("kill -{signal} {}", self.child.id());
+            assert!(Command::new("sh").args(["-c", &command]).status().unwrap().success());
+        }
+        self.stopped_for = turns;
+    }
+
+    fn kill(&mut self, witness: &Witness) {
+        // Told first, since its work can be taken the moment that it dies.
+        witness(Event::Dying { process: self.child.id() });
+        self.child.kill();
+        witness(Event::Dead { process: self.child.id() });
+        assert_eq!(self.child.finish().0.signal(), Some(SIGKILL), "it had ended by itself");
+    }
+}
+
+fn harass(path: &Path, kills: usize, witness: &Witness, random: &mut Rng) {
+    let mut players = CAST.map(|part| Player::spawn(part, path, random));
+    for turn in 1..=kills {
+        if random.u8(..3) == 0 {
+            players[random.usize(..CAST.len())].stop_for(random.u8(1..5));
+        }
+        std::thread::sleep(Duration::from_micros(random.u64(..80_000)));
+        let victim = random.usize(..CAST.len());
+        players[victim].kill(witness);
+        players[victim] = Player::spawn(CAST[victim], path, random);
+        players.iter_mut().for_each(|it| it.stop_for(it.stopped_for.saturating_sub(1)));
+
+        // On a slow machine, all might otherwise be killed before they had done anything.
+        if turn % 8 == 0 {
+            players.iter_mut().for_each(|player| player.stop_for(0));
+            for player in players.iter_mut().filter(|player| !player.is_up) {
+                assert_eq!(player.child.hear().as_deref(), Some("up"));
+                player.is_up = true;
+            }
+        }
+    }
+    players.iter_mut().for_each(|player| player.kill(witness));
+}
+
+fn journal(database: &Path) -> Witness {
+    let path = database.with_file_name("journal");
+    let file = OpenOptions::new().create(true).append(true).open(path).unwrap();
+    Arc::new(move |event| {
+        // One write, and a line of its own even after one that a kill cut short.
+        let line = format!("\n{}", serde_json::to_string(&event).unwrap());
+        (&file).write_all(line.as_bytes()).unwrap();
+    })
+}
+
+fn read_journal(database: &Path) -> Vec<Event> {
+    let text = fs::read_to_string(database.with_file_name("journal")).unwrap();
+    let parse = |line| match serde_json::from_str(line) {
+        Err(error) if error.is_eof() => None,
+        event => Some(event.unwrap()),
+    };
+    text.lines().filter_map(parse).collect()
+}

@@ -1,0 +1,25 @@
+//! The library under kills, power cuts, failing disks and a hostile world, through its public API.
+//!
+//! `cargo test --test faults` runs quick rounds, and
+//! `WORKCHAIN_LONG=1 cargo test --release --test faults` the long ones. A harness that fails prints
+//! its seed, and `WORKCHAIN_SEED` makes the same choices again.
+
+#![cfg(unix)]
+
+mod cron_fuzz;
+mod disk;
+mod files;
+mod fixtures;
+mod io_faults;
+mod kills;
+mod limits;
+#[cfg(target_os = "linux")]
+mod mounts;
+mod power_cuts;
+mod round;
+#[allow(dead_code, unused_imports, reason = "the suite uses the rest")]
+#[path = "../suite/support/mod.rs"]
+mod support;
+mod vfs;
+mod workload;
+mod world;
