@@ -8,6 +8,9 @@ use std::time::Duration;
 
 use super::SideFiles;
 
+/// The extension of a lock file that is not in place yet.
+pub(super) const DRAFT: &str = "new";
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Liveness {
     Alive,
@@ -29,7 +32,7 @@ impl Drop for WorkerLock {
 impl SideFiles {
     pub(crate) fn lock(&self, worker: i64) -> io::Result<WorkerLock> {
         // Locked under another name first, so that nobody finds it unlocked and takes us for dead.
-        let draft = self.lock_path(worker).with_extension("new");
+        let draft = self.lock_path(worker).with_extension(DRAFT);
         let file = self.create(&draft)?;
         file.lock()?;
         fs::rename(&draft, self.lock_path(worker))?;

@@ -7,6 +7,7 @@ pub(crate) mod device;
 mod doorbell;
 mod liveness;
 mod network_fs;
+pub(crate) mod paths;
 mod side;
 
 pub(crate) use clock::Clock;

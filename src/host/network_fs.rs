@@ -5,7 +5,7 @@ use std::path::Path;
 
 /// The kind of network file system that `path` is on, or would be made on.
 pub(crate) fn network_file_system(path: &Path) -> Option<String> {
-    let path = std::path::absolute(path).ok()?;
+    let path = super::paths::final_target(path).ok()?;
     kind_of(&path.ancestors().find_map(|known| known.canonicalize().ok())?)
 }
 

@@ -6,21 +6,24 @@
 use std::fs::{DirBuilder, OpenOptions};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 #[derive(Debug, Clone)]
 pub(crate) struct SideFiles {
     pub(super) database: PathBuf,
     pub(super) folder: PathBuf,
     pub(super) bell: PathBuf,
+    /// The bell that was listened to has gone, even if another process has put up a new one.
+    pub(super) has_lost_bell: Arc<AtomicBool>,
 }
 
 impl SideFiles {
     /// `database` must have its links resolved, so that every process arrives at the same folder.
     pub(crate) fn of(database: &Path) -> Self {
-        let mut folder = database.as_os_str().to_owned();
-        folder.push("-workchain");
-        let folder = PathBuf::from(folder);
-        Self { database: database.to_owned(), bell: folder.join("bell"), folder }
+        let folder = super::paths::with_suffix(database, "-workchain");
+        let (database, bell) = (database.to_owned(), folder.join("bell"));
+        Self { database, folder, bell, has_lost_bell: Arc::default() }
     }
 
     /// Opens a side file for writing, making it and the folder if need be. They are private,
