@@ -18,6 +18,8 @@ thread_local! {
 
 /// Keeps an effect from ending the transaction, which other work shares.
 pub(super) fn guard_transaction(sqlite: &mut Connection) -> rusqlite::Result<()> {
+    // After an error that rolled the transaction back, its next statement would commit by itself.
+    sqlite.commit_hook(Some(|| IN_EFFECT.get()))?;
     sqlite.authorizer(Some(|context: AuthContext<'_>| match context.action {
         AuthAction::Transaction { .. } if IN_EFFECT.get() => Authorization::Deny,
         _ => Authorization::Allow,
@@ -32,6 +34,11 @@ pub(super) fn apply(session: &mut Session<'_>, effects: &[Effect]) -> Result<Res
     let outcome =
         catch_unwind(AssertUnwindSafe(|| effects.iter().try_for_each(|effect| effect(sqlite))));
     IN_EFFECT.set(false);
+    // The effect may have passed the error on as text, or as a panic, or not at all.
+    let has_failed = !matches!(outcome, Ok(Ok(()))) || sqlite.is_autocommit();
+    if has_failed && let Some(error) = storage_failure(&last_error(sqlite)) {
+        return Err(error);
+    }
     let setback = match outcome {
         Ok(Ok(())) if breaks_a_deferred_key(sqlite) => {
             Some(Setback::new(Retry::Backoff, "commit_with broke a deferred foreign key"))
@@ -65,6 +72,13 @@ fn storage_failure(error: &rusqlite::Error) -> Option<Error> {
         }
         _ => None,
     }
+}
+
+#[allow(unsafe_code, reason = "rusqlite does not wrap sqlite3_extended_errcode")]
+fn last_error(sqlite: &Connection) -> rusqlite::Error {
+    // SAFETY: the handle lives as long as `sqlite`.
+    let code = unsafe { ffi::sqlite3_extended_errcode(sqlite.handle()) };
+    rusqlite::Error::SqliteFailure(ffi::Error::new(code), None)
 }
 
 /// Otherwise this would only show at the commit, and fail the work of everyone in it.
