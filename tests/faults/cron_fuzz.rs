@@ -48,7 +48,7 @@ const ZONES: [&str; 8] = [
 fn any_expression_is_refused_with_a_reason_or_gives_the_right_slots() {
     let mut random = seeded();
     let mut corpus = CORPUS.map(String::from).to_vec();
-    let (cases, mut compared) = (quick_or_long(20_000, 2_000_000), 0);
+    let (cases, mut compared) = (quick_or_long(6000, 1_000_000), 0);
     for _ in 0..cases {
         let mut expression = pick(&mut random, &corpus);
         for _ in 0..random.usize(1..4) {

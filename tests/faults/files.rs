@@ -53,8 +53,14 @@ async fn a_live_worker_keeps_its_work_however_often_its_side_files_are_deleted()
     let (_folder, path) = new_path();
     let queue = Queue::open(&path).await.unwrap();
     let mut child = child_at_work(&queue, &path).await;
-    for deletion in 1..=3 {
-        delete_side_files(&path);
+    for deletion in 1..=4 {
+        if deletion % 2 == 1 {
+            delete_side_files(&path);
+        } else {
+            // As a desktop does, into its bin.
+            fs::rename(beside(&path, "-workchain"), path.with_file_name(deletion.to_string()))
+                .unwrap();
+        }
         // This worker makes the folder and the bell again before the child has looked.
         assert_eq!(
             take_what_is_free(&queue).await,
@@ -181,7 +187,7 @@ async fn the_log_of_a_ruined_file_is_left_as_it_is_too() {
     let log = fs::read(beside(&original, "-wal")).unwrap();
     let mut scrambled = whole.clone();
     scrambled[100..].fill(0xa5);
-    for ruin in [&[][..], &whole[..1], &whole[..512], &scrambled] {
+    for ruin in [&[][..], &whole[..1], &whole[..512], &whole[..whole.len() / 4], &scrambled] {
         let (_folder, path) = new_path();
         fs::write(&path, ruin).unwrap();
         fs::write(beside(&path, "-wal"), &log).unwrap();
@@ -203,6 +209,15 @@ async fn a_log_whose_database_was_deleted_does_not_stand_in_the_way() {
     fs::copy(beside(&original, "-wal"), beside(&path, "-wal")).unwrap();
     let fresh = Queue::open(&path).await.unwrap();
     assert_eq!(fresh.counts(Filter::all()).await.unwrap().total(), 0);
+}
+
+#[tokio::test]
+async fn a_backup_is_not_put_beside_the_log_of_another_database() {
+    let ((_folder, original), (_other, copy)) = (new_path(), new_path());
+    let queue = Queue::open(&original).await.unwrap();
+    fs::copy(beside(&original, "-wal"), beside(&copy, "-wal")).unwrap();
+    queue.enqueue(job("A")).await.unwrap();
+    assert_says(queue.backup(&copy).await, "jobs.db-wal is left from another database");
 }
 
 #[tokio::test]

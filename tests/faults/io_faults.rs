@@ -217,3 +217,20 @@ async fn a_full_disk_under_commit_with_costs_the_handler_no_attempt() {
         assert_eq!(number(&connect(&queue), "SELECT count(*) FROM photos"), 1);
     }
 }
+
+/// A full disk can roll the transaction back, as `OR ROLLBACK` does here.
+#[tokio::test]
+async fn an_effect_that_goes_on_after_a_rollback_commits_nothing_by_itself() {
+    let rig = Rig::new().await;
+    connect(&rig).execute("CREATE TABLE bills (amount NOT NULL)", []).unwrap();
+    rig.on("A", |ctx| async move {
+        ctx.commit_with(|db| {
+            let _ = db.execute("INSERT OR ROLLBACK INTO bills VALUES (NULL)", []);
+            Ok(db.execute_batch("INSERT INTO bills VALUES (7)")?)
+        });
+        Ok(Value::Null)
+    });
+    rig.run(job("A").max_attempts(1)).await;
+    assert_eq!(rig.states().await, "A:failed");
+    assert_eq!(number(&connect(&rig), "SELECT count(*) FROM bills"), 0);
+}

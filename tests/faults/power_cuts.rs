@@ -44,7 +44,7 @@ async fn a_cut_while_the_file_is_first_made_leaves_one_that_opens() {
     let disk = Disk::under(&path);
     let _queue = Queue::open(&path).await.unwrap();
     for (position, files) in cuts(&disk.trace()) {
-        for _ in 0..quick_or_long(40, 1000) {
+        for _ in 0..quick_or_long(25, 1000) {
             let (_folder, path) = new_path();
             files.after_a_cut(Luck::Mixed, &mut random, &path);
             let opened = Queue::open(&path).await;

@@ -70,23 +70,19 @@ async fn a_rate_limit_that_was_used_under_a_wrong_clock_opens_again() {
     }
 }
 
-/// A crash delay is the library's own doing and promised to be short, unlike a due time.
+/// A due time is a stored timestamp, so it does not follow the clock back.
 #[tokio::test]
-async fn a_crash_delay_that_began_under_a_wrong_clock_is_still_short() {
-    for step in [days(1), CENTURY] {
-        let mut rig = Rig::new().await;
-        rig.takes("A", hours(1));
-        rig.run(job("A")).await;
-        rig.set_clock(rig.began + step).await.unwrap();
-        for _ in 0..2 {
-            rig.crash().await;
-            rig.start().await;
-        }
-        assert_eq!(rig.states().await, "A:enqueued");
-        rig.set_clock(rig.began).await.unwrap();
-        rig.pass(mins(1)).await;
-        assert_eq!(rig.states().await, "A:running");
-    }
+async fn a_wait_that_began_under_a_wrong_clock_is_shown_and_can_be_cut_short() {
+    let rig = Rig::new().await;
+    rig.errs("A");
+    rig.set_clock(rig.began + CENTURY).await.unwrap();
+    rig.run(job("A").backoff(Backoff::fixed(secs(30)).jitter(0.0))).await;
+    rig.set_clock(rig.began).await.unwrap();
+    rig.succeeds("A");
+    assert_eq!(rig.why_not("A").await, [Waiting::Until(rig.began + CENTURY + secs(30))]);
+    rig.run_now(Filter::all()).await.unwrap();
+    rig.drain().await.unwrap();
+    assert_eq!(rig.states().await, "A:succeeded");
 }
 
 #[tokio::test]
@@ -166,6 +162,12 @@ fn begin<F: Future>(call: F) -> std::pin::Pin<Box<tokio::task::coop::Unconstrain
     call
 }
 
+/// Sends a request of this size that the writer will refuse, which is quicker than storing it.
+fn take_room(queue: &Queue, mebibytes: usize) {
+    let orphan = job("orphan").input("x".repeat(1 << 20)).after(WorkId::from(1 << 40));
+    drop(begin(queue.enqueue_all(vec![orphan; mebibytes])));
+}
+
 #[tokio::test]
 async fn an_enqueue_that_is_dropped_half_way_is_stored_whole_or_not_at_all() {
     let (_folder, path) = new_path();
@@ -178,8 +180,7 @@ async fn an_enqueue_that_is_dropped_half_way_is_stored_whole_or_not_at_all() {
     drop(queue.enqueue(pair("never polled", 0)));
     drop(begin(queue.enqueue(pair("sent", 0))));
     // With the writer's room for requests taken, the next must wait for its turn.
-    let ballast = job("ballast").input("x".repeat(1 << 20));
-    drop(begin(queue.enqueue_all(vec![ballast; 63])));
+    take_room(&queue, 63);
     drop(begin(queue.enqueue(pair("waiting for room", 2 << 20))));
     drop(stall);
 
@@ -190,8 +191,10 @@ async fn an_enqueue_that_is_dropped_half_way_is_stored_whole_or_not_at_all() {
     queue.check().await.unwrap();
 }
 
-/// Producers give up at once on a disk that has stalled, so what is stored later was buffered.
+/// Offers more calls of 1 MiB than there is `room` for, to a disk that has stalled. Each gives up at
+/// once, so what is stored later was buffered.
 async fn mebibytes_buffered(
+    room: usize,
     call: impl AsyncFn(&Queue, usize),
     stored: impl AsyncFn(&Queue) -> usize,
 ) -> usize {
@@ -199,7 +202,9 @@ async fn mebibytes_buffered(
     let disk = Disk::under(&path);
     let queue = Queue::builder().durability(Durability::ProcessCrash).open(&path).await.unwrap();
     let stall = disk.stall();
-    (0..80).for_each(|number| drop(begin(call(&queue, number))));
+    drop(begin(queue.pause(Scope::All)));
+    take_room(&queue, 64 - room);
+    (0..room + 3).for_each(|number| drop(begin(call(&queue, number))));
     drop(stall);
     unless_hung(queue.resume(Scope::All)).await.unwrap();
     stored(&queue).await
@@ -213,7 +218,8 @@ async fn works(queue: &Queue) -> usize {
 async fn producers_that_outrun_the_disk_wait_once_64_mib_are_buffered() {
     let work = job("A").input("x".repeat(1 << 20));
     let buffered =
-        mebibytes_buffered(async |queue, _| drop(queue.enqueue(work.clone()).await), works).await;
+        mebibytes_buffered(64, async |queue, _| drop(queue.enqueue(work.clone()).await), works)
+            .await;
     assert!((60..=64).contains(&buffered), "{buffered} MiB were buffered");
 }
 
@@ -221,7 +227,7 @@ async fn producers_that_outrun_the_disk_wait_once_64_mib_are_buffered() {
 async fn the_64_mib_count_what_a_request_holds_besides_its_inputs() {
     let tagged = (0..1024).fold(job("A"), |work, tag| work.tag(format!("{tag:01024}")));
     let enqueue = async |queue: &Queue, _| drop(queue.enqueue(tagged.clone()).await);
-    let of_tags = mebibytes_buffered(enqueue, works).await;
+    let of_tags = mebibytes_buffered(2, enqueue, works).await;
 
     let large = job("A").input("x".repeat(1 << 20));
     let save = async |queue: &Queue, number: usize| {
@@ -230,18 +236,18 @@ async fn the_64_mib_count_what_a_request_holds_besides_its_inputs() {
         )
     };
     let of_schedules =
-        mebibytes_buffered(save, async |queue| queue.schedules().await.unwrap().len()).await;
+        mebibytes_buffered(2, save, async |queue| queue.schedules().await.unwrap().len()).await;
 
     let large = json!("x".repeat(1 << 20));
     let define = async |queue: &Queue, number: usize| {
         drop(queue.define(Definition::new(number.to_string(), job("A")).param("p", &large)).await)
     };
     let of_defaults =
-        mebibytes_buffered(define, async |queue| queue.definitions().await.unwrap().len()).await;
+        mebibytes_buffered(2, define, async |queue| queue.definitions().await.unwrap().len()).await;
     let buffered = [of_tags, of_schedules, of_defaults];
     assert!(
-        buffered.iter().all(|size| *size <= 64),
-        "MiB of tags, schedules, defaults: {buffered:?}"
+        buffered.iter().all(|size| (1..=2).contains(size)),
+        "with room for 2 MiB, these were buffered of tags, schedules and defaults: {buffered:?}"
     );
 }
 

@@ -1,6 +1,5 @@
 //! A copy of the whole file, made while it is in use.
 
-use std::fs;
 use std::io::ErrorKind;
 use std::path::Path;
 
@@ -8,6 +7,7 @@ use rusqlite::Connection;
 use rusqlite::backup::{Backup, StepResult};
 
 use super::connection::{Durability, connect};
+use crate::host::paths;
 use crate::{Error, Result};
 
 /// The copy gets its name only when it is whole and on the disk.
@@ -21,19 +21,26 @@ pub(super) fn copy(source: &Connection, to: &Path) -> Result<()> {
     if to.exists() {
         return Err(failed(ErrorKind::AlreadyExists.into()));
     }
+    // SQLite would play another database's log into the copy.
+    let logs = ["-wal", "-journal"].map(|suffix| paths::with_suffix(to, suffix));
+    if let Some(log) = logs.iter().find(|log| log.metadata().is_ok_and(|log| log.len() > 0)) {
+        let reason =
+            format!("{} is left from another database, and would damage the copy", log.display());
+        return Err(Error::invalid("backup path", reason));
+    }
     let to = std::path::absolute(to).map_err(failed)?;
     let folder = to.parent().unwrap_or(&to);
-    fs::create_dir_all(folder).map_err(failed)?;
+    paths::create_folder(folder).map_err(failed)?;
     let draft = tempfile::NamedTempFile::new_in(folder).map_err(failed)?.into_temp_path();
     let mut copy = connect(&draft)?;
     Durability::PowerLoss.apply(&copy)?;
+    // A draft that fails is thrown away, and its journal would be left behind.
+    copy.pragma_update(None, "journal_mode", "OFF")?;
     // In one step, because a copy in several starts over whenever the source is written.
     if Backup::new(source, &mut copy)?.step(-1)? != StepResult::Done {
         return Err(Error::Busy);
     }
     copy.close().map_err(|(_, error)| error)?;
     draft.persist_noclobber(&to).map_err(|failure| failed(failure.error))?;
-    #[cfg(unix)]
-    fs::File::open(folder).and_then(|folder| folder.sync_all()).map_err(failed)?;
-    Ok(())
+    paths::sync_folder(folder).map_err(failed)
 }

@@ -1,6 +1,6 @@
 //! SQLite's errors, and unreadable rows, as ours.
 
-use rusqlite::ErrorCode;
+use rusqlite::{ErrorCode, ffi};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -9,18 +9,34 @@ use crate::{Error, Result};
 impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Self {
         use rusqlite::Error::{
-            FromSqlConversionFailure, IntegralValueOutOfRange, InvalidColumnType,
+            FromSqlConversionFailure, IntegralValueOutOfRange, InvalidColumnType, SqliteFailure,
         };
         match (error.sqlite_error_code(), &error) {
             (Some(ErrorCode::DatabaseBusy | ErrorCode::FileLockingProtocolFailed), _) => Self::Busy,
             (Some(ErrorCode::DiskFull), _) => Self::DiskFull,
+            // No room for the `-shm` file, which is the first thing that an open writes.
+            (_, SqliteFailure(cause, _)) if cause.extended_code == ffi::SQLITE_IOERR_SHMSIZE => {
+                Self::DiskFull
+            }
             (Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase), _)
             | (
                 _,
                 FromSqlConversionFailure(..) | IntegralValueOutOfRange(..) | InvalidColumnType(..),
             ) => Self::Corrupt(error.to_string()),
+            (_, SqliteFailure(cause, Some(message))) if is_of_damage(cause.code, message) => {
+                Self::Corrupt(message.clone())
+            }
             _ => Self::storage("use the database", error),
         }
+    }
+}
+
+/// Our statements break a constraint, or meet bad JSON, only if what is stored disagrees with itself.
+fn is_of_damage(code: ErrorCode, message: &str) -> bool {
+    match code {
+        ErrorCode::ConstraintViolation => message.contains("workchain_"),
+        ErrorCode::Unknown => message == "malformed JSON",
+        _ => false,
     }
 }
 

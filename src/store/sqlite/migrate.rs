@@ -1,7 +1,8 @@
 //! Formats: creating the tables, and bringing older ones up to date.
 //!
 //! To change the format, edit `schema.sql` and raise the version in it, add the statements that
-//! lead there to [`MIGRATIONS`], and store a fixture of the new format beside the old ones.
+//! lead there to [`MIGRATIONS`], and store a fixture of the new format beside the old ones. They
+//! must arrive at the very definitions of `schema.sql`, which every open checks.
 
 use rusqlite::{Connection, TransactionBehavior};
 
@@ -14,19 +15,56 @@ const MIGRATIONS: &[&str] = &[];
 
 const FORMAT: i64 = 1 + MIGRATIONS.len() as i64;
 
-/// `None` if the file has no queue. It refuses a newer format, and writes nothing.
+/// `None` if the file has no queue. It refuses a newer format or damaged tables, and writes nothing.
+/// Call it in a transaction.
 pub(super) fn stored_format(sqlite: &Connection) -> Result<Option<i64>> {
-    read_format(sqlite, FORMAT)
+    let format = read_format(sqlite, FORMAT)?;
+    if format == Some(FORMAT) {
+        check_tables(sqlite)?;
+    }
+    Ok(format)
+}
+
+/// Otherwise a lost table or column would show much later, as an error in some statement.
+fn check_tables(sqlite: &Connection) -> Result<()> {
+    let sql = "SELECT sql FROM sqlite_schema WHERE name GLOB 'workchain_*' AND sql NOTNULL";
+    let stored: Vec<String> = sqlite
+        .prepare(sql)?
+        .query_map([], |row| Ok(String::from_utf8_lossy(row.get_ref(0)?.as_bytes()?).into_owned()))?
+        .map(|sql| sql.map(|sql| essence(&without_comments(&sql))))
+        .collect::<Result<_, _>>()?;
+    let schema = without_comments(SCHEMA);
+    let mut needed = schema.split(';').map(str::trim).filter(|sql| sql.starts_with("CREATE"));
+    needed.find(|sql| !stored.contains(&essence(sql))).map_or(Ok(()), |sql| {
+        let name = sql.split_whitespace().find(|word| word.starts_with("workchain_"));
+        Err(Error::Corrupt(format!("{} is missing or has been altered", name.unwrap_or(sql))))
+    })
+}
+
+fn without_comments(sql: &str) -> String {
+    let code = sql.lines().map(|line| line.split_once("--").map_or(line, |(code, _)| code));
+    code.collect::<Vec<_>>().join(" ")
+}
+
+/// `ALTER TABLE` adds spaces and quotes of its own.
+fn essence(sql: &str) -> String {
+    sql.split([' ', '\t', '"']).collect()
 }
 
 fn read_format(sqlite: &Connection, known: i64) -> Result<Option<i64>> {
-    let sql = "SELECT count(*) FROM sqlite_schema WHERE name = 'workchain_format'";
-    if !sqlite.query_row(sql, [], |row| row.get(0))? {
+    let count = |sql| sqlite.query_row(sql, [], |row| row.get::<_, i64>(0));
+    if count(
+        "SELECT count(*) FROM sqlite_schema WHERE name IN ('workchain_format', 'workchain_works')",
+    )? == 0
+    {
         return Ok(None);
     }
-    match sqlite
-        .query_row("SELECT coalesce(max(version), 0) FROM workchain_format", [], |row| row.get(0))?
+    if count("SELECT count(*) FROM pragma_table_info('workchain_format') WHERE name = 'version'")?
+        == 0
     {
+        return Err(Error::Corrupt("workchain_format is missing or has been altered".into()));
+    }
+    match count("SELECT coalesce(max(version), 0) FROM workchain_format")? {
         found if found > known => Err(Error::NewerFormat { found, known }),
         found @ 1.. => Ok(Some(found)),
         found => Err(Error::Corrupt(format!("there was never a format {found}"))),
@@ -59,6 +97,7 @@ fn apply(sqlite: &mut Connection, migrations: &[&str]) -> Result<()> {
                 .try_for_each(|sql| change.execute_batch(sql))?;
             change
                 .execute("UPDATE workchain_format SET version = ?1 WHERE version != ?1", [known])?;
+            check_tables(&change)?;
         }
     }
     Ok(change.commit()?)

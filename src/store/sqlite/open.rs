@@ -6,12 +6,15 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rusqlite::ErrorCode;
+use rusqlite::config::DbConfig;
 
 use super::connection::{Connection, Durability, connect};
 use super::migrate;
+use crate::host::paths;
 use crate::{Error, Result};
 
 const SMALLEST_PAGE: u64 = 512;
+const LARGEST_PAGE: u64 = 65_536;
 
 pub(super) fn open(
     path: &Path,
@@ -58,28 +61,49 @@ fn ensure_file(path: &Path) -> Result<PathBuf> {
     if path.is_dir() || name.ends_with(std::path::is_separator) {
         return Err(Error::IsFolder(path.to_owned()));
     }
-    if !path.try_exists().map_err(failed)? {
+    let is_new = !path.try_exists().map_err(failed)?;
+    if is_new {
         create_private(path).map_err(failed)?;
     }
-    let file = fs::metadata(path).map_err(failed)?;
-    // SQLite would take a one-byte file for an empty database, and overwrite it.
-    if !file.is_file() || (1..SMALLEST_PAGE).contains(&file.len()) {
+    let resolved = fs::canonicalize(path).map_err(failed)?;
+    // These two first, since another process may be making the file at this moment.
+    let (journal, log) = (beside(&resolved, "-journal"), beside(&resolved, "-wal"));
+    let file = fs::metadata(&resolved).map_err(failed)?;
+    // SQLite would take a one-byte file for an empty database, and overwrite it. But with a
+    // journal it is a first write that was torn, which SQLite undoes.
+    if !file.is_file() || ((1..SMALLEST_PAGE).contains(&file.len()) && journal.is_none()) {
         return Err(Error::NotADatabase(path.to_owned()));
+    }
+    if !is_new && log.is_some_and(|log| was_emptied(&file, &log)) {
+        let path = resolved.display();
+        return Err(Error::Corrupt(format!(
+            "{path} is empty, but {path}-wal has commits to it; delete both to start afresh"
+        )));
     }
     if file.permissions().readonly() {
         return Err(Error::ReadOnly(path.to_owned()));
     }
-    fs::canonicalize(path).map_err(failed)
+    Ok(resolved)
+}
+
+/// The log or journal, if there is one and it holds anything.
+fn beside(database: &Path, suffix: &str) -> Option<fs::Metadata> {
+    fs::metadata(paths::with_suffix(database, suffix)).ok().filter(|file| file.len() > 0)
+}
+
+/// SQLite deletes the log of an empty file. That is right only for a log older than the file,
+/// which is left from a database that someone deleted.
+fn was_emptied(file: &fs::Metadata, log: &fs::Metadata) -> bool {
+    file.len() == 0
+        && matches!((file.created(), log.modified()), (Ok(made), Ok(logged)) if made < logged)
 }
 
 /// Makes the file under another name first. Closing a descriptor of the database itself would
 /// drop the locks of any connection that this process opened meanwhile.
 fn create_private(path: &Path) -> std::io::Result<()> {
-    let folder = path.parent().unwrap_or(Path::new(""));
-    let path = fs::read_link(path).map_or_else(|_| path.to_owned(), |target| folder.join(target));
-    let path = std::path::absolute(path)?;
+    let path = paths::final_target(path)?;
     let folder = path.parent().unwrap_or(&path);
-    fs::create_dir_all(folder)?;
+    paths::create_folder(folder)?;
     match tempfile::NamedTempFile::new_in(folder)?.into_temp_path().persist_noclobber(&path) {
         Err(failure) if failure.error.kind() != ErrorKind::AlreadyExists => Err(failure.error),
         _ => Ok(()),
@@ -90,15 +114,26 @@ fn prepare(path: &Path, durability: Durability) -> Result<Connection> {
     let named = |error: rusqlite::Error| match error.sqlite_error_code() {
         Some(ErrorCode::NotADatabase) => Error::NotADatabase(path.to_owned()),
         Some(ErrorCode::ReadOnly) => Error::ReadOnly(path.to_owned()),
+        Some(ErrorCode::Unknown) if error.to_string() == "unsupported file format" => {
+            Error::NotADatabase(path.to_owned())
+        }
         _ => error.into(),
     };
     let mut sqlite = connect(path).map_err(named)?;
-    // Nothing is written before this, so a file that is refused is left as it was.
-    sqlite.execute_batch("PRAGMA schema_version").map_err(named)?;
+    // A file that is refused is left as it was: nothing is written until it has been looked at,
+    // and closing does not fold its log into it.
+    let keep_log = DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
+    sqlite.set_db_config(keep_log, beside(path, "-wal").is_some())?;
+    sqlite
+        .execute_batch("BEGIN; SELECT 1 FROM sqlite_schema LIMIT 0; PRAGMA schema_version")
+        .map_err(named)?;
+    check_length(&sqlite, path)?;
     let format = migrate::stored_format(&sqlite)?;
+    sqlite.execute_batch("COMMIT")?;
     if sqlite.is_readonly("main")? {
         return Err(Error::ReadOnly(path.to_owned()));
     }
+    sqlite.set_db_config(keep_log, false)?;
     durability.apply(&sqlite)?;
     let mode: String =
         sqlite.query_row("PRAGMA journal_mode = WAL", [], |row| row.get(0)).map_err(named)?;
@@ -110,6 +145,24 @@ fn prepare(path: &Path, durability: Durability) -> Result<Connection> {
     }
     migrate::bring_up_to_date(&mut sqlite, format)?;
     Connection::writer(sqlite, path)
+}
+
+/// SQLite reads the missing end of a page as zeros, and with a log it misses whole pages too.
+/// Call it in a transaction.
+fn check_length(sqlite: &rusqlite::Connection, path: &Path) -> Result<()> {
+    let pragma = |name| sqlite.pragma_query_value(None, name, |row| row.get::<_, u32>(0));
+    let needed = u64::from(pragma("page_count")?) * u64::from(pragma("page_size")?);
+    // The log first, since pages move from it to the file. One page, at 1 GiB, is never written.
+    let logged = beside(path, "-wal").map_or(0, |log| log.len() + LARGEST_PAGE);
+    let file =
+        fs::metadata(path).map_err(|error| Error::io(format!("open {}", path.display()), error))?;
+    if file.len() + logged < needed {
+        let (path, length) = (path.display(), file.len());
+        return Err(Error::Corrupt(format!(
+            "{path} has been cut short, to {length} of {needed} bytes"
+        )));
+    }
+    Ok(())
 }
 
 #[cfg(test)]
