@@ -267,13 +267,21 @@ async fn random_damage_gives_clear_errors_and_never_a_panic_a_hang_or_a_wiped_fi
             }
         };
         noticed += usize::from(!errors.is_empty());
-        // A damaged format number or header reads as that of a later version.
-        let is_from_later =
-            |error: &&Error| matches!(error, Error::NewerFormat { .. } | Error::ReadOnly(_));
-        errors.iter().filter(|error| !is_from_later(error)).for_each(assert_names_damage);
+        errors.iter().filter(|error| !damage_can_mimic(error)).for_each(assert_names_damage);
         assert!(fs::metadata(&path).unwrap().len() >= whole.len() as u64, "it was wiped");
     }
     assert!(noticed > 0);
+}
+
+/// A damaged format number or header reads as a later version's, and a damaged length as a huge value.
+fn damage_can_mimic(error: &Error) -> bool {
+    match error {
+        Error::NewerFormat { .. } | Error::ReadOnly(_) => true,
+        Error::Storage { source, .. } => {
+            ["string or blob too big", "out of memory"].contains(&&*source.to_string())
+        }
+        _ => false,
+    }
 }
 
 async fn errors_in_use(queue: Queue) -> Vec<Error> {
