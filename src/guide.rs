@@ -18,6 +18,9 @@ pub mod schedules {}
 #[doc = include_str!("../docs/storage.md")]
 pub mod storage {}
 
+#[doc = include_str!("../docs/guarantees.md")]
+pub mod guarantees {}
+
 #[doc = include_str!("../docs/testing.md")]
 pub mod testing {}
 

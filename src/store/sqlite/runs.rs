@@ -4,7 +4,7 @@ use rusqlite::Row;
 
 use super::errors::{json_column, to_json};
 use super::session::{Session, sql_limit};
-use super::{values, works};
+use super::{values, work_writes, works};
 use crate::Result;
 use crate::model::{Json, RunId, RunRow, Slot, WorkId, WorkRow};
 use crate::store::SelectRuns;
@@ -32,11 +32,18 @@ pub(super) const FINISHED: &str = select!(
     "ORDER BY finished_at, id LIMIT ?5"
 );
 
+/// The run, if that can be told without asking SQLite.
+pub(super) fn of_running_work(session: &Session<'_>, id: RunId) -> Option<RunRow> {
+    session
+        .cache
+        .running
+        .get(&WorkId(id.0.saturating_add(1)))
+        .filter(|work| work.is_alone)
+        .map(implied_by)
+}
+
 pub(super) fn one(session: &Session<'_>, id: RunId) -> Result<Option<RunRow>> {
     let first = WorkId(id.0.saturating_add(1));
-    if let Some(work) = session.cache.running.get(&first).filter(|work| work.is_alone) {
-        return Ok(Some(implied_by(work)));
-    }
     match session.first(ONE, [id.0], decode)? {
         None => {
             Ok(works::one(session, first)?.filter(|work| work.is_alone).as_ref().map(implied_by))
@@ -134,6 +141,7 @@ pub(super) fn save(session: &mut Session<'_>, row: &RunRow) -> Result<()> {
     )?;
     if updated == 0 {
         insert_row(session, row)?;
+        work_writes::flush(session)?;
         session.write("UPDATE workchain_works SET run = ?1 WHERE id = ?1 + 1", [id.0])?;
         session.cache.running.remove(&id.work(0));
     }

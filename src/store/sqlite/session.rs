@@ -44,6 +44,7 @@ pub(super) struct Session<'c> {
     pub flips: Flips,
     /// New rows that no statement has been run for yet.
     pub unwritten: Vec<WorkRow>,
+    pub moves: Vec<work_writes::Move>,
     /// The run that was just inserted, if it was given no row.
     pub lone_run: Option<RunId>,
     writes: u64,
@@ -73,6 +74,7 @@ impl<'c> Session<'c> {
             noticed: Vec::new(),
             flips: Flips::default(),
             unwritten: Vec::new(),
+            moves: Vec::new(),
             lone_run: None,
             writes: 0,
             ending: Some(ending),
@@ -211,7 +213,10 @@ impl Store for Session<'_> {
     }
 
     fn work(&mut self, id: WorkId) -> Result<Option<WorkRow>> {
-        works::one(self.flushed()?, id)
+        match self.cache.running.get(&id) {
+            Some(row) => Ok(Some(row.clone())),
+            None => works::one(self.flushed()?, id),
+        }
     }
 
     fn works(&mut self, select: Select<'_>, limit: usize) -> Result<Vec<WorkRow>> {
@@ -237,7 +242,7 @@ impl Store for Session<'_> {
     }
 
     fn save_work(&mut self, row: &mut WorkRow, noticed: bool) -> Result<()> {
-        work_writes::save(self.flushed()?, row, noticed)
+        work_writes::save(self, row, noticed)
     }
 
     fn save_request(&mut self, row: &WorkRow, old: &Options) -> Result<()> {
@@ -281,7 +286,8 @@ impl Store for Session<'_> {
     }
 
     fn run(&mut self, id: RunId) -> Result<Option<RunRow>> {
-        runs::one(self.flushed()?, id)
+        runs::of_running_work(self, id)
+            .map_or_else(|| runs::one(self.flushed()?, id), |run| Ok(Some(run)))
     }
 
     fn runs(&mut self, select: SelectRuns, limit: usize) -> Result<Vec<RunRow>> {
@@ -293,7 +299,7 @@ impl Store for Session<'_> {
     }
 
     fn save_run(&mut self, row: &RunRow) -> Result<()> {
-        runs::save(self.flushed()?, row)
+        runs::save(self, row)
     }
 
     fn delete_run(&mut self, id: RunId) -> Result<()> {

@@ -1,7 +1,7 @@
 //! Writing the rows of works.
 //!
-//! New rows wait in the session until something reads, and go in many to a statement. An update
-//! names only the columns that it may have changed, since SQLite opens every index on any of them.
+//! Most of what a small statement costs is opening the table and its indexes. So new rows, and the
+//! commonest updates, wait in the session until something reads, and go in many to a statement.
 
 use std::ops::RangeInclusive;
 use std::sync::LazyLock;
@@ -12,19 +12,20 @@ use super::errors::to_json;
 use super::session::Session;
 use super::{members, values, works};
 use crate::Result;
-use crate::model::{Edge, Options, Phase, WorkId, WorkRow, is_default};
+use crate::model::{Edge, Millis, Options, Phase, Place, WorkId, WorkRow, WorkerId, is_default};
 
 const ROWS_PER_INSERT: usize = 32;
 const COLUMNS: usize = 17;
+const NEW_SLACK: &[u8] = &[0; 18];
+const RUNNING_SLACK: &[u8] = &[0; 4];
 
 /// A new row is padded by what its first attempt will add. Pages are filled to the brim, so a row
 /// that grew would split its page, and a claim would write three pages for one.
 fn slack(row: &WorkRow) -> Option<&'static [u8]> {
-    const ZEROS: [u8; 16] = [0; 16];
     match row.phase {
         _ if row.phase.is_finished() => None,
-        _ if row.starts == 0 => Some(&ZEROS),
-        Phase::Running => Some(&ZEROS[..4]),
+        _ if row.starts == 0 => Some(NEW_SLACK),
+        Phase::Running => Some(RUNNING_SLACK),
         _ => None,
     }
 }
@@ -40,10 +41,16 @@ pub(super) fn insert(session: &mut Session<'_>, mut row: WorkRow, parents: &[Edg
     insert_tags(session, &row)?;
     members::count(session, row.id, row.lane, row.phase, true)?;
     session.unwritten.push(row);
-    if session.unwritten.len() == ROWS_PER_INSERT { flush(session) } else { Ok(()) }
+    if session.unwritten.len() == ROWS_PER_INSERT { flush_inserts(session) } else { Ok(()) }
 }
 
+/// Runs the statements that have been put off.
 pub(super) fn flush(session: &mut Session<'_>) -> Result<()> {
+    flush_inserts(session)?;
+    flush_moves(session)
+}
+
+fn flush_inserts(session: &mut Session<'_>) -> Result<()> {
     static SQL: LazyLock<[String; 2]> = LazyLock::new(|| [1, ROWS_PER_INSERT].map(insert_sql));
     if session.unwritten.is_empty() {
         return Ok(());
@@ -102,35 +109,92 @@ fn bind(statement: &mut Statement<'_>, before: usize, row: &WorkRow) -> Result<(
     Ok(statement.raw_bind_parameter(before + COLUMNS, slack(row))?)
 }
 
+/// One of the two transitions that nearly all work makes, with nothing else changed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Step {
+    Start {
+        worker: Option<WorkerId>,
+        at: Option<Millis>,
+    },
+    /// With no output and no children, so the order among those of one commit shows nowhere.
+    Succeed {
+        at: Option<Millis>,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Move {
+    step: Step,
+    id: i64,
+    /// The id before its own is its run's, and so no work's.
+    follows_its_run: bool,
+    turn: i64,
+}
+
+fn plain_step(row: &WorkRow) -> Option<Step> {
+    let was = &row.saved;
+    if (was.marks, was.wake_at, was.line, was.standing)
+        != (row.marks, row.wake_at(), row.line, row.standing)
+    {
+        return None;
+    }
+    let has_no_heir =
+        row.output == Place::Nowhere && !row.marks.has_children && row.standing.within.is_none();
+    match (was.phase, row.phase) {
+        (Phase::Ready, Phase::Running) if (row.attempts, row.starts) == (1, 1) => {
+            Some(Step::Start { worker: row.worker, at: row.started_at })
+        }
+        (Phase::Running, Phase::Succeeded) if has_no_heir => {
+            Some(Step::Succeed { at: row.finished_at })
+        }
+        _ => None,
+    }
+}
+
+/// Neighbours that make the same step share one statement.
+fn flush_moves(session: &mut Session<'_>) -> Result<()> {
+    let mut moves = std::mem::take(&mut session.moves);
+    moves.sort_unstable();
+    let changed = session.counters.version + 1;
+    let adjoin = |one: &Move, next: &Move| {
+        one.step == next.step && next.id - one.id == 1 + i64::from(next.follows_its_run)
+    };
+    for range in moves.chunk_by(adjoin) {
+        let (Move { step, id: first, turn, .. }, last) = (range[0], range[range.len() - 1].id);
+        match step {
+            Step::Start { worker, at } => session.write(
+                "UPDATE OR FAIL workchain_works SET phase = 7, changed = ?, attempts = 1, starts = 1, \
+                 worker = ?, started_at = ?, slack = ? WHERE id BETWEEN ? AND ?",
+                (changed, worker, at, RUNNING_SLACK, first, last),
+            )?,
+            Step::Succeed { at } => session.write(
+                "UPDATE OR FAIL workchain_works SET phase = 9, turn = ?, changed = ?, worker = NULL, \
+                 finished_at = ?, due_at = NULL, slack = NULL WHERE id BETWEEN ? AND ?",
+                (turn, changed, at, first, last),
+            )?,
+        };
+    }
+    Ok(())
+}
+
 pub(super) fn save(session: &mut Session<'_>, row: &mut WorkRow, noticed: bool) -> Result<()> {
     if noticed {
         notice(session, row);
     }
     let (id, was) = (row.id.0, row.saved);
-    let (phase, output) = (row.phase as u8, values::column(&row.output));
-    let is_plain = (was.marks, was.wake_at, was.line, was.standing)
-        == (row.marks, row.wake_at(), row.line, row.standing);
-    if is_plain && (was.phase, row.phase) == (Phase::Ready, Phase::Running) {
-        session.write(
-            "UPDATE workchain_works SET phase = 7, changed = ?, attempts = ?, starts = ?, worker = ?, \
-             started_at = ?, slack = ? WHERE id = ?",
-            (row.changed, row.attempts, row.starts, row.worker, row.started_at, slack(row), id),
-        )?;
-    } else if is_plain && (was.phase, row.phase) == (Phase::Running, Phase::Succeeded) {
-        session.write(
-            "UPDATE workchain_works SET phase = 9, turn = ?, changed = ?, worker = NULL, finished_at = ?, \
-             due_at = NULL, output = ?, slack = NULL WHERE id = ?",
-            (row.turn, row.changed, row.finished_at, output, id),
-        )?;
+    if let Some(step) = plain_step(row) {
+        session.count_write();
+        session.moves.push(Move { step, id, follows_its_run: id - 1 == row.run.0, turn: row.turn });
     } else {
+        flush(session)?;
         session.write(
             "UPDATE workchain_works SET phase = ?, turn = ?, changed = ?, marks = ?, attempts = ?, \
              starts = ?, worker = ?, started_at = ?, finished_at = ?, due_at = ?, wake_at = ?, line = ?, \
              standing = ?, output = ?, slack = ? WHERE id = ?",
             params![
-                phase, row.turn, row.changed, works::pack(row.marks), row.attempts, row.starts, row.worker,
-                row.started_at, row.finished_at, row.due_at, row.wake_at(), row.line.map(i64::from),
-                unless_default(&row.standing)?, output, slack(row), id,
+                row.phase as u8, row.turn, row.changed, works::pack(row.marks), row.attempts, row.starts,
+                row.worker, row.started_at, row.finished_at, row.due_at, row.wake_at(), row.line.map(i64::from),
+                unless_default(&row.standing)?, values::column(&row.output), slack(row), id,
             ],
         )?;
     }

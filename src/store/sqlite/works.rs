@@ -52,10 +52,7 @@ pub(super) const FINISHED_ALONE: &str = select!(
 );
 
 pub(super) fn one(session: &Session<'_>, id: WorkId) -> Result<Option<WorkRow>> {
-    match session.cache.running.get(&id) {
-        Some(row) => Ok(Some(row.clone())),
-        None => session.first(ONE, [id.0], decode),
-    }
+    session.first(ONE, [id.0], decode)
 }
 
 pub(super) fn between(session: &Session<'_>, ids: RangeInclusive<i64>) -> Result<Vec<WorkRow>> {

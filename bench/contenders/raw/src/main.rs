@@ -1,0 +1,103 @@
+//! The least that a job table needs, on one thread, with SQLite's defaults but for WAL and the sync.
+//! It has as many rows in a commit as the queues have in flight.
+
+use std::time::Instant;
+
+use anyhow::{Result, bail, ensure};
+use harness::{
+    BULK, CHAIN_STEPS, CONCURRENCY, DRAIN_JOBS, ENQUEUE_TIME, Payload, Setup, Value, json, rate,
+};
+use rusqlite::{Connection, TransactionBehavior};
+
+const SCHEMA: &str = "
+    CREATE TABLE IF NOT EXISTS jobs (id INTEGER PRIMARY KEY, state INTEGER NOT NULL, input TEXT NOT NULL);
+    CREATE INDEX IF NOT EXISTS ready ON jobs (id) WHERE state = 0";
+
+fn open(setup: &Setup) -> Result<Connection> {
+    let db = Connection::open(&setup.path)?;
+    db.pragma_update(None, "synchronous", setup.sync())?;
+    let journal: String = db.query_row("PRAGMA journal_mode = WAL", [], |row| row.get(0))?;
+    setup.expect_pragmas(&journal, db.query_row("PRAGMA synchronous", [], |row| row.get(0))?)?;
+    db.execute_batch(SCHEMA)?;
+    Ok(db)
+}
+
+fn insert(db: &mut Connection, jobs: u64) -> Result<u64> {
+    let tx = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    let mut insert = tx.prepare_cached("INSERT INTO jobs (state, input) VALUES (0, ?)")?;
+    for n in 0..jobs {
+        insert.execute([serde_json::to_string(&Payload::new(n))?])?;
+    }
+    drop(insert);
+    tx.commit()?;
+    Ok(jobs)
+}
+
+fn insert_for_a_while(db: &mut Connection, per_commit: u64) -> Result<Value> {
+    let (began, mut jobs) = (Instant::now(), 0);
+    while began.elapsed() < ENQUEUE_TIME {
+        jobs += insert(db, per_commit)?;
+    }
+    Ok(rate(jobs, began))
+}
+
+fn insert_in_bulk(db: &mut Connection) -> Result<Value> {
+    let began = Instant::now();
+    (0..DRAIN_JOBS / BULK).try_for_each(|_| insert(db, BULK).map(drop))?;
+    Ok(rate(DRAIN_JOBS, began))
+}
+
+/// Each commit finishes the jobs of the last one and claims the next.
+fn drain(db: &mut Connection, per_commit: usize, expected: u64) -> Result<()> {
+    let mut running: Vec<i64> = Vec::new();
+    loop {
+        let tx = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let mut set_state = tx.prepare_cached("UPDATE jobs SET state = ? WHERE id = ?")?;
+        running.drain(..).try_for_each(|id| set_state.execute((2, id)).map(drop))?;
+        let mut ready =
+            tx.prepare_cached("SELECT id, input FROM jobs WHERE state = 0 ORDER BY id")?;
+        for row in
+            ready.query_map([], |row| Ok((row.get(0)?, row.get::<_, String>(1)?)))?.take(per_commit)
+        {
+            let (id, input) = row?;
+            serde_json::from_str::<Payload>(&input)?;
+            running.push(id);
+        }
+        running.iter().try_for_each(|id| set_state.execute((1, id)).map(drop))?;
+        drop((set_state, ready));
+        tx.commit()?;
+        if running.is_empty() {
+            let finished: i64 =
+                db.query_row("SELECT count(*) FROM jobs WHERE state = 2", [], |row| row.get(0))?;
+            ensure!(finished as u64 == expected, "{finished} of {expected} jobs finished");
+            return Ok(());
+        }
+    }
+}
+
+fn main() -> Result<()> {
+    let setup = Setup::from_arguments()?;
+    let db = &mut open(&setup)?;
+    let figures = match setup.scenario.as_str() {
+        "enqueue-one" => insert_for_a_while(db, 1)?,
+        "enqueue-many" => insert_for_a_while(db, CONCURRENCY as u64)?,
+        "enqueue-bulk" => insert_in_bulk(db)?,
+        "drain" => {
+            insert_in_bulk(db)?;
+            let began = Instant::now();
+            drain(db, CONCURRENCY, DRAIN_JOBS)?;
+            rate(DRAIN_JOBS, began)
+        }
+        "chain" => {
+            let began = Instant::now();
+            insert(db, CHAIN_STEPS)?;
+            drain(db, 1, CHAIN_STEPS)?;
+            rate(CHAIN_STEPS, began)
+        }
+        "short-lived" => json!({ "jobs": insert(db, 1)? }),
+        "latency-near" | "latency-far" | "idle" => json!({ "value": null }),
+        other => bail!("there is no scenario {other}"),
+    };
+    println!("{figures}");
+    Ok(())
+}

@@ -1,0 +1,66 @@
+//! Memory, and the size of the file.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use harness::{Payload, Setup, Value, host, json};
+use workchain::{Filter, Listing, Retention, State};
+
+use crate::growth::fill;
+use crate::{job, open, worker};
+
+const MIB: f64 = (1 << 20) as f64;
+
+fn size(setup: &Setup, suffix: &str) -> f64 {
+    host::stat(&setup.path, suffix).map_or(0, |(bytes, _)| bytes) as f64
+}
+
+/// The peak memory of a process that drains `rows`, and the bytes that each finished job takes.
+pub async fn backlog(setup: &Setup, rows: u64) -> Result<Value> {
+    fill(&open(setup, &setup.path).await?, rows, |work| work).await?;
+    let drained = setup.command("drain-backlog", &setup.path)?.output()?;
+    ensure!(drained.status.success(), "the drain failed");
+    let mut figures: Value = serde_json::from_slice(&drained.stdout)?;
+    ensure!(figures["succeeded"] == rows, "not all finished");
+    // The last to close a queue copies its log into the file.
+    drop(open(setup, &setup.path).await?);
+    figures["bytes"] = json!(size(setup, "") / rows as f64);
+    Ok(figures)
+}
+
+pub async fn drain_backlog(setup: &Setup) -> Result<Value> {
+    let queue = open(setup, &setup.path).await?;
+    let succeeded =
+        worker(&queue, Arc::new(drop)).run_until_idle().await?.counts().of(State::Succeeded);
+    Ok(json!({ "succeeded": succeeded, "resident": host::peak_resident_mib()? }))
+}
+
+/// 5,000 jobs a second, kept for 30 seconds, while two readers of another handle list without pause.
+pub async fn steady_load(setup: &Setup, seconds: u64) -> Result<Value> {
+    let queue = open(setup, &setup.path).await?;
+    queue.set_retention(Retention::new(Duration::from_secs(30))).await?;
+    let _worker = worker(&queue, Arc::new(drop)).start().await?;
+    let onlooker = open(setup, &setup.path).await?;
+    let readers = [(); 2].map(|()| {
+        let queue = onlooker.clone();
+        tokio::spawn(async move {
+            while queue.list(Listing::new(Filter::all()).limit(2000)).await.is_ok() {}
+        })
+    });
+    let (began, mut ticks) = (Instant::now(), tokio::time::interval(Duration::from_millis(10)));
+    let (mut jobs, mut largest_log, mut at_half) = (0, 0.0_f64, 0.0);
+    while began.elapsed().as_secs() < seconds {
+        ticks.tick().await;
+        jobs += queue.enqueue_all((0..50).map(|n| job(Payload::new(n)))).await?.len();
+        largest_log = largest_log.max(size(setup, "-wal"));
+        if began.elapsed().as_secs() < seconds / 2 {
+            at_half = size(setup, "");
+        }
+    }
+    ensure!(readers.iter().all(|reader| !reader.is_finished()), "a reader failed");
+    ensure!(queue.counts(Filter::all()).await?.unfinished() < 10_000, "the worker fell behind");
+    Ok(
+        json!({ "jobs": jobs, "log": largest_log / MIB, "half": at_half / MIB, "end": size(setup, "") / MIB }),
+    )
+}

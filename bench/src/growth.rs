@@ -1,0 +1,100 @@
+//! workchain alone: growth, footprint and recovery.
+
+use std::time::Instant;
+
+use anyhow::Result;
+use serde_json::Value;
+
+use crate::contenders::{Samples, build, figure, run, run_in, scratch};
+
+const SIZES: [u64; 2] = [100_000, 1_000_000];
+const BYSTANDERS: [&str; 7] =
+    ["future", "blocked", "finished", "paused", "unknown-kind", "unmet-condition", "over-limit"];
+
+fn ours(scenario: &str) -> Result<Value> {
+    eprintln!("{scenario}");
+    run("workchain", scenario, "full")
+}
+
+fn at_both_sizes(scenario: &str) -> Result<[Value; 2]> {
+    Ok([ours(&format!("{scenario}:{}", SIZES[0]))?, ours(&format!("{scenario}:{}", SIZES[1]))?])
+}
+
+fn print_row(title: &str, [small, large]: &[Value; 2], name: &str, decimals: usize) -> Result<()> {
+    println!(
+        "| {title} | {:.decimals$} | {:.decimals$} |",
+        figure(small, name)?,
+        figure(large, name)?
+    );
+    Ok(())
+}
+
+pub fn report() -> Result<()> {
+    ["workchain", "raw"].into_iter().try_for_each(build)?;
+    println!("\n### Growth\n\n| | 100,000 rows | 1,000,000 rows |\n|---|--:|--:|");
+    for bystander in BYSTANDERS {
+        let title = format!("drain speed beside {bystander} rows, over the speed alone");
+        print_row(&title, &at_both_sizes(&format!("beside:{bystander}"))?, "value", 2)?;
+    }
+    let operations = at_both_sizes("operations")?;
+    for name in ["open", "first claim", "append", "list", "counts"] {
+        print_row(&format!("time of {name}, over its time with 1,000 rows"), &operations, name, 2)?;
+    }
+    let backlog = at_both_sizes("backlog")?;
+    print_row("peak memory of a draining worker, MiB", &backlog, "resident", 1)?;
+    print_row("bytes for each finished job", &backlog, "bytes", 0)?;
+
+    println!("\n| | |\n|---|--:|");
+    let outputs = ours("large-outputs")?;
+    for name in ["list", "claim"] {
+        println!(
+            "| time to {name} beside 1 MiB outputs, over the time beside empty ones | {:.2} |",
+            figure(&outputs, name)?
+        );
+    }
+    short_lived()?;
+    let recovery = ours("recovery")?;
+    for (name, title) in [("restarted", "a restarted"), ("survivor", "a surviving")] {
+        println!(
+            "| SIGKILL until {title} worker has the job, worst of 10, ms | {:.0} |",
+            figure(&recovery, name)?
+        );
+    }
+    Ok(())
+}
+
+/// A whole program that opens an existing file, enqueues one job and exits.
+fn short_lived() -> Result<()> {
+    let mut contenders =
+        [("workchain", scratch()?, Samples::default()), ("raw", scratch()?, Samples::default())];
+    for turn in 0..=101 {
+        for (contender, folder, millis) in &mut contenders {
+            let began = Instant::now();
+            run_in(folder, contender, "short-lived", "full")?;
+            if turn > 0 {
+                millis.push(began.elapsed().as_secs_f64() * 1e3);
+            }
+        }
+    }
+    let [ours, raw] = contenders.map(|(.., millis)| millis.median().unwrap_or(f64::NAN));
+    println!(
+        "| a program that opens, enqueues and exits ({ours:.1} ms), over raw SQL ({raw:.1} ms) | {:.2} |",
+        ours / raw
+    );
+    Ok(())
+}
+
+pub fn steady_load() -> Result<()> {
+    build("workchain")?;
+    let figures = ours("steady:600")?;
+    println!(
+        "\n### Ten minutes of steady load\n\n| | |\n|---|--:|\n| jobs | {} |",
+        figures["jobs"]
+    );
+    for (name, title) in
+        [("half", "file after 5 minutes"), ("end", "file after 10 minutes"), ("log", "largest WAL")]
+    {
+        println!("| {title}, MiB | {:.1} |", figure(&figures, name)?);
+    }
+    Ok(())
+}
