@@ -1,0 +1,87 @@
+//! Cuts a failing history down to the steps and options that it needs to fail.
+
+use crate::lockstep::{Lockstep, Mismatch};
+use crate::op::{Op, Outcome, RunPlan};
+
+pub async fn shrink(mut history: Vec<Op>, mut mismatch: Mismatch) -> (Vec<Op>, Mismatch) {
+    let sort = |mismatch: &Mismatch| mismatch.0.split(':').next().map(str::to_owned);
+    let mut has_shrunk = true;
+    while std::mem::take(&mut has_shrunk) {
+        for place in (0..history.len()).rev() {
+            let mut tried = 0;
+            while let Some(simpler) = history.get(place).and_then(|op| simpler(op).nth(tried)) {
+                let mut candidate = history.clone();
+                candidate.splice(place..=place, simpler);
+                match replay(candidate).await {
+                    Some(failure) if sort(&failure.1) == sort(&mismatch) => {
+                        (history, mismatch) = failure;
+                        has_shrunk = true;
+                    }
+                    _ => tried += 1,
+                }
+            }
+        }
+    }
+    (history, mismatch)
+}
+
+/// The steps that were taken, if they end in a mismatch.
+async fn replay(history: Vec<Op>) -> Option<(Vec<Op>, Mismatch)> {
+    let (mut both, mut taken) = (Lockstep::new().await, Vec::new());
+    for op in history {
+        if both.can_take(&op) {
+            let compared = both.step(&op).await;
+            taken.push(op);
+            if let Err(mismatch) = compared {
+                return Some((taken, mismatch));
+            }
+        }
+    }
+    None
+}
+
+/// What could stand in a step's place: nothing, or the step with one thing less.
+fn simpler(op: &Op) -> impl Iterator<Item = Option<Op>> + use<> {
+    let ops = match op {
+        Op::Enqueue(plan) => smaller(plan).into_iter().map(Op::Enqueue).collect(),
+        Op::End(name, Outcome::Ok { output, branch, expansion }) => {
+            let end = |branch, expansion| {
+                Op::End(*name, Outcome::Ok { output: output.clone(), branch, expansion })
+            };
+            let mut ops = Vec::from_iter(branch.is_some().then(|| end(None, expansion.clone())));
+            if let Some(plan) = expansion {
+                ops.push(end(branch.clone(), None));
+                ops.extend(smaller(plan).into_iter().map(|plan| end(branch.clone(), Some(plan))));
+            }
+            ops
+        }
+        _ => Vec::new(),
+    };
+    std::iter::once(None).chain(ops.into_iter().map(Some))
+}
+
+fn smaller(plan: &RunPlan) -> Vec<RunPlan> {
+    let mut plans = Vec::new();
+    let mut with = |change: &dyn Fn(&mut RunPlan)| {
+        plans.push(plan.clone());
+        change(plans.last_mut().unwrap());
+    };
+    for (place, work) in plan.works.iter().enumerate().rev() {
+        if plan.works.len() > 1 {
+            with(&|plan| {
+                plan.works.remove(place);
+                plan.works.iter_mut().for_each(|it| it.parents.retain(|&it| it != work.name));
+            });
+        }
+        for option in 0..work.options.len() {
+            with(&|plan| _ = plan.works[place].options.remove(option));
+        }
+    }
+    if plan.unique.is_some() {
+        with(&|plan| plan.unique = None);
+    }
+    if plan.fail_fast {
+        with(&|plan| plan.fail_fast = false);
+    }
+    plans
+}

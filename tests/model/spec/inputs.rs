@@ -1,0 +1,57 @@
+//! How outputs become inputs.
+
+use serde_json::{Map, Value};
+
+use super::{Model, Work};
+use crate::op::{Name, Opt};
+
+impl Model {
+    pub fn input(&self, name: Name) -> Value {
+        let work = &self.works[&name];
+        let own = work.plan.input();
+        let mut givers = self.parents(name);
+        givers.retain(|parent| own.is_none() || !work.appended_to.contains(&parent.plan.name));
+        let mut input = entries(name, &own.unwrap_or_default());
+        if work.plan.has(Opt::Arrays) {
+            for (key, value) in givers.iter().flat_map(|it| entries(it.plan.name, &it.output)) {
+                let mut all = input.remove(&key).map_or(Vec::new(), items);
+                all.extend(items(value));
+                input.insert(key, all.into());
+            }
+        } else if !work.plan.has(Opt::OwnInputOnly) {
+            input.extend(self.overwritten(givers));
+        }
+        input.into()
+    }
+
+    pub(super) fn expanded_output(&self, name: Name) -> Value {
+        let members = self.members(name).into_iter();
+        let leaves = members.filter(|&it| self.children(it).iter().all(|child| self.works[child].owner != Some(name)));
+        let given = self.overwritten(leaves.map(|leaf| &self.works[&leaf]).collect());
+        let own = &self.works[&name].output;
+        if given.is_empty() {
+            return own.clone();
+        }
+        entries(name, own).into_iter().chain(given).collect()
+    }
+
+    fn overwritten(&self, mut givers: Vec<&Work>) -> Map<String, Value> {
+        givers.sort_by_key(|giver| self.finishes.iter().rposition(|&it| it == giver.plan.name));
+        givers.iter().flat_map(|giver| entries(giver.plan.name, &giver.output)).collect()
+    }
+}
+
+fn entries(label: Name, value: &Value) -> Map<String, Value> {
+    match value {
+        Value::Null => Map::new(),
+        Value::Object(entries) => entries.clone(),
+        other => Map::from_iter([(label.to_string(), other.clone())]),
+    }
+}
+
+fn items(value: Value) -> Vec<Value> {
+    match value {
+        Value::Array(items) => items,
+        one => vec![one],
+    }
+}

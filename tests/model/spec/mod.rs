@@ -1,0 +1,188 @@
+//! The model: the documented behaviour, in memory.
+//!
+//! It is naive on purpose. It stores the graph and what has happened to each work, and works
+//! everything else out again whenever it is asked, so that it cannot share a bookkeeping fault
+//! with the engine.
+
+mod attempts;
+mod dependents;
+mod inputs;
+mod names;
+mod steering;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+use workchain::{State, StopReason};
+
+use crate::op::{Area, Limits, Name, RunPlan, Staff, WorkPlan};
+
+pub use steering::Refusal;
+
+#[derive(Debug, Clone, Default)]
+pub struct Model {
+    pub works: BTreeMap<Name, Work>,
+    pub runs: BTreeMap<Name, Run>,
+    pub wall: i64,
+    pub steady: i64,
+    /// `None` with no worker, or one that is shutting down.
+    pub staff: Option<Staff>,
+    pub paused: BTreeSet<Area>,
+    pub limits: BTreeMap<&'static str, Limits>,
+    pub condition_lost: bool,
+    /// Starts under a rate limit: in which queue, and when.
+    starts: Vec<(&'static str, i64)>,
+    /// Each work as it finished, oldest first.
+    finishes: Vec<Name>,
+    /// What has come about, for the round to prove that it reached everything.
+    pub reached: Vec<&'static str>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Run {
+    pub unique: Option<&'static str>,
+    pub fail_fast: bool,
+    pub coalesces: bool,
+    pub has_started: bool,
+    pub cancelled_whole: bool,
+    pub finished_at: Option<i64>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Work {
+    pub plan: WorkPlan,
+    pub run: Name,
+    /// In the order declared. Some may have been pruned.
+    pub parents: Vec<Name>,
+    /// The parents that it has only because its run was appended.
+    pub appended_to: Vec<Name>,
+    /// The work whose expansion added it.
+    pub owner: Option<Name>,
+    /// On the first work of an expansion: whether that expansion is fail-fast.
+    pub in_fail_fast: bool,
+    pub holds_name: bool,
+    pub stage: Stage,
+    /// The work where the failure or cancel that brought it down began.
+    pub cause: Option<Name>,
+    /// A cancelled work keeps this until its handler has ended.
+    pub handler: Option<Handler>,
+    pub used_attempts: u32,
+    pub deaths: u32,
+    pub first_start: Option<i64>,
+    pub checkpoint: Option<u32>,
+    pub output: Value,
+    /// The children that its branch turned down.
+    pub declined: Vec<Name>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Stage {
+    Blocked,
+    /// Due at some time in this range, which is one instant unless there is jitter.
+    Waiting(i64, i64),
+    Ready,
+    Running,
+    Expanded,
+    Done(State),
+}
+
+#[derive(Debug, Clone)]
+pub struct Handler {
+    /// On the steady clock, as is `dropped_at`.
+    pub began: i64,
+    pub stop: Option<StopReason>,
+    pub dropped_at: Option<i64>,
+}
+
+impl Work {
+    pub fn state(&self) -> State {
+        match self.stage {
+            _ if self.handler.is_some() => State::Running,
+            Stage::Blocked | Stage::Expanded => State::Blocked,
+            Stage::Waiting(..) | Stage::Ready => State::Enqueued,
+            Stage::Running => State::Running,
+            Stage::Done(state) => state,
+        }
+    }
+
+    /// Neither finished nor cancelled.
+    pub fn is_live(&self) -> bool {
+        !matches!(self.stage, Stage::Done(_))
+    }
+
+    pub fn is_dead(&self) -> bool {
+        matches!(self.stage, Stage::Done(State::Failed | State::Cancelled))
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.is_dead() && self.handler.is_some()
+    }
+}
+
+impl Model {
+    pub fn those(&self, wanted: impl Fn(&Work) -> bool) -> Vec<Name> {
+        self.works.values().filter(|work| wanted(work)).map(|work| work.plan.name).collect()
+    }
+
+    pub fn work(&mut self, name: Name) -> &mut Work {
+        self.works.get_mut(&name).unwrap()
+    }
+
+    fn run(&mut self, name: Name) -> &mut Run {
+        self.runs.get_mut(&name).unwrap()
+    }
+
+    fn parents(&self, name: Name) -> Vec<&Work> {
+        self.works[&name].parents.iter().filter_map(|parent| self.works.get(parent)).collect()
+    }
+
+    pub fn children(&self, name: Name) -> Vec<Name> {
+        self.those(|work| work.parents.contains(&name))
+    }
+
+    fn members(&self, owner: Name) -> Vec<Name> {
+        self.those(|work| work.owner == Some(owner))
+    }
+
+    /// `from`, and all that `next` leads to from there.
+    fn closure(&self, from: Vec<Name>, next: impl Fn(Name) -> Vec<Name>) -> BTreeSet<Name> {
+        let (mut found, mut left) = (BTreeSet::new(), from);
+        while let Some(name) = left.pop() {
+            if self.works.contains_key(&name) && found.insert(name) {
+                left.extend(next(name));
+            }
+        }
+        found
+    }
+
+    fn add(&mut self, plan: &RunPlan, run: Name, owner: Option<Name>, appended_to: &[Name]) {
+        for work in &plan.works {
+            let mut parents = work.parents.clone();
+            parents.extend(work.stored_parents());
+            let mut appended_to = appended_to.to_vec();
+            appended_to.retain(|leaf| work.parents.is_empty() && !parents.contains(leaf));
+            parents.extend(&appended_to);
+            let holds_name =
+                owner.map_or(plan.unique.is_some(), |owner| self.works[&owner].holds_name);
+            let added = Work {
+                plan: work.clone(),
+                run,
+                parents,
+                appended_to,
+                owner,
+                in_fail_fast: plan.fail_fast,
+                holds_name,
+                stage: Stage::Blocked,
+                cause: None,
+                handler: None,
+                used_attempts: 0,
+                deaths: 0,
+                first_start: None,
+                checkpoint: None,
+                output: Value::Null,
+                declined: Vec::new(),
+            };
+            self.works.insert(work.name, added);
+        }
+    }
+}
