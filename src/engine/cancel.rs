@@ -1,6 +1,6 @@
 //! Cancelling: by a caller, by a policy, or because a sibling failed.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::Txn;
 use crate::Result;
@@ -62,30 +62,44 @@ impl Txn<'_> {
 
     /// Work that would fall with another target is left to, so that a retry of that one revives it.
     /// All else is marked before any child is told, so that no target is unblocked or skipped.
-    pub(super) fn cancel_works(&mut self, mut targets: Vec<WorkId>, why: Cancel) -> Result<()> {
-        targets.sort_unstable();
-        let mut may_fall = Vec::new();
-        for id in targets {
+    pub(super) fn cancel_works(&mut self, targets: Vec<WorkId>, why: Cancel) -> Result<()> {
+        // For each work to look at, whether a parent is going down. Parents have the lower ids.
+        let mut ahead: BTreeMap<WorkId, bool> = targets.iter().map(|&id| (id, false)).collect();
+        let targets: HashSet<WorkId> = targets.into_iter().collect();
+        let mut left_to_fall = Vec::new();
+        while let Some((id, loses_parent)) = ahead.pop_first() {
             let row = self.work(id)?;
-            if row.phase == Phase::Blocked && row.options.when == When::AllSucceeded {
-                may_fall.push(id);
-            } else {
+            let (is_target, has_children) = (targets.contains(&id), row.marks.has_children);
+            if loses_parent && row.phase == Phase::Blocked && row.options.when == When::AllSucceeded
+            {
+                left_to_fall.extend(is_target.then_some(id));
+            } else if is_target && row.phase.is_live() {
                 self.cancel_one(row, why)?;
+            } else {
+                continue;
+            }
+            if has_children {
+                ahead.extend(self.store.children(id)?.into_iter().map(|edge| (edge.work, true)));
             }
         }
         self.tell_children()?;
-        for id in may_fall {
-            let row = self.work(id)?;
-            self.cancel_one(row, why)?;
-            self.tell_children()?;
+        if why == Cancel::WholeRuns {
+            left_to_fall.into_iter().try_for_each(|id| self.count_against_run(id))?;
         }
         Ok(())
     }
 
-    fn cancel_one(&mut self, mut row: WorkRow, why: Cancel) -> Result<()> {
-        if !row.phase.is_live() {
+    /// Takes back the excuse of a work that has finished.
+    fn count_against_run(&mut self, id: WorkId) -> Result<()> {
+        let mut row = self.work(id)?;
+        if !std::mem::take(&mut row.marks.excused) {
             return Ok(());
         }
+        self.run_mut(row.group())?.count(row.phase, false, 1);
+        self.put(&mut row)
+    }
+
+    fn cancel_one(&mut self, mut row: WorkRow, why: Cancel) -> Result<()> {
         if let Cancel::Because(cause) = why {
             row.standing.cause = Some(cause);
         }
@@ -109,12 +123,9 @@ impl Txn<'_> {
         let mut targets = Vec::new();
         for id in self.run(group)?.works() {
             let row = self.work(id)?;
-            if !row.phase.is_live() {
-                continue;
-            }
             if row.options.when != When::AllSucceeded || spared.contains(&id) {
                 spared.extend(self.store.children(id)?.into_iter().map(|edge| edge.work));
-            } else {
+            } else if row.phase.is_live() {
                 targets.push(id);
             }
         }

@@ -6,7 +6,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::catalog::{self, StoredRules};
-use super::ready::stopping_under_name;
+use super::ready::{is_ahead_of, stopping_under_name};
 use crate::model::{
     Decision, Filter, LaneId, Phase, RunId, RunRow, Slot, Tally, WorkRow, WorkerId,
 };
@@ -215,7 +215,8 @@ impl Check<'_> {
         );
         if let (true, None, Some(gate)) = (run.waiting, run.finished_at, run.gate) {
             let going = self.store.runs(SelectRuns::Gated { gate, waiting: false }, NO_LIMIT)?;
-            self.expect(!going.is_empty(), "run", id, "waits, but for no other");
+            let is_behind = going.iter().any(|going| is_ahead_of(going, &run));
+            self.expect(is_behind, "run", id, "waits, but for no other");
         }
         Ok(())
     }

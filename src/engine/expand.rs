@@ -95,6 +95,8 @@ impl Txn<'_> {
         let mut outcome = expansion.outcome();
         let mut outputs = look::Outputs::default();
         let own = self.store.value(owner, Slot::Output)?;
+        // Its handler came first, even if the work has finished once since and been resumed.
+        owner.turn = i64::MIN;
         let mut gathered = outputs.add_with(self.store, owner, own);
         let mut cause: Option<(i64, WorkId)> = None;
         for id in expansion.works() {

@@ -199,7 +199,7 @@ impl Txn<'_> {
     }
 
     /// A clean-up is work in a run of its own, so it is as durable as any other.
-    fn call_clean_up(&mut self, row: &WorkRow) -> Result<()> {
+    pub(super) fn call_clean_up(&mut self, row: &WorkRow) -> Result<()> {
         if !row.marks.has_clean_up {
             return Ok(());
         }

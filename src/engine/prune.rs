@@ -64,6 +64,10 @@ impl Txn<'_> {
                 let child = self.work(id)?;
                 let Some(theirs) = self.store.run(child.run)? else { continue };
                 let Some(finished_at) = theirs.finished_at else { return Ok(true) };
+                // The news that its ancestors have finished may have to pass through this run.
+                if child.standing.parents.unsettled > 0 {
+                    return Ok(true);
+                }
                 let can_rerun = child.phase.is_dead() || theirs.outcome() != Phase::Succeeded;
                 if can_rerun && finished_at > cutoffs[usize::from(theirs.failed > 0)] {
                     return Ok(true);

@@ -97,7 +97,8 @@ impl Txn<'_> {
     pub(super) fn open_gate(&mut self, gate: Gate) -> Result<()> {
         while let Some(first) = self.gated(gate, true, 1)?.pop() {
             let width = first.details().width.unwrap_or(1) as usize;
-            if self.gated(gate, false, width)?.len() >= width {
+            let going = self.gated(gate, false, width)?;
+            if going.iter().filter(|run| is_ahead_of(run, &first)).count() >= width {
                 break;
             }
             self.run_mut(first.id)?.waiting = false;
@@ -171,6 +172,12 @@ impl Txn<'_> {
             .filter(|lane| lane.count(Phase::Held) + lane.count(Phase::Ready) + lane.running() > 0);
         active.map(|lane| lane.id).collect()
     }
+}
+
+/// Whether a run that is going takes up room that a waiting run of its gate needs. One that was
+/// appended after the waiting run does not: it waits for that run in turn.
+pub(super) fn is_ahead_of(going: &RunRow, waiting: &RunRow) -> bool {
+    going.id < waiting.id || going.details().width.is_some()
 }
 
 /// Work with a key starts out held, and [`Txn::balance_keys`] lets it in.

@@ -74,6 +74,8 @@ impl Txn<'_> {
         let mut tokens = self.tokens_in(Phase::Running)?;
         tokens.extend(self.tokens_in(Phase::Stopping)?);
         tokens.retain(|token| token.worker == worker);
+        // Oldest first, so that which failure comes first does not depend on their kinds.
+        tokens.sort_unstable();
         Ok(tokens)
     }
 

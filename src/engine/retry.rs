@@ -2,46 +2,55 @@
 //!
 //! First the whole set is worked out, since any of it can refuse the retry. Then it is put back,
 //! and only when every tally is right again is anything unblocked.
+//!
+//! The set grows in two ways. Dead work is *asked* back: by the caller, by the job that added it,
+//! or by the failure that cancelled it. And from each revived work, a *walk* finds what follows it.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::Txn;
+use super::settle::Blame;
 use crate::model::{Edge, Filter, Phase, RunId, Slot, State, When, WorkId, WorkRow};
 use crate::store::{ALL_IDS, NO_LIMIT};
 use crate::{Error, Result};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Revival {
     /// It goes back to waiting for its expansion. Its handler has succeeded, and does not rerun.
     Resume,
     Rerun,
 }
 
-/// How the walk came to a work's children.
+/// What becomes of a work that the walk passes through.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 enum Via {
-    Revived,
-    /// Through work that stays as it is.
+    Revived(Revival),
     Untouched,
-    /// Through such work in a later run under the name. What has finished there stays finished.
+    /// Untouched, and in a later run under the name. What has finished there stays finished.
     LaterRun,
 }
 
+#[derive(Default)]
 struct Sweep {
     /// The work to name in a refusal.
-    asked: WorkId,
+    first_target: i64,
     revived: BTreeMap<WorkId, Revival>,
-    to_revive: Vec<WorkId>,
+    to_ask: Vec<WorkId>,
+    asked: HashSet<WorkId>,
     to_walk: Vec<(WorkId, Via)>,
     walked: HashSet<(WorkId, Via)>,
-    swept_groups: HashSet<RunId>,
-    /// For each run, the name that stands in its way.
-    held: HashMap<RunId, Option<String>>,
+    /// For a group that has been read, its cancelled work by cause.
+    victims: HashMap<RunId, HashMap<WorkId, Vec<WorkId>>>,
+    /// The line that has each name, or gets it by this retry.
+    lines: HashMap<String, RunId>,
+    /// The unfinished runs of each line that were enqueued under `Coalesce`.
+    coalescing: HashMap<RunId, Vec<RunId>>,
 }
 
 impl Sweep {
     fn refuse<T>(&self, reason: String) -> Result<T> {
-        Err(Error::NotRetryable { work: self.asked, reason })
+        Err(Error::NotRetryable { work: WorkId(self.first_target), reason })
     }
 
     fn walk(&mut self, id: WorkId, via: Via) {
@@ -50,110 +59,116 @@ impl Sweep {
         }
     }
 
-    fn mark(&mut self, id: WorkId, revival: Revival) {
+    fn revive(&mut self, id: WorkId, revival: Revival) {
         let known = self.revived.entry(id).or_insert(revival);
         *known = revival.max(*known);
-        self.walk(id, Via::Revived);
+        self.walk(id, Via::Revived(revival));
     }
 }
 
 impl Txn<'_> {
     /// Returns how many works were revived.
     pub(crate) fn retry(&mut self, filter: &Filter) -> Result<u64> {
-        self.check_known(filter)?;
-        let dead = filter.narrowed_to(&[State::Failed, State::Cancelled, State::Running]);
-        let found = self.store.find(&dead, ALL_IDS, false, NO_LIMIT)?;
-        let targets: Vec<WorkId> =
-            found.into_iter().filter(|(_, phase)| phase.is_dead()).map(|(id, _)| id).collect();
-        let Some(&asked) = targets.first() else { return Ok(0) };
-        let (revived, to_revive, to_walk, walked, swept_groups, held) = Default::default();
-        let mut sweep = Sweep { asked, revived, to_revive, to_walk, walked, swept_groups, held };
-        // A search passes over what cannot be revived; work that was named is an error.
-        let is_named = filter.ids.is_some() || filter.runs.is_some();
-        for &id in &targets {
-            let Some(row) = self.find_work(id)? else { continue };
-            match self.name_in_the_way(&row, &mut sweep)? {
-                Some(name) if is_named => return Err(Error::NameHeld(name)),
-                None if !self.is_outdated(&row)? => sweep.to_revive.push(id),
-                None if filter.ids.is_some() => {
-                    return sweep.refuse("the work that added it has run again since".into());
-                }
-                _ => {}
-            }
-        }
+        let mut sweep = Sweep::default();
+        let targets = self.retry_targets(filter, &mut sweep)?;
+        let Some(&first) = targets.first() else { return Ok(0) };
+        (sweep.first_target, sweep.to_ask) = (first.0, targets);
         self.gather(&mut sweep)?;
-        let revived = self.put_back(&sweep)?;
         let mut count = 0;
-        for &id in &revived {
+        for id in self.put_back(&sweep)? {
             count += u64::from(!self.work(id)?.phase.is_dead());
         }
-        if count == 0 && !revived.is_empty() {
-            let cause = self.work(asked)?.standing.cause.unwrap_or(asked);
-            return sweep.refuse(format!("it fell with work {cause}, so retry that"));
+        if count > 0 {
+            return Ok(count);
         }
-        Ok(count)
+        let row = self.work(first)?;
+        let fell_with = self.dead_parents(&row)?.first().map(|parent| Blame::of(parent).cause);
+        let cause = row.standing.cause.or(fell_with).unwrap_or(first);
+        sweep.refuse(format!("it fell with work {cause}, so retry that"))
     }
 
-    fn check_known(&mut self, filter: &Filter) -> Result<()> {
+    /// A search passes over what cannot be revived; work that was named is an error.
+    fn retry_targets(&mut self, filter: &Filter, sweep: &mut Sweep) -> Result<Vec<WorkId>> {
         for &id in filter.ids.iter().flatten() {
             self.find_work(id)?.ok_or(Error::UnknownWork(id))?;
         }
         for &id in filter.runs.iter().flatten() {
             self.find_run(id)?.ok_or(Error::UnknownRun(id))?;
         }
-        Ok(())
+        let is_named = filter.ids.is_some() || filter.runs.is_some();
+        let dead = filter.narrowed_to(&[State::Failed, State::Cancelled, State::Running]);
+        let found = self.store.find(&dead, ALL_IDS, false, NO_LIMIT)?;
+        let (mut targets, mut outdated) = (Vec::new(), HashMap::new());
+        for (id, _) in found.into_iter().filter(|(_, phase)| phase.is_dead()) {
+            let Some(row) = self.find_work(id)? else { continue };
+            match self.name_in_the_way(&row, sweep)? {
+                Some(name) if is_named => return Err(Error::NameHeld(name)),
+                None if !self.is_outdated(&row, &mut outdated)? => targets.push(id),
+                None if filter.ids.is_some() => {
+                    let reason = "the work that added it has run again since".into();
+                    return Err(Error::NotRetryable { work: id, reason });
+                }
+                _ => {}
+            }
+        }
+        Ok(targets)
     }
 
     fn name_in_the_way(&mut self, row: &WorkRow, sweep: &mut Sweep) -> Result<Option<String>> {
         let Some(name) = self.run(row.run)?.details().name.clone() else { return Ok(None) };
         let Some(line) = row.line else { return Ok(Some(name)) };
-        if let Some(known) = sweep.held.get(&row.run) {
-            return Ok(known.clone());
-        }
-        let mut others = self.gated(line.0, true, 2)?;
-        others.extend(self.gated(line.0, false, 2)?);
-        let is_held = self.store.line(&name)?.is_some_and(|holder| holder != line)
-            || others.iter().any(|other| other.id != row.run && other.details().width.is_some())
-            // Of two runs that both lost the name, one retry must not revive both.
-            || self.another_takes(&name, line, sweep)?;
-        sweep.held.insert(row.run, is_held.then(|| name.clone()));
-        Ok(is_held.then_some(name))
+        // Of two lines that both lost a name that is free now, the first to ask gets it.
+        let holder = match sweep.lines.entry(name.clone()) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(place) => *place.insert(self.store.line(&name)?.unwrap_or(line)),
+        };
+        let coalescing = match sweep.coalescing.entry(line) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => {
+                let mut runs = self.gated(line.0, true, NO_LIMIT)?;
+                runs.extend(self.gated(line.0, false, NO_LIMIT)?);
+                runs.retain(|run| run.details().width.is_some());
+                place.insert(runs.iter().map(|run| run.id).collect())
+            }
+        };
+        Ok((holder != line || coalescing.iter().any(|&run| run != row.run)).then_some(name))
     }
 
-    fn another_takes(&mut self, name: &str, line: RunId, sweep: &Sweep) -> Result<bool> {
-        if self.store.line(name)?.is_some() {
-            return Ok(false);
-        }
-        for (&run, _) in sweep.held.iter().filter(|(_, held)| held.is_none()) {
-            let run = self.run(run)?;
-            if run.details().name.as_deref() == Some(name) && run.gate != Some(line.0) {
-                return Ok(true);
+    /// Whether it is in an expansion that its owner has left behind. `known` has the answer for
+    /// each expansion met so far, since they can nest deeply.
+    fn is_outdated(&mut self, row: &WorkRow, known: &mut HashMap<RunId, bool>) -> Result<bool> {
+        let (mut within, mut passed) = (row.standing.within, Vec::new());
+        let is_outdated = loop {
+            let Some(group) = within else { break false };
+            if let Some(&answer) = known.get(&group) {
+                break answer;
             }
-        }
-        Ok(false)
+            passed.push(group);
+            match self.owner_of(group)? {
+                Some(owner) if owner.standing.expanded_into != Some(group) => break true,
+                owner => within = owner.and_then(|owner| owner.standing.within),
+            }
+        };
+        known.extend(passed.into_iter().map(|group| (group, is_outdated)));
+        Ok(is_outdated)
     }
 
-    /// Whether it is in an expansion that its owner has left behind.
-    fn is_outdated(&mut self, row: &WorkRow) -> Result<bool> {
-        let mut within = row.standing.within;
-        while let Some(group) = within {
-            let Some(owner) = self.run(group)?.details().owner else { break };
-            let owner = self.work(owner.work)?;
-            if owner.standing.expanded_into != Some(group) {
-                return Ok(true);
-            }
-            within = owner.standing.within;
-        }
-        Ok(false)
+    fn owner_of(&mut self, group: RunId) -> Result<Option<WorkRow>> {
+        self.run(group)?.details().owner.map(|owner| self.work(owner.work)).transpose()
     }
 
     fn gather(&mut self, sweep: &mut Sweep) -> Result<()> {
         loop {
-            if let Some(id) = sweep.to_revive.pop() {
-                self.gather_dead(id, sweep)?;
+            if let Some(id) = sweep.to_ask.pop() {
+                self.ask_back(id, sweep)?;
             } else if let Some((id, via)) = sweep.to_walk.pop() {
+                let row = self.work(id)?;
+                if matches!(via, Via::Revived(_)) {
+                    self.ask_for_victims(&row, sweep)?;
+                }
+                self.walk_to_owner(&row, via, sweep)?;
                 for edge in self.store.children(id)? {
-                    self.gather_child(id, edge, via, sweep)?;
+                    self.walk_to_child(&row, edge, via, sweep)?;
                 }
             } else {
                 return Ok(());
@@ -161,59 +176,86 @@ impl Txn<'_> {
         }
     }
 
-    /// A dead work, with its expansion, the works that it is an expansion of, and its victims.
-    fn gather_dead(&mut self, id: WorkId, sweep: &mut Sweep) -> Result<()> {
-        let mut row = self.work(id)?;
-        let mut revival = Revival::Rerun;
-        if let Some(expansion) = row.standing.expanded_into {
-            let (dead, all) = (self.dead_in(expansion, |_| true)?, self.run(expansion)?);
-            if all.outcome() != Phase::Succeeded
-                || all.unfinished > 0
-                || (row.phase != Phase::Failed && !dead.is_empty())
-            {
-                revival = Revival::Resume;
-                sweep
-                    .to_revive
-                    .extend(dead.into_iter().filter(|id| !sweep.revived.contains_key(id)));
-            }
+    /// Work that would only fall again is left as it is, unless the walk comes to it from a parent.
+    fn ask_back(&mut self, id: WorkId, sweep: &mut Sweep) -> Result<()> {
+        let row = self.work(id)?;
+        if self.name_in_the_way(&row, sweep)?.is_some() || !sweep.asked.insert(id) {
+            return Ok(());
         }
-        loop {
-            if row.phase == Phase::Stopping {
-                return sweep.refuse(format!("the handler of work {} is still stopping", row.id));
-            }
-            let is_new = !sweep.revived.contains_key(&row.id);
-            sweep.mark(row.id, revival);
-            let group = self.run(row.group())?.details().clone();
-            if group.fail_fast
-                && row.phase == Phase::Failed
-                && sweep.swept_groups.insert(row.group())
-            {
-                let is_victim =
-                    |row: &WorkRow| row.phase != Phase::Failed && row.standing.cause.is_some();
-                sweep.to_revive.extend(self.dead_in(row.group(), is_victim)?);
-            }
-            let Some(owner) = group.owner.filter(|_| is_new) else { return Ok(()) };
-            (row, revival) = (self.work(owner.work)?, Revival::Resume);
-            if !row.phase.is_dead() {
-                return Ok(());
-            }
+        if row.phase == Phase::Stopping {
+            return sweep.refuse(format!("the handler of work {id} is still stopping"));
         }
+        let added = row.standing.expanded_into.map_or(Ok(Vec::new()), |it| self.dead_in(it))?;
+        if !added.is_empty() {
+            sweep.to_ask.extend(added.iter().map(|row| row.id));
+            sweep.revive(id, Revival::Resume);
+            return Ok(());
+        }
+        let dead = self.dead_parents(&row)?;
+        if dead.is_empty() || dead.iter().any(|parent| sweep.revived.contains_key(&parent.id)) {
+            sweep.revive(id, Revival::Rerun);
+        }
+        Ok(())
     }
 
-    fn dead_in(&mut self, group: RunId, wanted: impl Fn(&WorkRow) -> bool) -> Result<Vec<WorkId>> {
+    /// The parents that would bring it down.
+    fn dead_parents(&mut self, row: &WorkRow) -> Result<Vec<WorkRow>> {
         let mut dead = Vec::new();
-        for id in self.run(group)?.works() {
-            let row = self.work(id)?;
-            if row.phase.is_dead() && wanted(&row) {
-                dead.push(id);
+        if row.marks.has_parents && row.options.when == When::AllSucceeded {
+            for edge in self.store.parents(row.id)? {
+                dead.extend(self.store.work(edge.work)?.filter(|parent| parent.phase.is_dead()));
             }
         }
         Ok(dead)
     }
 
-    fn gather_child(
+    fn dead_in(&mut self, group: RunId) -> Result<Vec<WorkRow>> {
+        let mut dead = Vec::new();
+        for id in self.run(group)?.works() {
+            dead.extend(Some(self.work(id)?).filter(|row| row.phase.is_dead()));
+        }
+        Ok(dead)
+    }
+
+    /// What was cancelled because of it: in its expansion, and beside it under fail-fast.
+    fn ask_for_victims(&mut self, row: &WorkRow, sweep: &mut Sweep) -> Result<()> {
+        let failed_fast = row.phase == Phase::Failed && self.run(row.group())?.details().fail_fast;
+        let beside = failed_fast.then(|| (row.group(), Blame::of(row).cause));
+        let within = row.standing.expanded_into.filter(|_| row.phase.is_dead());
+        for (group, cause) in beside.into_iter().chain(within.map(|group| (group, row.id))) {
+            let by_cause = match sweep.victims.entry(group) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(place) => {
+                    let by_cause = place.insert(HashMap::new());
+                    for dead in self.dead_in(group)? {
+                        if let (Some(cause), true) =
+                            (dead.standing.cause, dead.phase != Phase::Failed)
+                        {
+                            by_cause.entry(cause).or_default().push(dead.id);
+                        }
+                    }
+                    by_cause
+                }
+            };
+            sweep.to_ask.extend(by_cause.remove(&cause).unwrap_or_default());
+        }
+        Ok(())
+    }
+
+    /// An owner that has succeeded stays so, but what follows it follows its expansion too.
+    fn walk_to_owner(&mut self, row: &WorkRow, via: Via, sweep: &mut Sweep) -> Result<()> {
+        let Some(owner) = self.owner_of(row.group())? else { return Ok(()) };
+        if owner.phase.is_dead() && matches!(via, Via::Revived(_)) {
+            sweep.revive(owner.id, Revival::Resume);
+        } else if owner.phase.is_finished() {
+            sweep.walk(owner.id, Via::Untouched);
+        }
+        Ok(())
+    }
+
+    fn walk_to_child(
         &mut self,
-        parent: WorkId,
+        parent: &WorkRow,
         edge: Edge,
         via: Via,
         sweep: &mut Sweep,
@@ -221,29 +263,33 @@ impl Txn<'_> {
         let Some(child) = self.find_work(edge.work)? else { return Ok(()) };
         let in_later_run = edge.appended || via == Via::LaterRun;
         let waits_for_ancestors = child.options.when != When::AllSucceeded;
-        let is_affected = waits_for_ancestors || via == Via::Revived;
-        let never_ran = child.starts == 0 || child.standing.cause.is_some() && child.attempts == 0;
         let comes_back = match child.phase {
-            _ if !is_affected => false,
+            _ if !waits_for_ancestors && !matches!(via, Via::Revived(_)) => false,
             Phase::Running | Phase::Stopping | Phase::Expanded => {
                 return sweep
                     .refuse(format!("work {}, which comes after it, is running", child.id));
             }
             Phase::Blocked => false,
             phase if phase.is_enqueued() => true,
+            // Only a brancher that runs again can choose otherwise.
+            Phase::Skipped if let Some(brancher) = child.standing.declined_by => {
+                brancher == parent.id && via == Via::Revived(Revival::Rerun)
+            }
             _ if waits_for_ancestors => !in_later_run,
-            Phase::Skipped => child.standing.declined_by.is_none_or(|brancher| brancher == parent),
-            phase => phase.is_dead() && never_ran && child.standing.cause.is_some(),
+            Phase::Skipped => true,
+            phase => {
+                let would_come_back =
+                    child.standing.cause.is_some() || sweep.asked.contains(&child.id);
+                phase.is_dead()
+                    && parent.phase.is_dead()
+                    && child.standing.expanded_into.is_none()
+                    && would_come_back
+            }
         };
         if comes_back
             && (child.phase.is_enqueued() || self.name_in_the_way(&child, sweep)?.is_none())
         {
-            sweep.mark(child.id, Revival::Rerun);
-            if child.phase == Phase::Failed && self.run(child.group())?.details().fail_fast {
-                sweep
-                    .to_revive
-                    .extend((!sweep.swept_groups.contains(&child.group())).then_some(child.id));
-            }
+            sweep.revive(child.id, Revival::Rerun);
         } else {
             sweep.walk(child.id, if in_later_run { Via::LaterRun } else { Via::Untouched });
         }
@@ -255,28 +301,36 @@ impl Txn<'_> {
         let put_back = self.reset_all(sweep).and_then(|revived| self.settle().map(|()| revived));
         self.deciding = true;
         let revived = put_back?;
-        revived.iter().try_for_each(|&id| self.decide_stored(id))?;
+        for &id in &revived {
+            self.decide_stored(id)?;
+        }
         self.settle()?;
+        for &id in revived.iter().filter(|id| sweep.revived[id] == Revival::Resume) {
+            // If none of its expansion could come back, nothing else would end its wait.
+            let mut row = self.work(id)?;
+            if let (Phase::Expanded, Some(expansion)) = (row.phase, row.standing.expanded_into)
+                && self.run(expansion)?.finished_at.is_some()
+            {
+                self.take_expansion_result(&mut row, expansion)?;
+                self.put(&mut row)?;
+                self.settle()?;
+            }
+        }
         Ok(revived)
     }
 
+    /// An owner comes before what it added, so that a rerun has left that behind in time.
     fn reset_all(&mut self, sweep: &Sweep) -> Result<Vec<WorkId>> {
-        let mut left_behind = HashSet::new();
-        let mut revived = Vec::new();
+        let (mut revived, mut outdated) = (Vec::new(), HashMap::new());
         for (&id, &revival) in &sweep.revived {
             let mut row = self.work(id)?;
-            let is_left_behind =
-                row.standing.within.is_some_and(|group| left_behind.contains(&group));
-            if let Some(expansion) =
-                row.standing.expanded_into.filter(|_| is_left_behind || revival == Revival::Rerun)
-            {
-                if self.run(expansion)?.finished_at.is_none() {
-                    return sweep.refuse(format!("the work that work {id} added has not finished"));
-                }
-                left_behind.insert(expansion);
-            }
-            if is_left_behind {
+            if self.is_outdated(&row, &mut outdated)? {
                 continue;
+            }
+            if let (Revival::Rerun, Some(expansion)) = (revival, row.standing.expanded_into)
+                && self.run(expansion)?.finished_at.is_none()
+            {
+                return sweep.refuse(format!("the work that work {id} added has not finished"));
             }
             self.check_parents_kept(&row, sweep)?;
             self.reset(&mut row, revival)?;
@@ -302,6 +356,10 @@ impl Txn<'_> {
             && self.store.line(&name)?.is_none()
         {
             self.store.set_line(&name, Some(line))?;
+        }
+        if row.phase.is_enqueued() {
+            // It starts afresh on a new input, so what its checkpoint stands for is abandoned.
+            self.call_clean_up(row)?;
         }
         row.finished_at = None;
         row.marks.excused = false;

@@ -1,6 +1,6 @@
 //! What an enqueue does about the work that already holds its name.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use super::Txn;
 use super::cancel::Cancel;
@@ -71,8 +71,13 @@ impl Txn<'_> {
             self.drop_from_line(line, dead)?;
         }
         let live = self.in_line(line, Phase::is_live, NO_LIMIT)?;
+        // An owner stands for its expansion, unless part of that was retried after it succeeded.
+        let going: HashSet<RunId> =
+            live.iter().filter_map(|row| row.standing.expanded_into).collect();
+        let stands_alone =
+            |row: &&WorkRow| row.standing.within.is_none_or(|it| !going.contains(&it));
         let mut last: BTreeSet<WorkId> =
-            live.iter().filter(|row| row.standing.within.is_none()).map(|row| row.id).collect();
+            live.iter().filter(stands_alone).map(|row| row.id).collect();
         for row in live.iter().filter(|row| row.marks.has_parents) {
             for edge in self.store.parents(row.id)? {
                 last.remove(&edge.work);

@@ -11,6 +11,7 @@ mod cron;
 mod definitions;
 mod dependents;
 mod dynamic;
+mod found_by_model;
 mod inputs;
 mod limits;
 mod looking;
