@@ -8,7 +8,7 @@ use crate::op::{Area, Limits, Name, Op, Opt, Outcome, QUEUES, RunPlan, Staff, Ta
 use crate::spec::Model;
 
 const UNIQUE_NAMES: [&str; 2] = ["m", "n"];
-pub const POLICIES: [Existing; 5] = [
+const POLICIES: [Existing; 5] = [
     Existing::Keep,
     Existing::Replace,
     Existing::Append,
@@ -159,7 +159,9 @@ impl Generator {
         for _ in 0..self.rng.usize(1..=most) {
             let mut parents: Vec<_> = works.iter().map(|work| work.name).collect();
             match works.last() {
-                Some(last) if as_chain && self.rng.u32(..3) == 0 => parents.clone_from(&last.parents),
+                Some(last) if as_chain && self.rng.u32(..3) == 0 => {
+                    parents.clone_from(&last.parents)
+                }
                 Some(last) if as_chain => {
                     let step = works.iter().filter(|work| work.parents == last.parents);
                     parents = step.map(|work| work.name).collect();

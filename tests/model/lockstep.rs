@@ -1,13 +1,13 @@
 //! Takes each step on the model and on the real queue, and compares them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
-use workchain::{Error, State, WorkInfo};
+use workchain::{Enqueued, Error, State, WorkInfo};
 
 use crate::op::{Area, Name, Op, Opt, Target};
-use crate::real::{Real, millis};
-use crate::spec::{Model, Refusal, Stage};
+use crate::real::{Real, millis, name_of};
+use crate::spec::{Model, Stage};
 
 /// How the two differ. The words before the colon say in what, whichever work it concerns.
 #[derive(Debug)]
@@ -34,11 +34,13 @@ macro_rules! same {
 pub struct Lockstep {
     pub model: Model,
     real: Real,
+    /// The state of each work after the step before.
+    states: BTreeMap<Name, State>,
 }
 
 impl Lockstep {
     pub async fn new() -> Self {
-        Self { model: Model::default(), real: Real::new().await.unwrap() }
+        Self { model: Model::default(), real: Real::new().await.unwrap(), states: BTreeMap::new() }
     }
 
     /// Shrinking a history can take away what a later step acts on.
@@ -74,11 +76,17 @@ impl Lockstep {
     }
 
     async fn apply(&mut self, op: &Op) -> Compared {
-        let Self { model, real } = self;
+        let Self { model, real, .. } = self;
         match *op {
             Op::Enqueue(ref plan) => {
                 let outcome = real.queue.enqueue(real.chain(plan)).await?.outcome();
                 same!(model.enqueue(plan), outcome, "receipt");
+                model.reached.push(match outcome {
+                    Enqueued::Kept => "kept",
+                    Enqueued::Appended => "appended",
+                    Enqueued::Replaced => "replaced",
+                    _ => "stored",
+                });
             }
             Op::End(name, ref outcome) => {
                 real.end(name, outcome)?;
@@ -88,7 +96,9 @@ impl Lockstep {
             Op::Checkpoint(name, value) => {
                 real.puppets[&name].ctx.checkpoint(value).await?;
                 let work = model.work(name);
-                (work.checkpoint, work.deaths) = (Some(value), 0);
+                if work.checkpoint.replace(value) != Some(value) {
+                    work.deaths = 0;
+                }
             }
             Op::Cancel(target) => {
                 real.queue.cancel(real.filter(target)).await?;
@@ -96,12 +106,11 @@ impl Lockstep {
             }
             Op::Retry(target) => {
                 let answer = match real.queue.retry(real.filter(target)).await {
-                    Err(Error::NameHeld(_)) => Err(Refusal::NameHeld),
-                    Err(Error::NotRetryable { .. }) => Err(Refusal::NotRetryable),
-                    other => Ok(other.map(drop)?),
+                    Err(error @ (Error::NameHeld(_) | Error::NotRetryable { .. })) => Err(error),
+                    other => Ok(other?),
                 };
-                same!(model.retry(target).is_ok(), answer.is_ok(), "retry: {answer:?}");
-                model.reached.push(if answer.is_ok() { "retried" } else { "retry refused" });
+                same!(model.retry(target), answer.as_ref().ok().copied(), "revived: {answer:?}");
+                model.reached.extend(answer.is_err().then_some("retry refused"));
             }
             Op::RunNow(target) => {
                 real.queue.run_now(real.filter(target)).await?;
@@ -144,19 +153,18 @@ impl Lockstep {
     async fn prune(&mut self, age: i64) -> Compared {
         let (must, may) = self.model.prunable(age);
         self.real.queue.prune(millis(age)).await?;
-        for run in self.model.runs.keys().copied().collect::<Vec<_>>() {
+        let mut gone = Vec::new();
+        for &run in self.model.runs.keys() {
             let is_gone = self.real.queue.get_run(self.real.run_ids[&run]).await?.is_none();
-            same!(if is_gone { may.contains(&run) } else { must.contains(&run) }, is_gone, "pruning: run {run}");
-            if is_gone {
-                self.model.forget(run);
-                self.model.paused.remove(&Area::Run(run));
-            }
+            same!(if is_gone { &may } else { &must }.contains(&run), is_gone, "pruned: run {run}");
+            gone.extend(is_gone.then_some(run));
         }
+        self.model.forget(&gone);
         Ok(())
     }
 
     async fn move_clocks(&mut self, wall: i64, steady: i64) -> Compared {
-        let Self { model, real } = self;
+        let Self { model, real, .. } = self;
         model.move_clocks(wall, steady);
         let mut overdue = model.overdue();
         // Dropped handlers report one by one. A start in between would depend on thread timing.
@@ -172,7 +180,9 @@ impl Lockstep {
         while !overdue.is_empty() {
             let ended = real.next_end().await;
             let Some(name) = ended.filter(|name| overdue.contains(name)) else {
-                return Err(Mismatch(format!("dropped handler: {ended:?}, not one of {overdue:?}")));
+                return Err(Mismatch(format!(
+                    "dropped handler: {ended:?}, not one of {overdue:?}"
+                )));
             };
             overdue.retain(|other| *other != name);
             model.reached.push("handler dropped");
@@ -199,7 +209,7 @@ impl Lockstep {
 
     /// Takes the engine's choice of what to start, if the rules allow it and leave nothing more.
     async fn adopt_starts(&mut self, works: &BTreeMap<Name, WorkInfo>) -> Compared {
-        let Self { model, real } = self;
+        let Self { model, real, .. } = self;
         let running = works.values().filter(|work| work.state() == State::Running).count();
         let mut started = Vec::new();
         while real.puppets.len() < running {
@@ -214,15 +224,15 @@ impl Lockstep {
             };
             let puppet = &real.puppets[&name];
             let priority = work.plan.priority();
-            let ahead = model.those(|it| model.may_start(it) && it.plan.priority() > priority);
+            let ahead = model.those(|it| model.must_start(it) && it.plan.priority() > priority);
             same!(ahead.first().unwrap_or(&name), &name, "priority");
             same!(model.input(name), puppet.input, "input: of {name}");
             same!(work.used_attempts + 1, puppet.ctx.attempt(), "attempt: of {name}");
             same!(work.checkpoint, puppet.ctx.last_checkpoint()?, "checkpoint: of {name}");
             for parent in puppet.ctx.parents().await? {
-                let ours = &model.works[&crate::real::name_of(parent.label())];
+                let ours = &model.works[&name_of(parent.label())];
                 let theirs = (parent.state(), parent.output::<Value>()?);
-                same!((ours.state(), ours.output.clone()), theirs, "parent: of {name}");
+                same!((ours.state(), ours.shown_output().clone()), theirs, "parent: of {name}");
             }
             model.start(name);
         }
@@ -230,7 +240,7 @@ impl Lockstep {
     }
 
     fn compare_works(&self, works: &BTreeMap<Name, WorkInfo>) -> Compared {
-        let Self { model, real } = self;
+        let Self { model, real, .. } = self;
         same!(model.those(|_| true), works.keys().copied().collect::<Vec<_>>(), "stored work");
         for (name, ours) in &model.works {
             let theirs = &works[name];
@@ -241,25 +251,30 @@ impl Lockstep {
             let theirs = &works[name];
             same!(model.unique_name(ours), theirs.name(), "unique name: of {name}");
             if ours.is_dead() {
-                let cause = real.ids.iter().find(|(_, id)| Some(**id) == theirs.cause());
-                same!(ours.cause, cause.map(|(name, _)| *name), "cause: of {name}");
+                same!(ours.cause, theirs.cause().and_then(|id| real.name(id)), "cause: of {name}");
             }
             let due = if let Stage::Waiting(due, _) = ours.stage { Some(due) } else { None };
             let their_due = theirs.due_at().map(|due| real.wall(due));
-            same!(due, their_due.filter(|&due| due > model.wall), "due time: of {name}");
+            same!(due, their_due, "due time: of {name}");
             if let Some(handler) = ours.handler.as_ref().filter(|_| !ours.plan.has(Opt::Deaf)) {
                 let stop = real.puppets[name].ctx.bail_if_stopped().err();
                 same!(handler.stop, stop, "stop reason: of {name}");
             }
         }
-        same!(None, model.those(|work| model.may_start(work)).first().copied().xor(None::<Name>), "work left idle");
-        Ok(())
+        match model.those(|work| model.must_start(work)).first() {
+            Some(name) => Err(Mismatch(format!("idle: {name} could start"))),
+            None => Ok(()),
+        }
     }
 
-    async fn compare_runs(&self) -> Compared {
-        for &run in self.model.runs.keys() {
-            let theirs = self.real.queue.get_run(self.real.run_ids[&run]).await?;
-            same!(Some(self.model.run_state(run)), theirs.map(|it| it.state()), "run state: of {run}");
+    /// A read costs more than the rest of a step, so runs in which nothing moved are left out.
+    async fn compare_runs(&mut self) -> Compared {
+        let Self { model, real, states } = self;
+        let moved = (model.works.iter())
+            .filter(|&(&name, work)| states.insert(name, work.state()) != Some(work.state()));
+        for run in moved.map(|(_, work)| work.run).collect::<BTreeSet<_>>() {
+            let theirs = real.queue.get_run(real.run_ids[&run]).await?.map(|run| run.state());
+            same!(Some(model.run_state(run)), theirs, "run state: of {run}");
         }
         Ok(())
     }

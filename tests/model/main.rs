@@ -7,36 +7,59 @@
 mod generate;
 mod lockstep;
 mod op;
+mod reached;
 mod real;
 mod shrink;
 mod spec;
 
-use std::collections::BTreeMap;
-
 use generate::Generator;
 use lockstep::{Lockstep, Mismatch};
 use op::Op;
+use reached::Reached;
 
 const STEPS_PER_HISTORY: u64 = 100;
 const QUICK_OPERATIONS: u64 = 3_000;
 const LONG_OPERATIONS: u64 = 1_000_000;
 
-/// How often each thing came about.
-type Reached = BTreeMap<String, u64>;
-
 #[tokio::test]
 async fn the_engine_behaves_as_the_model_does() {
-    let mut reached = Reached::new();
+    let mut reached = Reached::default();
     if let Ok(seed) = std::env::var("WORKCHAIN_SEED") {
         return expect_agreement(seed.parse().expect("a number"), &mut reached).await;
     }
-    if let Ok(range) = std::env::var("SURVEY") { // SURVEY
+    if let Ok(range) = std::env::var("SURVEY") {
+        // SURVEY
         let v: Vec<u64> = range.split(' ').map(|x| x.parse().unwrap()).collect(); // SURVEY
         let mut fails = Vec::new(); // SURVEY
-        for seed in v[0]..v[1] { if let Err((h, m)) = run(seed, &mut reached).await { fails.push((seed, h, m)); } } // SURVEY
-        println!("{} failed", fails.len()); fails.sort_by_key(|f| f.1.len()); // SURVEY
+        for seed in v[0]..v[1] {
+            if let Err((h, m)) = run(seed, &mut reached).await {
+                fails.push((seed, h, m));
+            }
+        } // SURVEY
+        println!("{} failed; missing {:?}", fails.len(), reached.missing());
+        for f in &fails {
+            println!("seed {} len {} {}", f.0, f.1.len(), f.2.0);
+        }
+        fails.sort_by_key(|f| f.1.len()); // SURVEY
         let began = std::time::Instant::now(); // SURVEY
-        for (seed, h, m) in fails { if began.elapsed().as_secs() >= v[2] { println!("seed {seed} len {} {}", h.len(), m.0); continue } let (h, m) = shrink::shrink(h, m).await; println!("== seed {seed} {}\n{}", m.0, listed(&h).replace("as_chain: true, ", "").replace("as_chain: false, ", "").replace(", fail_fast: false", "").replace("unique: None", "").replace(", branch: None", "").replace(", expansion: None", "").replace("RunPlan { works: ", "{")); } // SURVEY
+        for (seed, h, m) in fails {
+            if began.elapsed().as_secs() >= v[2] {
+                continue;
+            }
+            let (h, m) = shrink::shrink(h, m).await;
+            println!(
+                "== seed {seed} {}\n{}",
+                m.0,
+                listed(&h)
+                    .replace("as_chain: true, ", "")
+                    .replace("as_chain: false, ", "")
+                    .replace(", fail_fast: false", "")
+                    .replace("unique: None", "")
+                    .replace(", branch: None", "")
+                    .replace(", expansion: None", "")
+                    .replace("RunPlan { works: ", "{")
+            );
+        } // SURVEY
         return; // SURVEY
     } // SURVEY
     let is_long = std::env::var_os("WORKCHAIN_LONG").is_some();
@@ -45,6 +68,7 @@ async fn the_engine_behaves_as_the_model_does() {
         expect_agreement(seed, &mut reached).await;
     }
     println!("{operations} operations reached {reached:#?}");
+    assert_eq!(reached.missing(), [""; 0], "the round never reached these");
 }
 
 async fn expect_agreement(seed: u64, reached: &mut Reached) {
@@ -67,9 +91,7 @@ async fn run(seed: u64, reached: &mut Reached) -> Result<(), (Vec<Op>, Mismatch)
             }
         }
     }
-    for event in both.model.reached {
-        *reached.entry(event.into()).or_default() += 1;
-    }
+    reached.note(&history, &both.model.reached);
     Ok(())
 }
 

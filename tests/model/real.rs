@@ -69,6 +69,10 @@ impl Real {
         })
     }
 
+    pub fn name(&self, id: WorkId) -> Option<Name> {
+        self.ids.iter().find(|(_, known)| **known == id).map(|(name, _)| *name)
+    }
+
     pub fn time(&self, wall: i64) -> SystemTime {
         if wall < 0 { self.began - millis(wall) } else { self.began + millis(wall) }
     }
@@ -109,7 +113,8 @@ impl Real {
     pub async fn begin_shutdown(&mut self) {
         let mut shutdown = Box::pin(self.worker.take().unwrap().shutdown());
         // One poll sends the request, so that it comes before the next step.
-        let poll = |waker: &mut std::task::Context| std::task::Poll::Ready(shutdown.as_mut().poll(waker));
+        let poll =
+            |waker: &mut std::task::Context| std::task::Poll::Ready(shutdown.as_mut().poll(waker));
         if std::future::poll_fn(poll).await.is_pending() {
             self.leaving = Some(tokio::spawn(shutdown));
         }
@@ -151,7 +156,9 @@ impl Real {
             Outcome::Err => Some(Err("on purpose".into())),
             Outcome::Panic => None,
             Outcome::Fail(output) => Some(Err(Verdict::fail("no").with_output(output).into())),
-            Outcome::RetryAfter(wait) => Some(Err(Verdict::retry_after(millis(*wait), "no").into())),
+            Outcome::RetryAfter(wait) => {
+                Some(Err(Verdict::retry_after(millis(*wait), "no").into()))
+            }
             Outcome::Snooze(wait) => Some(Err(Verdict::snooze(millis(*wait)).into())),
         });
         Ok(())

@@ -5,6 +5,17 @@ use crate::op::{Op, Outcome, RunPlan};
 
 pub async fn shrink(mut history: Vec<Op>, mut mismatch: Mismatch) -> (Vec<Op>, Mismatch) {
     let sort = |mismatch: &Mismatch| mismatch.0.split(':').next().map(str::to_owned);
+    // Whole stretches first, since each try costs a replay.
+    for length in [32, 8] {
+        for start in (0..history.len()).step_by(length).rev() {
+            let kept = |(place, _): &(usize, &Op)| !(start..start + length).contains(place);
+            let candidate = history.iter().enumerate().filter(kept).map(|(_, op)| op.clone());
+            let failure = replay(candidate.collect()).await;
+            if let Some(failure) = failure.filter(|it| sort(&it.1) == sort(&mismatch)) {
+                (history, mismatch) = failure;
+            }
+        }
+    }
     let mut has_shrunk = true;
     while std::mem::take(&mut has_shrunk) {
         for place in (0..history.len()).rev() {

@@ -2,13 +2,22 @@
 
 use serde_json::Value;
 use workchain::State::{Failed, Succeeded};
-use workchain::StopReason;
+use workchain::StopReason::{self, ConditionLost, Deadline, Shutdown, Timeout};
 
-use super::{Handler, Model, Stage, Work};
+use super::{Handler, Model, Stage, Start, Work};
 use crate::op::{Area, GRACE, Limits, Name, Opt, Outcome, RunPlan, option};
 
 impl Model {
     pub fn may_start(&self, work: &Work) -> bool {
+        self.can_start(work, false)
+    }
+
+    pub fn must_start(&self, work: &Work) -> bool {
+        self.can_start(work, true)
+    }
+
+    /// `heeds_doubts` also counts the hindrances that the documents leave open.
+    fn can_start(&self, work: &Work, heeds_doubts: bool) -> bool {
         let (Some(staff), Stage::Ready) = (self.staff, work.stage) else { return false };
         let (plan, queue) = (&work.plan, work.plan.queue());
         let running = |alike: &dyn Fn(&Work) -> bool| {
@@ -21,15 +30,16 @@ impl Model {
             && (!plan.has(Opt::OddKind) || running(&|it| it.plan.has(Opt::OddKind)) < staff.odd_cap)
             && !areas.iter().any(|area| self.paused.contains(area))
             && !(plan.has(Opt::Conditional) && self.condition_lost)
-            && !self.is_fenced(work)
+            && !self.is_fenced(work, heeds_doubts)
             && limits.running.is_none_or(|most| running(&in_queue) < most as usize)
             && option!(plan, Key).is_none_or(|key| {
                 running(&|it| in_queue(it) && it.plan.has(Opt::Key(key)))
                     < limits.per_key.unwrap_or(1) as usize
             })
             && limits.rate.is_none_or(|(most, period)| {
-                let recent = |&&(of, at): &&(&str, i64)| of == queue && at + period > self.wall;
-                self.starts.iter().filter(recent).count() < most as usize
+                let recent = |it: &&Start| it.queue == queue && it.at + period > self.wall;
+                let counted = self.starts.iter().filter(|it| heeds_doubts || !it.is_doubtful);
+                counted.filter(recent).count() < most as usize
             })
     }
 
@@ -39,24 +49,25 @@ impl Model {
         work.stage = Stage::Running;
         work.handler = Some(Handler { began, stop: None, dropped_at: None });
         work.first_start.get_or_insert(wall);
-        let (run, queue) = (work.run, work.plan.queue());
-        self.run(run).has_started = true;
+        work.has_started = true;
+        let queue = work.plan.queue();
         if self.limits.get(queue).is_some_and(|limits| limits.rate.is_some()) {
-            self.starts.push((queue, wall));
+            self.starts.push(Start { queue, at: wall, is_doubtful: false });
         }
     }
 
     pub fn set_limit(&mut self, queue: &'static str, limits: Limits) {
         self.limits.insert(queue, limits);
-        self.starts.retain(|&(of, _)| of != queue || limits.rate.is_some());
+        for start in &mut self.starts {
+            start.is_doubtful |= start.queue == queue && limits.rate.is_none();
+        }
     }
 
     /// The first reason stays.
     pub(super) fn stop(&mut self, name: Name, reason: StopReason) {
         let now = self.steady;
         let work = self.work(name);
-        let is_abrupt = work.plan.has(Opt::Deaf)
-            && matches!(reason, StopReason::Timeout | StopReason::Deadline);
+        let is_abrupt = work.plan.has(Opt::Deaf) && matches!(reason, Timeout | Deadline);
         let handler = work.handler.as_mut().unwrap();
         handler.stop.get_or_insert(reason);
         handler.dropped_at.get_or_insert(if is_abrupt { now } else { now + GRACE });
@@ -65,31 +76,34 @@ impl Model {
     pub fn shut_down(&mut self) {
         self.staff = None;
         for name in self.those(|work| work.handler.is_some()) {
-            self.stop(name, StopReason::Shutdown);
+            self.stop(name, Shutdown);
         }
     }
 
     pub fn set_condition(&mut self, met: bool) {
         self.condition_lost = !met;
         for name in self.those(|it| !met && it.handler.is_some() && it.plan.has(Opt::Conditional)) {
-            self.stop(name, StopReason::ConditionLost("gpu".into()));
+            self.stop(name, ConditionLost("gpu".into()));
         }
     }
 
     /// With no outcome, the handler was dropped.
     pub fn end(&mut self, name: Name, outcome: Option<&Outcome>) {
-        let stop = self.work(name).handler.take().unwrap().stop;
+        let stop = self.take_handler(name).stop;
         self.work(name).deaths = 0;
         match (outcome, stop) {
             _ if self.works[&name].is_dead() => self.reached.push("a result discarded"),
             (Some(Outcome::Ok { output, branch, expansion }), _) => {
                 self.succeed(name, output, branch.as_deref(), expansion.as_ref());
             }
-            (_, Some(StopReason::Shutdown | StopReason::ConditionLost(_))) => {
+            (Some(Outcome::Snooze(wait)), None | Some(Shutdown | ConditionLost(_))) => {
+                self.wait(name, *wait, *wait);
+            }
+            (_, Some(Shutdown | ConditionLost(_))) => {
                 self.reached.push("interrupted");
                 self.interrupt(name, 0, 0);
             }
-            (_, Some(StopReason::Deadline)) => {
+            (_, Some(Deadline)) => {
                 self.reached.push("deadline while running");
                 self.fail(name, Value::Null);
             }
@@ -97,13 +111,22 @@ impl Model {
                 self.reached.push("timed out");
                 self.use_attempt(name, None);
             }
-            (Some(Outcome::Snooze(wait)), None) => self.wait(name, *wait, *wait),
             (Some(Outcome::Fail(output)), None) => self.fail(name, output.clone()),
             (Some(Outcome::RetryAfter(wait)), None) => self.use_attempt(name, Some(*wait)),
             (_, None) => self.use_attempt(name, None),
         }
         self.settle();
         self.fire_timers();
+    }
+
+    fn take_handler(&mut self, name: Name) -> Handler {
+        for run in self.runs.values_mut() {
+            run.fenced_by.retain(|&it| it != name);
+        }
+        if self.works[&name].is_dead() {
+            self.finishes.push(name);
+        }
+        self.work(name).handler.take().unwrap()
     }
 
     fn succeed(
@@ -122,14 +145,15 @@ impl Model {
                 return self.fail(name, Value::Null);
             }
             let goes_on = self.closure(chosen.to_vec(), |it| self.children(it));
-            children.retain(|child| !goes_on.contains(child));
-            self.work(name).declined = children;
+            for child in children.into_iter().filter(|child| !goes_on.contains(child)) {
+                self.work(child).declined_by.get_or_insert(name);
+            }
         }
         self.work(name).output = output.clone();
-        self.work(name).used_attempts += 1;
         match expansion {
             Some(plan) => {
                 self.work(name).stage = Stage::Expanded;
+                self.work(name).expansion = Some(plan.works[0].name);
                 self.add(plan, run, Some(name), &[]);
             }
             None => self.finish(name, Succeeded, None),
@@ -149,12 +173,13 @@ impl Model {
             self.reached.push("out of attempts");
             return self.fail(name, Value::Null);
         }
-        let (least, most) = match (own_wait, option!(work.plan, Linear), option!(work.plan, Jittered)) {
-            (Some(wait), ..) => (wait, wait),
-            (_, Some(base), _) => (base * i64::from(used), base * i64::from(used)),
-            (_, _, Some(wait)) => (wait / 2, wait),
-            _ => (30_000 << (used - 1), 30_000 << (used - 1)),
-        };
+        let (least, most) =
+            match (own_wait, option!(work.plan, Linear), option!(work.plan, Jittered)) {
+                (Some(wait), ..) => (wait, wait),
+                (_, Some(base), _) => (base * i64::from(used), base * i64::from(used)),
+                (_, _, Some(wait)) => (wait / 2, wait),
+                _ => (30_000 << (used - 1), 30_000 << (used - 1)),
+            };
         self.wait(name, least, most);
     }
 
@@ -175,8 +200,8 @@ impl Model {
 
     pub fn recover(&mut self) {
         for name in self.those(|work| work.handler.is_some()) {
+            self.take_handler(name);
             let work = self.work(name);
-            work.handler = None;
             work.deaths += 1;
             match work.deaths {
                 _ if work.is_dead() => {}
@@ -193,8 +218,8 @@ impl Model {
     pub fn move_clocks(&mut self, wall: i64, steady: i64) {
         self.wall += wall;
         self.steady += steady;
-        for (_, at) in &mut self.starts {
-            *at = self.wall.min(*at);
+        for start in &mut self.starts {
+            start.is_doubtful |= wall < 0;
         }
         self.fire_timers();
     }
@@ -202,20 +227,28 @@ impl Model {
     pub fn fire_timers(&mut self) {
         let deadline = |work: &Work| Some(work.first_start? + option!(work.plan, Deadline)?);
         let mut late = self.those(|work| deadline(work).is_some_and(|at| at <= self.wall));
-        late.sort_by_key(|name| deadline(&self.works[name]));
+        // After a long step of the clock, each is seen to in the order of its first timer.
+        late.sort_by_key(|name| match (self.works[name].stage, deadline(&self.works[name])) {
+            (Stage::Waiting(_, due), deadline) => deadline.min(Some(due)),
+            (_, deadline) => deadline,
+        });
         for name in self.those(|work| work.handler.is_some()) {
             let work = &self.works[&name];
             let began = work.handler.as_ref().unwrap().began;
             if late.contains(&name) {
-                self.stop(name, StopReason::Deadline);
+                self.stop(name, Deadline);
             } else if option!(work.plan, Timeout).is_some_and(|it| began + it <= self.steady) {
-                self.stop(name, StopReason::Timeout);
+                self.stop(name, Timeout);
             }
+        }
+        // Stored timers are a worker's to fire.
+        if self.staff.is_none() {
+            return;
         }
         for name in late {
             if self.works[&name].is_live() && self.works[&name].handler.is_none() {
                 self.reached.push("deadline while waiting");
-                self.fail(name, Value::Null);
+                self.finish(name, Failed, None);
                 self.settle();
             }
         }

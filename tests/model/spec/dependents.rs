@@ -9,84 +9,139 @@ use crate::op::{Name, Opt, option};
 impl Model {
     /// Applies the rules, the more urgent first, until none has anything to change.
     pub fn settle(&mut self) {
-        let rules = [Self::fall, Self::fail_fast, Self::close_expansion, Self::unblock];
-        while rules.iter().any(|rule| self.those(|_| true).into_iter().any(|it| rule(self, it))) {}
+        let rules =
+            [Self::unblock, Self::abandon_expansion, Self::fail_fast, Self::close_expansion];
+        loop {
+            self.spread_falls();
+            if !rules.iter().any(|rule| self.those(|_| true).into_iter().any(|it| rule(self, it))) {
+                break;
+            }
+        }
         for run in self.runs.keys().copied().collect::<Vec<_>>() {
             let (is_over, now) = (self.run_state(run).is_finished(), self.wall);
             let run = self.run(run);
             run.finished_at = is_over.then(|| run.finished_at.unwrap_or(now));
         }
+        self.let_waiting_runs_in();
+        self.old_finishes = self.finishes.len();
     }
 
     pub(super) fn finish(&mut self, name: Name, state: State, cause: Option<Name>) {
         let work = self.work(name);
         (work.stage, work.cause) = (Stage::Done(state), cause);
+        work.is_excused = work.plan.has(Opt::MayFail);
         self.finishes.push(name);
         if self.works[&name].handler.is_some() {
             self.stop(name, StopReason::Cancelled);
         }
-        for member in self.members(name) {
-            if self.works[&member].is_live() {
-                self.finish(member, Cancelled, cause.or(Some(name)));
-            }
+    }
+
+    pub(super) fn place_in_finishing(&self, work: &Work) -> Option<usize> {
+        self.finishes.iter().rposition(|&it| it == work.plan.name)
+    }
+
+    /// The first to fail, or else the first to be cancelled.
+    fn worst<'a>(&self, mut works: Vec<&'a Work>) -> Option<&'a Work> {
+        works.retain(|work| work.is_dead());
+        works.into_iter().min_by_key(|it| (it.state() != Failed, self.place_in_finishing(it)))
+    }
+
+    /// When a blocked work hears of a dead parent, and the parent that it then falls with. News
+    /// spreads breadth first; work that is new or revived finds older falls only after that.
+    fn downfall(&self, work: &Work) -> Option<(usize, &Work)> {
+        if work.stage != Stage::Blocked || work.tidies() || work.declined_by.is_some() {
+            return None;
+        }
+        let parents = self.parents(work.plan.name);
+        let worst = self.worst(parents.clone())?;
+        let dead = parents.into_iter().filter(|parent| parent.is_dead());
+        let news = (dead.filter_map(|parent| Some((self.place_in_finishing(parent)?, parent))))
+            .filter(|&(place, _)| place >= self.old_finishes)
+            .min_by_key(|&(place, _)| place);
+        Some(match news {
+            Some((place, parent)) if parent.stage == worst.stage => (place, parent),
+            _ => (news.map_or(usize::MAX, |(place, _)| place), worst),
+        })
+    }
+
+    fn spread_falls(&mut self) {
+        while let Some((name, (_, parent))) = (self.works.iter())
+            .filter_map(|(&name, work)| Some((name, self.downfall(work)?)))
+            .min_by_key(|&(_, (place, _))| place)
+        {
+            let state = if parent.state() == Failed { Failed } else { Cancelled };
+            let is_excused = parent.is_excused && parent.group == self.works[&name].group;
+            self.finish(name, state, Some(parent.origin()));
+            self.work(name).is_excused |= is_excused;
+            self.reached.push("fell with a parent");
         }
     }
 
-    fn fall(&mut self, name: Name) -> bool {
-        let work = &self.works[&name];
-        if work.stage != Stage::Blocked {
+    /// Work that would fall with another of these does, so that a retry of that one revives it.
+    pub(super) fn cancel_all(&mut self, names: &[Name], cause: Option<Name>) {
+        let mut future = self.clone();
+        for &name in names {
+            if future.works[&name].is_live() {
+                future.finish(name, Cancelled, cause);
+                future.spread_falls();
+                self.finish(name, Cancelled, cause);
+            }
+        }
+        self.spread_falls();
+    }
+
+    fn abandon_expansion(&mut self, name: Name) -> bool {
+        if !self.works[&name].is_dead() {
             return false;
         }
-        let parents = self.parents(name);
-        if parents.iter().any(|parent| parent.declined.contains(&name)) {
-            self.reached.push("skipped by a branch");
-            self.finish(name, Skipped, None);
-            return true;
+        let mut members = self.members(name);
+        members.retain(|member| self.works[member].is_live());
+        if members.is_empty() {
+            return false;
         }
-        match worst(&parents).filter(|_| work.plan.when() == When::AllSucceeded) {
-            Some((state, cause)) => self.finish(name, state, Some(cause)),
-            None => return false,
-        }
-        self.reached.push("fell with a parent");
+        self.reached.push("cancelled with its owner");
+        self.cancel_all(&members, Some(name));
         true
     }
 
-    /// A failure acts once, when it comes about.
+    /// Only the first failure acts.
     fn fail_fast(&mut self, name: Name) -> bool {
-        let work = &self.works[&name];
-        if work.stage != Stage::Done(Failed) || !work.in_fail_fast || self.is_excused(work) {
+        if !self.works[&name].in_fail_fast || self.failed_fast.contains(&name) {
             return false;
         }
-        let (run, owner, cause) = (work.run, work.owner, work.cause.unwrap_or(name));
-        let beside = |other: &Work| other.run == run && other.owner == owner;
-        let tidiers = self.those(|it| beside(it) && it.plan.when() != When::AllSucceeded);
+        let Some(cause) = self.failure_in(name).map(Work::origin) else { return false };
+        self.failed_fast.insert(name);
+        let tidiers = self.those(|it| it.group == name && it.tidies());
         let spared = self.closure(tidiers, |it| self.children(it));
-        let victims = self.those(|it| beside(it) && it.is_live() && !spared.contains(&it.plan.name));
-        for &victim in &victims {
-            self.reached.push("cancelled by fail-fast");
-            self.finish(victim, Cancelled, Some(cause));
-        }
-        !victims.is_empty()
+        let victims =
+            self.those(|it| it.group == name && it.is_live() && !spared.contains(&it.plan.name));
+        self.reached.extend(victims.first().map(|_| "cancelled by fail-fast"));
+        self.cancel_all(&victims, Some(cause));
+        true
+    }
+
+    pub(super) fn failure_in(&self, group: Name) -> Option<&Work> {
+        self.downfall_of_group(group).filter(|work| work.state() == Failed)
+    }
+
+    fn downfall_of_group(&self, group: Name) -> Option<&Work> {
+        self.worst(self.works.values().filter(|it| it.group == group && !it.is_excused).collect())
     }
 
     fn close_expansion(&mut self, name: Name) -> bool {
-        if self.works[&name].stage != Stage::Expanded {
+        let work = &self.works[&name];
+        if work.stage != Stage::Expanded || !self.members(name).iter().all(|&it| self.is_over(it)) {
             return false;
         }
-        let members: Vec<_> = self.members(name).iter().map(|it| &self.works[it]).collect();
-        if !members.iter().all(|member| self.is_over(member.plan.name)) {
-            return false;
-        }
-        let counted: Vec<_> = members.into_iter().filter(|it| !self.is_excused(it)).collect();
-        match worst(&counted) {
-            Some((state, cause)) => {
+        match self.downfall_of_group(work.expansion.unwrap()) {
+            Some(member) => {
+                self.finish(name, member.state(), Some(member.origin()));
                 self.reached.push("fell with its expansion");
-                self.finish(name, state, Some(cause));
             }
             None => {
-                self.reached.push("succeeded with its expansion");
                 self.work(name).output = self.expanded_output(name);
                 self.finish(name, Succeeded, None);
+                self.reached.push("succeeded with its expansion");
             }
         }
         true
@@ -94,6 +149,11 @@ impl Model {
 
     fn unblock(&mut self, name: Name) -> bool {
         let work = &self.works[&name];
+        if work.stage == Stage::Blocked && work.declined_by.is_some() {
+            self.reached.push("skipped by a branch");
+            self.finish(name, Skipped, None);
+            return true;
+        }
         if work.stage != Stage::Blocked || !self.parents_are_done(name) {
             return false;
         }
@@ -102,16 +162,13 @@ impl Model {
         let runs = match work.plan.when() {
             // A skipped leaf counts as succeeded.
             When::AllSucceeded => {
-                work.parents.is_empty()
-                    || any(Succeeded)
-                    || !work.appended_to.is_empty()
-                    || parents.len() < work.parents.len()
+                work.parents.is_empty() || any(Succeeded) || !work.appended_to.is_empty()
             }
             When::AnyFailed => any(Failed),
             _ => true,
         };
         if runs {
-            let delay = option!(work.plan, Delay).unwrap_or(0);
+            let delay = option!(work.plan, Delay).filter(|_| !work.has_started).unwrap_or(0);
             self.wait(name, delay, delay);
         } else {
             self.reached.push("skipped by its parents");
@@ -139,28 +196,14 @@ impl Model {
         whole.iter().all(|it| self.works[it].state().is_finished())
     }
 
-    fn is_excused(&self, work: &Work) -> bool {
-        let cause = work.cause.and_then(|cause| self.works.get(&cause));
-        work.plan.has(Opt::MayFail)
-            || cause.is_some_and(|cause| cause.run == work.run && cause.plan.has(Opt::MayFail))
+    pub(super) fn has_started(&self, run: Name) -> bool {
+        self.works.values().any(|work| work.run == run && work.has_started)
     }
 
     pub fn run_state(&self, run: Name) -> State {
-        let works: Vec<_> = self.works.values().filter(|work| work.run == run).collect();
-        if !works.iter().all(|work| work.state().is_finished()) {
-            return if self.runs[&run].has_started { State::Running } else { State::Enqueued };
+        if self.works.values().any(|work| work.run == run && !work.state().is_finished()) {
+            return if self.has_started(run) { State::Running } else { State::Enqueued };
         }
-        let counted: Vec<_> =
-            works.into_iter().filter(|it| it.owner.is_none() && !self.is_excused(it)).collect();
-        let otherwise = if self.runs[&run].cancelled_whole { Cancelled } else { Succeeded };
-        worst(&counted).map_or(otherwise, |(state, _)| state)
+        self.downfall_of_group(run).map_or(Succeeded, Work::state)
     }
-}
-
-/// `Failed` if any failed, else `Cancelled` if any was, with the work where that began.
-fn worst(works: &[&Work]) -> Option<(State, Name)> {
-    [Failed, Cancelled].into_iter().find_map(|state| {
-        let work = works.iter().find(|work| work.stage == Stage::Done(state))?;
-        Some((state, work.cause.unwrap_or(work.plan.name)))
-    })
 }

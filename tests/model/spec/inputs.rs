@@ -13,7 +13,9 @@ impl Model {
         givers.retain(|parent| own.is_none() || !work.appended_to.contains(&parent.plan.name));
         let mut input = entries(name, &own.unwrap_or_default());
         if work.plan.has(Opt::Arrays) {
-            for (key, value) in givers.iter().flat_map(|it| entries(it.plan.name, &it.output)) {
+            for (key, value) in
+                givers.iter().flat_map(|it| entries(it.plan.name, it.shown_output()))
+            {
                 let mut all = input.remove(&key).map_or(Vec::new(), items);
                 all.extend(items(value));
                 input.insert(key, all.into());
@@ -26,18 +28,18 @@ impl Model {
 
     pub(super) fn expanded_output(&self, name: Name) -> Value {
         let members = self.members(name).into_iter();
-        let leaves = members.filter(|&it| self.children(it).iter().all(|child| self.works[child].owner != Some(name)));
+        let leaves = members.filter(|&it| {
+            self.children(it).iter().all(|child| self.works[child].owner != Some(name))
+        });
         let given = self.overwritten(leaves.map(|leaf| &self.works[&leaf]).collect());
         let own = &self.works[&name].output;
-        if given.is_empty() {
-            return own.clone();
-        }
-        entries(name, own).into_iter().chain(given).collect()
+        let merged: Map<_, _> = entries(name, own).into_iter().chain(given).collect();
+        if merged.is_empty() { Value::Null } else { merged.into() }
     }
 
     fn overwritten(&self, mut givers: Vec<&Work>) -> Map<String, Value> {
-        givers.sort_by_key(|giver| self.finishes.iter().rposition(|&it| it == giver.plan.name));
-        givers.iter().flat_map(|giver| entries(giver.plan.name, &giver.output)).collect()
+        givers.sort_by_key(|giver| self.place_in_finishing(giver));
+        givers.iter().flat_map(|giver| entries(giver.plan.name, giver.shown_output())).collect()
     }
 }
 

@@ -8,16 +8,15 @@ mod attempts;
 mod dependents;
 mod inputs;
 mod names;
+mod retry;
 mod steering;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
-use workchain::{State, StopReason};
+use workchain::{State, StopReason, When};
 
 use crate::op::{Area, Limits, Name, RunPlan, Staff, WorkPlan};
-
-pub use steering::Refusal;
 
 #[derive(Debug, Clone, Default)]
 pub struct Model {
@@ -30,22 +29,39 @@ pub struct Model {
     pub paused: BTreeSet<Area>,
     pub limits: BTreeMap<&'static str, Limits>,
     pub condition_lost: bool,
-    /// Starts under a rate limit: in which queue, and when.
-    starts: Vec<(&'static str, i64)>,
+    /// The line that holds each unique name.
+    holders: BTreeMap<&'static str, Name>,
+    /// The runs and expansions in which fail-fast has acted.
+    failed_fast: BTreeSet<Name>,
+    starts: Vec<Start>,
     /// Each work as it finished, oldest first.
     finishes: Vec<Name>,
+    /// How many of `finishes` there were when everything was last settled.
+    old_finishes: usize,
     /// What has come about, for the round to prove that it reached everything.
     pub reached: Vec<&'static str>,
 }
 
+/// A start under a rate limit.
+#[derive(Debug, Clone)]
+struct Start {
+    queue: &'static str,
+    at: i64,
+    /// The limit was lifted or the clock set back since, so it need not count any more.
+    is_doubtful: bool,
+}
+
 #[derive(Debug, Clone)]
 pub struct Run {
-    pub unique: Option<&'static str>,
-    pub fail_fast: bool,
-    pub coalesces: bool,
-    pub has_started: bool,
-    pub cancelled_whole: bool,
-    pub finished_at: Option<i64>,
+    unique: Option<&'static str>,
+    /// The run that began the line of runs that it joined under its name.
+    line: Name,
+    coalesces: bool,
+    /// It has the waiting place of `Coalesce`.
+    is_behind: bool,
+    /// The works under its name that were stopping when it came, and still are.
+    fenced_by: Vec<Name>,
+    finished_at: Option<i64>,
 }
 
 #[derive(Debug, Clone)]
@@ -58,12 +74,21 @@ pub struct Work {
     pub appended_to: Vec<Name>,
     /// The work whose expansion added it.
     pub owner: Option<Name>,
-    /// On the first work of an expansion: whether that expansion is fail-fast.
-    pub in_fail_fast: bool,
-    pub holds_name: bool,
+    /// The first work of its run or expansion.
+    group: Name,
+    in_fail_fast: bool,
+    /// Its expansion, unless it has run again since.
+    expansion: Option<Name>,
+    /// A policy took it out of its line.
+    is_dropped: bool,
+    /// Pruning its dependent under the name does not make it a leaf.
+    had_dependent: bool,
     pub stage: Stage,
     /// The work where the failure or cancel that brought it down began.
     pub cause: Option<Name>,
+    /// It does not count against its run or expansion.
+    is_excused: bool,
+    has_started: bool,
     /// A cancelled work keeps this until its handler has ended.
     pub handler: Option<Handler>,
     pub used_attempts: u32,
@@ -71,8 +96,8 @@ pub struct Work {
     pub first_start: Option<i64>,
     pub checkpoint: Option<u32>,
     pub output: Value,
-    /// The children that its branch turned down.
-    pub declined: Vec<Name>,
+    /// The first parent whose branch turned it down.
+    declined_by: Option<Name>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -114,6 +139,22 @@ impl Work {
         matches!(self.stage, Stage::Done(State::Failed | State::Cancelled))
     }
 
+    /// What a handler returned with an expansion is no output until that has succeeded.
+    pub fn shown_output(&self) -> &Value {
+        let is_held_back = self.expansion.is_some() && self.state() != State::Succeeded;
+        if is_held_back { &Value::Null } else { &self.output }
+    }
+
+    /// Where its fall began, as its dependents see it.
+    pub fn origin(&self) -> Name {
+        self.cause.unwrap_or(self.plan.name)
+    }
+
+    /// It waits for every ancestor, as a clean-up does.
+    fn tidies(&self) -> bool {
+        self.plan.when() != When::AllSucceeded
+    }
+
     pub fn is_stopping(&self) -> bool {
         self.is_dead() && self.handler.is_some()
     }
@@ -132,7 +173,7 @@ impl Model {
         self.runs.get_mut(&name).unwrap()
     }
 
-    fn parents(&self, name: Name) -> Vec<&Work> {
+    pub fn parents(&self, name: Name) -> Vec<&Work> {
         self.works[&name].parents.iter().filter_map(|parent| self.works.get(parent)).collect()
     }
 
@@ -140,8 +181,8 @@ impl Model {
         self.those(|work| work.parents.contains(&name))
     }
 
-    fn members(&self, owner: Name) -> Vec<Name> {
-        self.those(|work| work.owner == Some(owner))
+    pub fn members(&self, owner: Name) -> Vec<Name> {
+        self.those(|work| Some(work.group) == self.works[&owner].expansion)
     }
 
     /// `from`, and all that `next` leads to from there.
@@ -162,16 +203,20 @@ impl Model {
             let mut appended_to = appended_to.to_vec();
             appended_to.retain(|leaf| work.parents.is_empty() && !parents.contains(leaf));
             parents.extend(&appended_to);
-            let holds_name =
-                owner.map_or(plan.unique.is_some(), |owner| self.works[&owner].holds_name);
+            let inherited = owner.is_some_and(|owner| self.works[&owner].in_fail_fast);
             let added = Work {
                 plan: work.clone(),
                 run,
                 parents,
                 appended_to,
                 owner,
-                in_fail_fast: plan.fail_fast,
-                holds_name,
+                group: plan.works[0].name,
+                in_fail_fast: plan.fail_fast || inherited,
+                expansion: None,
+                is_dropped: false,
+                had_dependent: false,
+                is_excused: false,
+                has_started: false,
                 stage: Stage::Blocked,
                 cause: None,
                 handler: None,
@@ -180,7 +225,7 @@ impl Model {
                 first_start: None,
                 checkpoint: None,
                 output: Value::Null,
-                declined: Vec::new(),
+                declined_by: None,
             };
             self.works.insert(work.name, added);
         }
