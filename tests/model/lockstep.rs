@@ -31,6 +31,15 @@ macro_rules! same {
     }};
 }
 
+/// What the real queue said to a step, where it says anything.
+#[derive(Default)]
+struct Answer {
+    receipt: Option<Enqueued>,
+    /// `None` is a refusal.
+    revived: Option<u64>,
+    dropped: Vec<Name>,
+}
+
 pub struct Lockstep {
     pub model: Model,
     real: Real,
@@ -41,6 +50,10 @@ pub struct Lockstep {
 impl Lockstep {
     pub async fn new() -> Self {
         Self { model: Model::default(), real: Real::new().await.unwrap(), states: BTreeMap::new() }
+    }
+
+    pub async fn close(self) {
+        self.real.close().await;
     }
 
     /// Shrinking a history can take away what a later step acts on.
@@ -65,22 +78,89 @@ impl Lockstep {
     }
 
     pub async fn step(&mut self, op: &Op) -> Compared {
-        self.apply(op).await?;
-        self.model.fire_timers();
+        let answer = self.act(op).await?;
         let works = self.real.look().await?;
         self.real.queue.check().await?;
+        let fall = |(&name, work): (&Name, &WorkInfo)| {
+            let state = if work.is_stopping() { State::Cancelled } else { work.state() };
+            Some((name, (state, self.real.name(work.cause()?)?)))
+        };
+        self.model.tie_breaks = works.iter().filter_map(fall).collect();
+        self.follow(op, answer, &works)?;
+        self.model.fire_timers();
         self.adopt_jitter(&works);
         self.adopt_starts(&works).await?;
         self.compare_works(&works)?;
         self.compare_runs().await
     }
 
-    async fn apply(&mut self, op: &Op) -> Compared {
-        let Self { model, real, .. } = self;
+    /// Takes the step on the real queue.
+    async fn act(&mut self, op: &Op) -> Result<Answer, Mismatch> {
+        let (real, mut answer) = (&mut self.real, Answer::default());
         match *op {
             Op::Enqueue(ref plan) => {
-                let outcome = real.queue.enqueue(real.chain(plan)).await?.outcome();
-                same!(model.enqueue(plan), outcome, "receipt");
+                answer.receipt = Some(real.queue.enqueue(real.chain(plan)).await?.outcome());
+            }
+            Op::End(name, ref outcome) => {
+                real.end(name, outcome)?;
+                same!(Some(name), real.next_end().await, "handler that ended");
+            }
+            Op::Checkpoint(name, value) => real.puppets[&name].ctx.checkpoint(value).await?,
+            Op::Cancel(target) => _ = real.queue.cancel(real.filter(target)).await?,
+            Op::Retry(target) => match real.queue.retry(real.filter(target)).await {
+                Err(Error::NameHeld(_) | Error::NotRetryable { .. }) => {}
+                revived => answer.revived = Some(revived?),
+            },
+            Op::RunNow(target) => _ = real.queue.run_now(real.filter(target)).await?,
+            Op::Pause(area, paused) => real.set_paused(area, paused).await?,
+            Op::SetLimit(queue, limits) => real.set_limit(queue, limits).await?,
+            Op::SetCondition(met) => real.queue.set_condition("gpu", met),
+            Op::Prune(age) => _ = real.queue.prune(millis(age)).await?,
+            Op::Pass(length) => answer.dropped = self.move_clocks(length, length).await?,
+            Op::SetClock(change) => answer.dropped = self.move_clocks(change, 0).await?,
+            Op::Start(staff) => real.start(staff).await?,
+            Op::Shutdown => real.begin_shutdown().await,
+            Op::Crash(staff) => {
+                real.crash().await?;
+                real.start(staff).await?;
+            }
+        }
+        Ok(answer)
+    }
+
+    /// Returns the handlers that were dropped, in the order in which they were.
+    async fn move_clocks(&mut self, wall: i64, steady: i64) -> Result<Vec<Name>, Mismatch> {
+        let (mut foreseen, real) = (self.model.clone(), &mut self.real);
+        foreseen.move_clocks(wall, steady);
+        let overdue = foreseen.overdue();
+        // Dropped handlers report one by one. A start in between would depend on thread timing.
+        let holds_starts = !overdue.is_empty() && !foreseen.paused.contains(&Area::All);
+        if holds_starts {
+            real.set_paused(Area::All, true).await?;
+        }
+        if steady > 0 {
+            real.queue.jump(millis(steady)).await?;
+        } else {
+            real.queue.set_clock(real.time(foreseen.wall)).await?;
+        }
+        let mut dropped = Vec::new();
+        for _ in &overdue {
+            let name = real.next_end().await.filter(|name| overdue.contains(name));
+            dropped.push(name.ok_or_else(|| Mismatch(format!("dropped: not all of {overdue:?}")))?);
+        }
+        if holds_starts {
+            real.set_paused(Area::All, false).await?;
+        }
+        Ok(dropped)
+    }
+
+    /// Takes the step on the model.
+    fn follow(&mut self, op: &Op, answer: Answer, works: &BTreeMap<Name, WorkInfo>) -> Compared {
+        let model = &mut self.model;
+        match *op {
+            Op::Enqueue(ref plan) => {
+                let outcome = model.enqueue(plan);
+                same!(Some(outcome), answer.receipt, "receipt");
                 model.reached.push(match outcome {
                     Enqueued::Kept => "kept",
                     Enqueued::Appended => "appended",
@@ -88,109 +168,49 @@ impl Lockstep {
                     _ => "stored",
                 });
             }
-            Op::End(name, ref outcome) => {
-                real.end(name, outcome)?;
-                same!(Some(name), real.next_end().await, "handler that ended");
-                model.end(name, Some(outcome));
-            }
+            Op::End(name, ref outcome) => model.end(name, Some(outcome)),
             Op::Checkpoint(name, value) => {
-                real.puppets[&name].ctx.checkpoint(value).await?;
                 let work = model.work(name);
                 if work.checkpoint.replace(value) != Some(value) {
                     work.deaths = 0;
                 }
             }
-            Op::Cancel(target) => {
-                real.queue.cancel(real.filter(target)).await?;
-                model.cancel(target);
-            }
+            Op::Cancel(target) => model.cancel(target),
             Op::Retry(target) => {
-                let answer = match real.queue.retry(real.filter(target)).await {
-                    Err(error @ (Error::NameHeld(_) | Error::NotRetryable { .. })) => Err(error),
-                    other => Ok(other?),
-                };
-                same!(model.retry(target), answer.as_ref().ok().copied(), "revived: {answer:?}");
-                model.reached.extend(answer.is_err().then_some("retry refused"));
+                same!(model.retry(target), answer.revived, "revived");
+                model.reached.extend(answer.revived.is_none().then_some("retry refused"));
             }
-            Op::RunNow(target) => {
-                real.queue.run_now(real.filter(target)).await?;
-                model.run_now(target);
+            Op::RunNow(target) => model.run_now(target),
+            Op::Pause(area, true) => _ = model.paused.insert(area),
+            Op::Pause(area, false) => _ = model.paused.remove(&area),
+            Op::SetLimit(queue, limits) => model.set_limit(queue, limits),
+            Op::SetCondition(met) => model.set_condition(met),
+            Op::Prune(age) => {
+                let (must, may) = model.prunable(age);
+                let mut gone = Vec::new();
+                for run in model.runs.keys() {
+                    let is_gone = !works.contains_key(run);
+                    same!(
+                        if is_gone { &may } else { &must }.contains(run),
+                        is_gone,
+                        "pruned: {run}"
+                    );
+                    gone.extend(is_gone.then_some(run));
+                }
+                model.forget(&gone);
             }
-            Op::Pause(area, paused) => {
-                real.set_paused(area, paused).await?;
-                model.paused.retain(|other| *other != area);
-                model.paused.extend(paused.then_some(area));
-            }
-            Op::SetLimit(queue, limits) => {
-                real.set_limit(queue, limits).await?;
-                model.set_limit(queue, limits);
-            }
-            Op::SetCondition(met) => {
-                real.queue.set_condition("gpu", met);
-                model.set_condition(met);
-            }
-            Op::Prune(age) => self.prune(age).await?,
-            Op::Pass(length) => self.move_clocks(length, length).await?,
-            Op::SetClock(change) => self.move_clocks(change, 0).await?,
-            Op::Start(staff) => {
-                real.start(staff).await?;
-                model.staff = Some(staff);
-            }
-            Op::Shutdown => {
-                real.begin_shutdown().await;
-                model.shut_down();
-            }
+            Op::Pass(length) => model.move_clocks(length, length),
+            Op::SetClock(change) => model.move_clocks(change, 0),
+            Op::Start(staff) => model.staff = Some(staff),
+            Op::Shutdown => model.shut_down(),
             Op::Crash(staff) => {
-                real.crash().await?;
-                real.start(staff).await?;
                 model.recover();
                 model.staff = Some(staff);
             }
         }
-        Ok(())
-    }
-
-    async fn prune(&mut self, age: i64) -> Compared {
-        let (must, may) = self.model.prunable(age);
-        self.real.queue.prune(millis(age)).await?;
-        let mut gone = Vec::new();
-        for &run in self.model.runs.keys() {
-            let is_gone = self.real.queue.get_run(self.real.run_ids[&run]).await?.is_none();
-            same!(if is_gone { &may } else { &must }.contains(&run), is_gone, "pruned: run {run}");
-            gone.extend(is_gone.then_some(run));
-        }
-        self.model.forget(&gone);
-        Ok(())
-    }
-
-    async fn move_clocks(&mut self, wall: i64, steady: i64) -> Compared {
-        let Self { model, real, .. } = self;
-        model.move_clocks(wall, steady);
-        let mut overdue = model.overdue();
-        // Dropped handlers report one by one. A start in between would depend on thread timing.
-        let holds_starts = !overdue.is_empty() && !model.paused.contains(&Area::All);
-        if holds_starts {
-            real.set_paused(Area::All, true).await?;
-        }
-        if steady > 0 {
-            real.queue.jump(millis(steady)).await?;
-        } else {
-            real.queue.set_clock(real.time(model.wall)).await?;
-        }
-        while !overdue.is_empty() {
-            let ended = real.next_end().await;
-            let Some(name) = ended.filter(|name| overdue.contains(name)) else {
-                return Err(Mismatch(format!(
-                    "dropped handler: {ended:?}, not one of {overdue:?}"
-                )));
-            };
-            overdue.retain(|other| *other != name);
+        for name in answer.dropped {
             model.reached.push("handler dropped");
             model.end(name, None);
-        }
-        if holds_starts {
-            real.look().await?;
-            real.set_paused(Area::All, false).await?;
         }
         Ok(())
     }

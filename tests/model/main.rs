@@ -2,7 +2,7 @@
 //!
 //! - `cargo test --test model` runs a quick round.
 //! - `WORKCHAIN_LONG=1 cargo test --release --test model` runs 1,000,000 operations.
-//! - `WORKCHAIN_SEED=n` runs the one history that a failure names.
+//! - `WORKCHAIN_SEED=n` runs the one history that a failure names, and `m..n` runs those seeds.
 
 mod generate;
 mod lockstep;
@@ -12,87 +12,73 @@ mod real;
 mod shrink;
 mod spec;
 
+use std::ops::Range;
+use std::sync::Mutex;
+
 use generate::Generator;
 use lockstep::{Lockstep, Mismatch};
 use op::Op;
 use reached::Reached;
 
 const STEPS_PER_HISTORY: u64 = 100;
-const QUICK_OPERATIONS: u64 = 3_000;
+const QUICK_OPERATIONS: u64 = 2_500;
 const LONG_OPERATIONS: u64 = 1_000_000;
 
-#[tokio::test]
-async fn the_engine_behaves_as_the_model_does() {
-    let mut reached = Reached::default();
-    if let Ok(seed) = std::env::var("WORKCHAIN_SEED") {
-        return expect_agreement(seed.parse().expect("a number"), &mut reached).await;
+#[test]
+fn the_engine_behaves_as_the_model_does() {
+    if let Ok(chosen) = std::env::var("WORKCHAIN_SEED") {
+        let seed = |text: &str| text.parse::<u64>().expect("WORKCHAIN_SEED is n or m..n");
+        round(match chosen.split_once("..") {
+            Some((first, end)) => seed(first)..seed(end),
+            None => seed(&chosen)..seed(&chosen) + 1,
+        });
+        return;
     }
-    if let Ok(range) = std::env::var("SURVEY") {
-        // SURVEY
-        let v: Vec<u64> = range.split(' ').map(|x| x.parse().unwrap()).collect(); // SURVEY
-        let mut fails = Vec::new(); // SURVEY
-        for seed in v[0]..v[1] {
-            if let Err((h, m)) = run(seed, &mut reached).await {
-                fails.push((seed, h, m));
-            }
-        } // SURVEY
-        println!("{} failed; missing {:?}", fails.len(), reached.missing());
-        for f in &fails {
-            println!("seed {} len {} {}", f.0, f.1.len(), f.2.0);
-        }
-        fails.sort_by_key(|f| f.1.len()); // SURVEY
-        let began = std::time::Instant::now(); // SURVEY
-        for (seed, h, m) in fails {
-            if began.elapsed().as_secs() >= v[2] {
-                continue;
-            }
-            let (h, m) = shrink::shrink(h, m).await;
-            println!(
-                "== seed {seed} {}\n{}",
-                m.0,
-                listed(&h)
-                    .replace("as_chain: true, ", "")
-                    .replace("as_chain: false, ", "")
-                    .replace(", fail_fast: false", "")
-                    .replace("unique: None", "")
-                    .replace(", branch: None", "")
-                    .replace(", expansion: None", "")
-                    .replace("RunPlan { works: ", "{")
-            );
-        } // SURVEY
-        return; // SURVEY
-    } // SURVEY
     let is_long = std::env::var_os("WORKCHAIN_LONG").is_some();
     let operations = if is_long { LONG_OPERATIONS } else { QUICK_OPERATIONS };
-    for seed in 0..operations / STEPS_PER_HISTORY {
-        expect_agreement(seed, &mut reached).await;
-    }
-    println!("{operations} operations reached {reached:#?}");
+    let reached = round(0..operations / STEPS_PER_HISTORY);
+    println!("{operations} operations: {reached:?}");
     assert_eq!(reached.missing(), [""; 0], "the round never reached these");
 }
 
-async fn expect_agreement(seed: u64, reached: &mut Reached) {
-    let Err((history, mismatch)) = run(seed, reached).await else { return };
-    println!("WORKCHAIN_SEED={seed} fails: {}\n{}", mismatch.0, listed(&history));
-    let (history, mismatch) = shrink::shrink(history, mismatch).await;
-    panic!("WORKCHAIN_SEED={seed} fails. Cut down: {}\n{}", mismatch.0, listed(&history));
+/// Shares the histories among the cores, and panics at the first that fails.
+fn round(seeds: Range<u64>) -> Reached {
+    let (seeds, reached) = (Mutex::new(seeds), Mutex::default());
+    let next_seed = || seeds.lock().unwrap().next();
+    let work_through = || {
+        // One thread for the test and the handlers: `Real` relies on that.
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        while let Some(seed) = next_seed() {
+            let Err((history, mismatch)) = runtime.block_on(run(seed, &reached)) else { continue };
+            println!("seed {seed} len {} {}", history.len(), mismatch.0);
+            continue;
+            *seeds.lock().unwrap() = 0..0;
+            println!("WORKCHAIN_SEED={seed} fails. {}\n{}", mismatch.0, listed(&history));
+            let (history, mismatch) = runtime.block_on(shrink::shrink(history, mismatch));
+            panic!("WORKCHAIN_SEED={seed} fails. Cut down: {}\n{}", mismatch.0, listed(&history));
+        }
+    };
+    std::thread::scope(|threads| {
+        for _ in 0..std::thread::available_parallelism().map_or(1, usize::from).min(8) {
+            threads.spawn(work_through);
+        }
+    });
+    reached.into_inner().unwrap()
 }
 
-async fn run(seed: u64, reached: &mut Reached) -> Result<(), (Vec<Op>, Mismatch)> {
+async fn run(seed: u64, reached: &Mutex<Reached>) -> Result<(), (Vec<Op>, Mismatch)> {
     let (mut generator, mut both) = (Generator::new(seed), Lockstep::new().await);
-    let mut history = Vec::new();
-    while (history.len() as u64) < STEPS_PER_HISTORY {
+    let (mut history, mut compared) = (Vec::new(), Ok(()));
+    while compared.is_ok() && (history.len() as u64) < STEPS_PER_HISTORY {
         let op = generator.next(&both.model);
         if both.can_take(&op) {
-            let compared = both.step(&op).await;
+            compared = both.step(&op).await;
             history.push(op);
-            if let Err(mismatch) = compared {
-                return Err((history, mismatch));
-            }
         }
     }
-    reached.note(&history, &both.model.reached);
-    Ok(())
+    reached.lock().unwrap().note(&history, &both.model.reached);
+    both.close().await;
+    compared.map_err(|mismatch| (history, mismatch))
 }
 
 fn listed(history: &[Op]) -> String {

@@ -69,6 +69,13 @@ impl Real {
         })
     }
 
+    /// A shutdown that waits for the fake clock would keep the queue's threads and files for good.
+    pub async fn close(mut self) {
+        let _ = self.queue.crash().await;
+        drop(self);
+        tokio::task::yield_now().await;
+    }
+
     pub fn name(&self, id: WorkId) -> Option<Name> {
         self.ids.iter().find(|(_, known)| **known == id).map(|(name, _)| *name)
     }
@@ -98,7 +105,7 @@ impl Real {
                 Ok(Some(result)) => result,
                 // Unlike `panic!`, this prints nothing.
                 Ok(None) => std::panic::resume_unwind(Box::new("on purpose")),
-                Err(_) => std::future::pending().await,
+                Err(_) => Err("the history is over".into()),
             }
         };
         let mut builder = self.queue.worker().concurrency(staff.concurrency).grace(millis(GRACE));

@@ -38,17 +38,15 @@ pub async fn shrink(mut history: Vec<Op>, mut mismatch: Mismatch) -> (Vec<Op>, M
 
 /// The steps that were taken, if they end in a mismatch.
 async fn replay(history: Vec<Op>) -> Option<(Vec<Op>, Mismatch)> {
-    let (mut both, mut taken) = (Lockstep::new().await, Vec::new());
+    let (mut both, mut taken, mut compared) = (Lockstep::new().await, Vec::new(), Ok(()));
     for op in history {
-        if both.can_take(&op) {
-            let compared = both.step(&op).await;
+        if compared.is_ok() && both.can_take(&op) {
+            compared = both.step(&op).await;
             taken.push(op);
-            if let Err(mismatch) = compared {
-                return Some((taken, mismatch));
-            }
         }
     }
-    None
+    both.close().await;
+    compared.err().map(|mismatch| (taken, mismatch))
 }
 
 /// What could stand in a step's place: nothing, or the step with one thing less.

@@ -9,14 +9,13 @@ use crate::op::{Name, Opt, option};
 impl Model {
     /// Applies the rules, the more urgent first, until none has anything to change.
     pub fn settle(&mut self) {
-        let rules =
-            [Self::unblock, Self::abandon_expansion, Self::fail_fast, Self::close_expansion];
-        loop {
-            self.spread_falls();
-            if !rules.iter().any(|rule| self.those(|_| true).into_iter().any(|it| rule(self, it))) {
-                break;
-            }
-        }
+        while self.fall(true)
+            || self.apply(Self::unblock)
+            || self.apply(Self::abandon_expansion)
+            || self.apply(Self::close_expansion)
+            || self.fall(false)
+            || self.apply(Self::fail_fast)
+        {}
         for run in self.runs.keys().copied().collect::<Vec<_>>() {
             let (is_over, now) = (self.run_state(run).is_finished(), self.wall);
             let run = self.run(run);
@@ -24,6 +23,11 @@ impl Model {
         }
         self.let_waiting_runs_in();
         self.old_finishes = self.finishes.len();
+    }
+
+    /// Applies a rule to the first work that it changes.
+    fn apply(&mut self, rule: fn(&mut Self, Name) -> bool) -> bool {
+        self.those(|_| true).into_iter().any(|name| rule(self, name))
     }
 
     pub(super) fn finish(&mut self, name: Name, state: State, cause: Option<Name>) {
@@ -46,35 +50,42 @@ impl Model {
         works.into_iter().min_by_key(|it| (it.state() != Failed, self.place_in_finishing(it)))
     }
 
-    /// When a blocked work hears of a dead parent, and the parent that it then falls with. News
-    /// spreads breadth first; work that is new or revived finds older falls only after that.
-    fn downfall(&self, work: &Work) -> Option<(usize, &Work)> {
-        if work.stage != Stage::Blocked || work.tidies() || work.declined_by.is_some() {
-            return None;
-        }
-        let parents = self.parents(work.plan.name);
-        let worst = self.worst(parents.clone())?;
-        let dead = parents.into_iter().filter(|parent| parent.is_dead());
-        let news = (dead.filter_map(|parent| Some((self.place_in_finishing(parent)?, parent))))
-            .filter(|&(place, _)| place >= self.old_finishes)
-            .min_by_key(|&(place, _)| place);
-        Some(match news {
-            Some((place, parent)) if parent.stage == worst.stage => (place, parent),
-            _ => (news.map_or(usize::MAX, |(place, _)| place), worst),
+    fn wins_tie(&self, name: Name, fallen: &Work) -> bool {
+        self.tie_breaks.get(&name).is_some_and(|&(state, cause)| {
+            fallen.stage == Stage::Done(state) && fallen.origin() == cause
         })
     }
 
-    fn spread_falls(&mut self) {
-        while let Some((name, (_, parent))) = (self.works.iter())
-            .filter_map(|(&name, work)| Some((name, self.downfall(work)?)))
-            .min_by_key(|&(_, (place, _))| place)
-        {
-            let state = if parent.state() == Failed { Failed } else { Cancelled };
-            let is_excused = parent.is_excused && parent.group == self.works[&name].group;
-            self.finish(name, state, Some(parent.origin()));
-            self.work(name).is_excused |= is_excused;
-            self.reached.push("fell with a parent");
+    /// The parent that a blocked work falls with. One that had failed before this step comes
+    /// before any that was cancelled.
+    fn downfall(&self, work: &Work, only_tie_winners: bool) -> Option<&Work> {
+        if work.stage != Stage::Blocked || work.tidies() || work.declined_by.is_some() {
+            return None;
         }
+        let is_old = |parent: &Work| self.place_in_finishing(parent) < Some(self.old_finishes);
+        let mut parents = self.parents(work.plan.name);
+        if parents.iter().any(|parent| parent.state() == Failed && is_old(parent)) {
+            parents.retain(|parent| parent.state() == Failed);
+        }
+        parents
+            .retain(|it| it.is_dead() && (!only_tie_winners || self.wins_tie(work.plan.name, it)));
+        parents.into_iter().min_by_key(|parent| (is_old(parent), self.place_in_finishing(parent)))
+    }
+
+    /// Brings down one work, if any has to fall.
+    fn fall(&mut self, only_tie_winners: bool) -> bool {
+        let falls = |work| self.downfall(work, only_tie_winners).map(|parent| (work, parent));
+        let Some((work, parent)) = self.works.values().find_map(falls) else { return false };
+        let state = if parent.state() == Failed { Failed } else { Cancelled };
+        let (name, is_excused) = (work.plan.name, parent.is_excused && parent.group == work.group);
+        self.finish(name, state, Some(parent.origin()));
+        self.work(name).is_excused |= is_excused;
+        self.reached.push("fell with a parent");
+        true
+    }
+
+    fn spread_falls(&mut self) {
+        while self.fall(true) || self.fall(false) {}
     }
 
     /// Work that would fall with another of these does, so that a retry of that one revives it.
@@ -109,12 +120,18 @@ impl Model {
         if !self.works[&name].in_fail_fast || self.failed_fast.contains(&name) {
             return false;
         }
-        let Some(cause) = self.failure_in(name).map(Work::origin) else { return false };
+        let Some(first) = self.failure_in(name).map(Work::origin) else { return false };
         self.failed_fast.insert(name);
         let tidiers = self.those(|it| it.group == name && it.tidies());
         let spared = self.closure(tidiers, |it| self.children(it));
         let victims =
             self.those(|it| it.group == name && it.is_live() && !spared.contains(&it.plan.name));
+        let blamed = victims.first().and_then(|victim| self.tie_breaks.get(victim));
+        let has_failed = |cause: &Name| {
+            let mut counted = self.counted_in(name).into_iter();
+            counted.any(|work| work.state() == Failed && work.origin() == *cause)
+        };
+        let cause = blamed.map(|&(_, cause)| cause).filter(has_failed).unwrap_or(first);
         self.reached.extend(victims.first().map(|_| "cancelled by fail-fast"));
         self.cancel_all(&victims, Some(cause));
         true
@@ -124,8 +141,12 @@ impl Model {
         self.downfall_of_group(group).filter(|work| work.state() == Failed)
     }
 
+    fn counted_in(&self, group: Name) -> Vec<&Work> {
+        self.works.values().filter(|work| work.group == group && !work.is_excused).collect()
+    }
+
     fn downfall_of_group(&self, group: Name) -> Option<&Work> {
-        self.worst(self.works.values().filter(|it| it.group == group && !it.is_excused).collect())
+        self.worst(self.counted_in(group))
     }
 
     fn close_expansion(&mut self, name: Name) -> bool {
@@ -133,8 +154,11 @@ impl Model {
         if work.stage != Stage::Expanded || !self.members(name).iter().all(|&it| self.is_over(it)) {
             return false;
         }
-        match self.downfall_of_group(work.expansion.unwrap()) {
-            Some(member) => {
+        let counted = self.counted_in(work.expansion.unwrap());
+        match self.worst(counted.clone()) {
+            Some(worst) => {
+                let ties = |it: &&Work| it.stage == worst.stage && self.wins_tie(name, it);
+                let member = counted.into_iter().find(ties).unwrap_or(worst);
                 self.finish(name, member.state(), Some(member.origin()));
                 self.reached.push("fell with its expansion");
             }
@@ -155,6 +179,9 @@ impl Model {
             return true;
         }
         if work.stage != Stage::Blocked || !self.parents_are_done(name) {
+            return false;
+        }
+        if self.downfall(work, false).is_some() {
             return false;
         }
         let parents = self.parents(name);

@@ -38,6 +38,9 @@ pub struct Model {
     finishes: Vec<Name>,
     /// How many of `finishes` there were when everything was last settled.
     old_finishes: usize,
+    /// The state and cause that the engine gave to each work that fell. Which of several falls in
+    /// one step came first is open, so these break such ties, and decide nothing else.
+    pub tie_breaks: BTreeMap<Name, (State, Name)>,
     /// What has come about, for the round to prove that it reached everything.
     pub reached: Vec<&'static str>,
 }
