@@ -50,8 +50,6 @@ fn round(seeds: Range<u64>) -> Reached {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
         while let Some(seed) = next_seed() {
             let Err((history, mismatch)) = runtime.block_on(run(seed, &reached)) else { continue };
-            println!("seed {seed} len {} {}", history.len(), mismatch.0);
-            continue;
             *seeds.lock().unwrap() = 0..0;
             println!("WORKCHAIN_SEED={seed} fails. {}\n{}", mismatch.0, listed(&history));
             let (history, mismatch) = runtime.block_on(shrink::shrink(history, mismatch));

@@ -1,10 +1,16 @@
 //! Cuts a failing history down to the steps and options that it needs to fail.
 
+use std::time::{Duration, Instant};
+
 use crate::lockstep::{Lockstep, Mismatch};
 use crate::op::{Op, Outcome, RunPlan};
 
+/// After this long, the failure is reported as far as it has been cut down.
+const BUDGET: Duration = Duration::from_secs(60);
+
 pub async fn shrink(mut history: Vec<Op>, mut mismatch: Mismatch) -> (Vec<Op>, Mismatch) {
     let sort = |mismatch: &Mismatch| mismatch.0.split(':').next().map(str::to_owned);
+    let began = Instant::now();
     // Whole stretches first, since each try costs a replay.
     for length in [32, 8] {
         for start in (0..history.len()).step_by(length).rev() {
@@ -21,6 +27,9 @@ pub async fn shrink(mut history: Vec<Op>, mut mismatch: Mismatch) -> (Vec<Op>, M
         for place in (0..history.len()).rev() {
             let mut tried = 0;
             while let Some(simpler) = history.get(place).and_then(|op| simpler(op).nth(tried)) {
+                if began.elapsed() > BUDGET {
+                    return (history, mismatch);
+                }
                 let mut candidate = history.clone();
                 candidate.splice(place..=place, simpler);
                 match replay(candidate).await {

@@ -1,4 +1,4 @@
-//! The smallest case of each way in which the engine once differed from the model in `tests/model`.
+//! The smallest case of each fault that came to light in holding the engine to `tests/model`.
 
 use std::time::Duration;
 

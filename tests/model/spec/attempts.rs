@@ -26,11 +26,12 @@ impl Model {
         let in_queue = |other: &Work| other.plan.queue() == queue;
         let limits = self.limits.get(queue).copied().unwrap_or_default();
         let areas = [Area::All, Area::Queue(queue), Area::Run(work.run)];
-        running(&|_| true) < staff.concurrency
+        let is_held = areas.iter().any(|area| self.paused.contains(area))
+            || plan.has(Opt::Conditional) && self.condition_lost
+            || self.is_fenced(work, heeds_doubts);
+        !is_held
+            && running(&|_| true) < staff.concurrency
             && (!plan.has(Opt::OddKind) || running(&|it| it.plan.has(Opt::OddKind)) < staff.odd_cap)
-            && !areas.iter().any(|area| self.paused.contains(area))
-            && !(plan.has(Opt::Conditional) && self.condition_lost)
-            && !self.is_fenced(work, heeds_doubts)
             && limits.running.is_none_or(|most| running(&in_queue) < most as usize)
             && option!(plan, Key).is_none_or(|key| {
                 running(&|it| in_queue(it) && it.plan.has(Opt::Key(key)))
