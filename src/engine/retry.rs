@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::Txn;
 use super::settle::Blame;
-use crate::model::{Edge, Filter, Phase, RunId, Slot, State, When, WorkId, WorkRow};
+use crate::model::{Edge, Filter, Gate, Phase, RunId, Slot, State, When, WorkId, WorkRow};
 use crate::store::{ALL_IDS, NO_LIMIT};
 use crate::{Error, Result};
 
@@ -297,10 +297,12 @@ impl Txn<'_> {
     }
 
     fn put_back(&mut self, sweep: &Sweep) -> Result<Vec<WorkId>> {
+        let coalescing = self.finished_coalescing_runs(sweep)?;
         self.deciding = false;
         let put_back = self.reset_all(sweep).and_then(|revived| self.settle().map(|()| revived));
         self.deciding = true;
         let revived = put_back?;
+        self.line_up(&coalescing)?;
         for &id in &revived {
             self.decide_stored(id)?;
         }
@@ -317,6 +319,28 @@ impl Txn<'_> {
             }
         }
         Ok(revived)
+    }
+
+    /// The finished `Coalesce` runs that the retry opens again, with their gates.
+    fn finished_coalescing_runs(&mut self, sweep: &Sweep) -> Result<BTreeMap<RunId, Gate>> {
+        let mut runs = BTreeMap::new();
+        for &id in sweep.revived.keys() {
+            let run = self.work(id)?.run;
+            let run = self.run(run)?;
+            let coalesces = run.details().name.is_some() && run.details().width.is_some();
+            if coalesces && run.finished_at.is_some() {
+                runs.extend(run.gate.map(|gate| (run.id, gate)));
+            }
+        }
+        Ok(runs)
+    }
+
+    /// They wait for their turn again, since the retry may have revived an earlier run as well.
+    fn line_up(&mut self, runs: &BTreeMap<RunId, Gate>) -> Result<()> {
+        for &run in runs.keys() {
+            self.run_mut(run)?.waiting = true;
+        }
+        runs.values().try_for_each(|&gate| self.open_gate(gate))
     }
 
     /// An owner comes before what it added, so that a rerun has left that behind in time.

@@ -34,6 +34,21 @@ async fn an_append_after_a_waiting_coalesced_run_does_not_hold_that_run_back() {
 }
 
 #[tokio::test]
+async fn two_coalesced_runs_that_are_retried_together_still_take_turns() {
+    let rig = Rig::new().await;
+    rig.takes("first", secs(1));
+    rig.run(job("first").unique("n", Coalesce)).await;
+    rig.fails("second");
+    rig.run(job("second").unique("n", Coalesce)).await;
+    rig.cancel_work("first").await;
+    rig.retry(Filter::all().name("n")).await.unwrap();
+    rig.drain().await.unwrap();
+    assert_eq!(rig.states().await, "first:running second:enqueued");
+    rig.pass(secs(1)).await;
+    assert_eq!(rig.order(), "first second first second");
+}
+
+#[tokio::test]
 async fn pruning_does_not_leave_a_later_clean_up_waiting_for_ever() {
     let rig = Rig::new().await;
     rig.fails("bad");

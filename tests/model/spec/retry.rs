@@ -162,6 +162,8 @@ impl Model {
         if let Some(unique) = run.unique {
             self.holders.entry(unique).or_insert(run.line);
         }
+        let run = self.run(self.works[&name].run);
+        run.is_behind |= run.coalesces && run.finished_at.is_some();
         self.reached.push(if reruns { "retried" } else { "resumed" });
         let work = self.work(name);
         (work.cause, work.is_excused) = (None, false);
