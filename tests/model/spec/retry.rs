@@ -163,7 +163,9 @@ impl Model {
             self.holders.entry(unique).or_insert(run.line);
         }
         let run = self.run(self.works[&name].run);
-        run.is_behind |= run.coalesces && run.finished_at.is_some();
+        // Even if the work falls again at once, the run's retention counts from then.
+        let had_finished = run.finished_at.take().is_some();
+        run.is_behind |= run.coalesces && had_finished;
         self.reached.push(if reruns { "retried" } else { "resumed" });
         let work = self.work(name);
         (work.cause, work.is_excused) = (None, false);
