@@ -49,6 +49,14 @@ impl Txn<'_> {
         if !row.phase.is_live() {
             return Ok(Updated::TooLate);
         }
+        let keeps_its_limits =
+            row.options.key == work.options.key && self.lane_of(&row)?.queue == work.queue_name();
+        if row.phase == Phase::Running && !keeps_its_limits {
+            return Err(Error::invalid(
+                "update",
+                "the queue and key of running work cannot change",
+            ));
+        }
         self.touch_key(&row)?;
         let old = std::mem::replace(&mut row.options, work.options.clone());
         row.lane = self.store.lane_for(work)?;

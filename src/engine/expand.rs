@@ -60,7 +60,7 @@ impl Txn<'_> {
         for id in children {
             let mut child = self.work(id)?;
             // Noted even if it has fallen, in case a retry revives it.
-            child.standing.declined_by.get_or_insert(brancher);
+            child.standing.declined_by.push(brancher);
             if child.phase == Phase::Blocked {
                 self.decide(&mut child, None)?;
             }

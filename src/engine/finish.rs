@@ -33,6 +33,16 @@ pub(super) struct Report {
     pub stop: Option<StopReason>,
 }
 
+/// Why the handler was stopped, and then whatever else it had to say.
+fn errors_under(reason: &StopReason, ending: &Ending) -> Vec<String> {
+    let mut errors = vec![reason.to_string()];
+    if let Ending::Failed(setback) = ending {
+        errors.extend(setback.errors.iter().cloned());
+        errors.dedup();
+    }
+    errors
+}
+
 impl Txn<'_> {
     /// The work, if this attempt still holds it.
     pub(super) fn held_by(&mut self, token: Token) -> Result<Option<WorkRow>> {
@@ -66,11 +76,8 @@ impl Txn<'_> {
             (_, Some(reason @ (StopReason::Timeout | StopReason::Deadline)), _) => {
                 let retry =
                     if *reason == StopReason::Deadline { Retry::Never } else { Retry::Backoff };
-                self.fail_attempt(
-                    &mut row,
-                    AttemptEnd::TimedOut,
-                    &Setback::new(retry, reason.to_string()),
-                )?;
+                let setback = Setback { errors: errors_under(reason, ending), retry, output: None };
+                self.fail_attempt(&mut row, AttemptEnd::TimedOut, &setback)?;
                 if left_untidy && row.phase == Phase::Failed {
                     self.call_clean_up(&row)?;
                 }
@@ -84,11 +91,7 @@ impl Txn<'_> {
                 self.fail_attempt(&mut row, AttemptEnd::Failed, setback)?
             }
             (_, reason, _) => {
-                let mut errors = vec![reason.as_ref().unwrap_or(&StopReason::Shutdown).to_string()];
-                if let Ending::Failed(setback) = ending {
-                    errors.extend(setback.errors.iter().cloned());
-                    errors.dedup();
-                }
+                let errors = errors_under(reason.as_ref().unwrap_or(&StopReason::Shutdown), ending);
                 self.interrupt(&mut row, errors, left_untidy)?;
             }
         }
@@ -145,7 +148,7 @@ impl Txn<'_> {
         }
     }
 
-    fn interrupt(
+    pub(super) fn interrupt(
         &mut self,
         row: &mut WorkRow,
         errors: Vec<String>,

@@ -3,7 +3,9 @@
 use super::ready::in_phase;
 use super::{Token, Txn, catalog};
 use crate::Result;
-use crate::model::{AttemptEnd, Phase, Slot, WorkRow, WorkerId, WorkerRecord, crash_delay};
+use crate::model::{
+    AttemptEnd, Phase, Slot, StopReason, WorkRow, WorkerId, WorkerRecord, crash_delay,
+};
 use crate::store::Section;
 
 const MOST_CRASHES: u32 = 10;
@@ -21,11 +23,16 @@ impl Txn<'_> {
         self.store.set_record(Section::Worker, &worker.to_string(), None)
     }
 
-    pub(super) fn recover(&mut self, dead: WorkerId) -> Result<()> {
+    pub(super) fn recover(&mut self, dead: WorkerId, was_leaving: bool) -> Result<()> {
         for token in self.tokens_of(dead)? {
             let Some(mut row) = self.held_by(token)? else { continue };
-            tracing::warn!(id = %row.id, "recovering work from a worker that died");
-            self.recover_one(&mut row)?;
+            row.worker = None;
+            if was_leaving && row.phase == Phase::Running {
+                self.interrupt(&mut row, vec![StopReason::Shutdown.to_string()], true)?;
+            } else {
+                tracing::warn!(id = %row.id, "recovering work from a worker that died");
+                self.recover_one(&mut row)?;
+            }
             self.put(&mut row)?;
             self.settle()?;
         }
@@ -33,7 +40,6 @@ impl Txn<'_> {
     }
 
     fn recover_one(&mut self, row: &mut WorkRow) -> Result<()> {
-        row.worker = None;
         row.standing.crashes += 1;
         let crashes = row.standing.crashes;
         let error = match crashes {

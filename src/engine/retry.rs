@@ -272,7 +272,7 @@ impl Txn<'_> {
             Phase::Blocked => false,
             phase if phase.is_enqueued() => true,
             // Only a brancher that runs again can choose otherwise.
-            Phase::Skipped if let Some(brancher) = child.standing.declined_by => {
+            Phase::Skipped if let Some(&brancher) = child.standing.declined_by.first() => {
                 brancher == parent.id && via == Via::Revived(Revival::Rerun)
             }
             _ if waits_for_ancestors => !in_later_run,
@@ -411,7 +411,8 @@ impl Txn<'_> {
     fn forget_choice(&mut self, brancher: WorkId) -> Result<()> {
         for edge in self.store.children(brancher)? {
             let mut child = self.work(edge.work)?;
-            if child.standing.declined_by.take_if(|by| *by == brancher).is_some() {
+            if child.standing.declined_by.contains(&brancher) {
+                child.standing.declined_by.retain(|&by| by != brancher);
                 self.put(&mut child)?;
             }
         }

@@ -72,7 +72,7 @@ impl<'a> Txn<'a> {
 
     /// Saves a work, and notes what follows from the change for [`settle`](Self::settle).
     pub(super) fn put(&mut self, row: &mut WorkRow) -> Result<()> {
-        let was = row.saved;
+        let was = row.saved.clone();
         let is_due = |phase| (Phase::Paused..=Phase::Ready).contains(&phase);
         let noticed = was.phase != row.phase && !(is_due(was.phase) && is_due(row.phase));
         let counts_anew =

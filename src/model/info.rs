@@ -127,7 +127,7 @@ impl WorkInfo {
     /// The other work whose failure or cancel brought it down, or whose branch skipped it.
     pub fn cause(&self) -> Option<WorkId> {
         match self.row.phase {
-            Phase::Skipped => self.row.standing.declined_by,
+            Phase::Skipped => self.row.standing.declined_by.first().copied(),
             _ => self.row.standing.cause,
         }
     }

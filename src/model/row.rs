@@ -81,7 +81,7 @@ pub(crate) struct Marks {
 }
 
 /// What only work in a graph, or in trouble, needs.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Standing {
     #[serde(skip_serializing_if = "is_default")]
@@ -89,9 +89,9 @@ pub(crate) struct Standing {
     /// The work whose failure or cancel brought it down.
     #[serde(skip_serializing_if = "is_default")]
     pub cause: Option<WorkId>,
-    /// The parent that chose another branch.
+    /// The parents that chose another branch.
     #[serde(skip_serializing_if = "is_default")]
-    pub declined_by: Option<WorkId>,
+    pub declined_by: Vec<WorkId>,
     /// The expansion that it is part of.
     #[serde(skip_serializing_if = "is_default")]
     pub within: Option<RunId>,
@@ -136,7 +136,7 @@ pub(crate) struct WorkRow {
     pub saved: Saved,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Saved {
     pub lane: LaneId,
     pub phase: Phase,
@@ -198,7 +198,7 @@ impl WorkRow {
 
     /// What is to become of it while it is blocked.
     pub(crate) fn decision(&self) -> Decision {
-        match self.standing.declined_by {
+        match self.standing.declined_by.first() {
             Some(_) => Decision::Skip,
             None => self.standing.parents.decide(self.options.when, self.marks.has_parents),
         }
@@ -216,7 +216,8 @@ impl WorkRow {
     }
 
     pub(crate) fn mark_saved(&mut self) {
-        let Self { lane, phase, marks, line, standing, .. } = *self;
+        let Self { lane, phase, marks, line, .. } = *self;
+        let standing = self.standing.clone();
         self.saved = Saved {
             lane,
             phase,

@@ -216,6 +216,8 @@ pub(crate) struct WorkerRecord {
     /// Device conditions that it has found not to hold.
     pub unmet: BTreeSet<Condition>,
     pub overloaded: bool,
+    /// It was shutting down, so if its process exits, its work was interrupted and did not crash.
+    pub is_leaving: bool,
 }
 
 impl WorkerRecord {

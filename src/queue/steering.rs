@@ -50,7 +50,7 @@ impl Queue {
     ///
     /// # Errors
     /// Those of [`enqueue`](Self::enqueue); [`Error::UnknownWork`]; [`Error::Invalid`] if the new
-    /// work uses `after`.
+    /// work uses `after`, or would move running work to another queue or key.
     pub async fn update(&self, id: WorkId, work: Work) -> Result<Updated> {
         let weight = Plan::detached(work.clone().into(), "update")?.weight();
         self.engine.write(weight, move |txn| txn.update(id, &work)).await

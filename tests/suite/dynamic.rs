@@ -203,3 +203,19 @@ async fn expansions_nest_without_using_the_stack() {
     assert_eq!(rig.prune(std::time::Duration::ZERO).await.unwrap(), 1);
     assert_eq!(number(&connect(&rig), "SELECT count(*) FROM workchain_runs"), 0);
 }
+
+#[tokio::test]
+async fn a_child_of_two_branchers_needs_the_consent_of_both() {
+    let rig = Rig::new().await;
+    rig.fails("A");
+    chooses(&rig, "first", &[]);
+    chooses(&rig, "second", &[]);
+    let branchers =
+        [job("A").then(job("first").when(When::AllFinished)), job("second").delay(secs(1)).into()];
+    rig.run(Chain::combine(branchers).then(job("X"))).await;
+    rig.pass(secs(1)).await;
+    rig.succeeds("A");
+    chooses(&rig, "first", &["X"]);
+    rig.retry_work("A").await.unwrap();
+    assert_eq!(rig.states().await, "A:succeeded first:succeeded second:succeeded X:skipped");
+}

@@ -306,3 +306,15 @@ async fn a_result_outlasts_a_lock_that_callers_give_up_on() {
     let all = queue.list(Filter::all()).await.unwrap();
     assert_eq!(all.iter().map(WorkInfo::attempts).collect::<Vec<_>>(), [1, 1]);
 }
+
+#[tokio::test]
+async fn a_timeout_keeps_what_the_handler_had_to_say() {
+    let rig = Rig::new().await;
+    rig.on(
+        "A",
+        |ctx| async move { Ok(json!(ctx.sleep(days(1)).await.or(Err("stuck at row 7"))?)) },
+    );
+    rig.run(job("A").timeout(secs(1))).await;
+    rig.pass(secs(1)).await;
+    assert_eq!(rig.work("A").await.error(), Some("the attempt timed out: stuck at row 7"));
+}

@@ -358,3 +358,17 @@ async fn a_worker_that_died_long_ago_is_recovered_at_once() {
     assert_eq!(rig.calls("A").len(), 2);
     assert_eq!(std::fs::read_dir(side).unwrap().count(), 2, "the bell and the new lock are left");
 }
+
+#[tokio::test]
+async fn a_process_that_exits_right_after_dropping_its_worker_has_not_crashed() {
+    let mut rig = Rig::new().await;
+    let _never = rig.hangs("A");
+    rig.enqueue(job("A")).await.unwrap();
+    rig.started("A").await;
+    // This thread is the runtime's only one, so the handler cannot end before the writer does.
+    rig.worker = None;
+    std::thread::scope(|scope| scope.spawn(|| pollster::block_on(rig.crash())).join().unwrap());
+    assert_eq!(rig.states().await, "A:running");
+    rig.queue.worker().run_until_idle().await.unwrap();
+    assert_eq!(rig.work("A").await.history()[0].end(), AttemptEnd::Interrupted);
+}

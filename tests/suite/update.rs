@@ -28,8 +28,11 @@ async fn a_running_attempt_goes_on_as_it_began() {
         Ok(json!(ctx.tags()))
     });
     let id = rig.run(job("A").tag("old")).await.work();
+    for moved in [job("A").queue("q"), job("A").key("k")] {
+        assert_says(rig.update(id, moved).await, "cannot change");
+    }
     assert_eq!(
-        rig.update(id, job("A").tag("new").queue("q")).await.unwrap(),
+        rig.update(id, Work::named("other").label("A").tag("new")).await.unwrap(),
         Updated::AppliedToNextAttempt
     );
     assert_eq!(
@@ -38,7 +41,7 @@ async fn a_running_attempt_goes_on_as_it_began() {
     );
     rig.pass(secs(1)).await;
     assert_eq!(rig.output::<Value>(id).await.unwrap(), json!(["old"]));
-    assert_eq!(rig.counts(Filter::all().queue("q")).await.unwrap().of(State::Succeeded), 1);
+    assert_eq!(rig.counts(Filter::all().kind("other")).await.unwrap().of(State::Succeeded), 1);
     assert_eq!(rig.counts(Filter::all()).await.unwrap().total(), 1);
 }
 

@@ -166,7 +166,9 @@ impl Seat {
         let (met, unmet, overloaded) =
             (with(false, true), with(true, false), self.readings.overloaded == Some(true));
         let is_current = |old: &WorkerRecord| {
-            old.met == met && old.unmet == unmet && old.overloaded == overloaded
+            old.met == met
+                && old.unmet == unmet
+                && (old.overloaded, old.is_leaving) == (overloaded, self.is_leaving())
         };
         (!self.registered.as_ref().is_some_and(is_current)).then(|| WorkerRecord {
             process: std::process::id(),
@@ -174,6 +176,7 @@ impl Seat {
             met,
             unmet,
             overloaded,
+            is_leaving: self.is_leaving(),
         })
     }
 

@@ -65,7 +65,7 @@ impl State {
 
     fn recover_others(&mut self, txn: &mut Txn<'_>, found: &mut Findings) -> Result<()> {
         let missed_before = std::mem::take(&mut self.missing);
-        for (worker, _) in catalog::workers(txn.store)? {
+        for (worker, record) in catalog::workers(txn.store)? {
             if self.seats.iter().any(|seat| seat.id == worker) {
                 continue;
             }
@@ -81,7 +81,7 @@ impl State {
                 }
             };
             if is_dead {
-                txn.recover(worker)?;
+                txn.recover(worker, record.is_leaving)?;
                 found.dead.push(worker);
             }
         }
@@ -105,10 +105,13 @@ impl State {
                     txn.tokens_of(id)?.into_iter().filter(|&token| !self.attempts.contains(token));
                 unknown.into_iter().try_for_each(|token| txn.release(token))?;
             }
-            // It must not claim again what one of its old handlers is still running.
-            let is_fit =
-                seat.registered.is_some() || self.attempts.of(id).all(|attempt| attempt.has_ended);
-            if let Some(record) = seat.new_record().filter(|_| is_fit && !seat.is_leaving()) {
+            let is_busy = || self.attempts.of(id).any(|attempt| !attempt.has_ended);
+            let wants_record = match (&seat.registered, seat.is_leaving()) {
+                (Some(_), is_leaving) => !is_leaving || is_busy(),
+                // It must not claim again what one of its old handlers is still running.
+                (None, is_leaving) => !is_leaving && !is_busy(),
+            };
+            if let Some(record) = seat.new_record().filter(|_| wants_record) {
                 seat.restore_lock(&self.side);
                 txn.register(id, &record)?;
                 found.has_backlog |= seat.registered.is_none();

@@ -133,8 +133,8 @@ pub(super) struct Move {
 
 fn plain_step(row: &WorkRow) -> Option<Step> {
     let was = &row.saved;
-    if (was.marks, was.wake_at, was.line, was.standing)
-        != (row.marks, row.wake_at(), row.line, row.standing)
+    if (was.marks, was.wake_at, was.line, &was.standing)
+        != (row.marks, row.wake_at(), row.line, &row.standing)
     {
         return None;
     }
@@ -181,7 +181,7 @@ pub(super) fn save(session: &mut Session<'_>, row: &mut WorkRow, noticed: bool) 
     if noticed {
         notice(session, row);
     }
-    let (id, was) = (row.id.0, row.saved);
+    let (id, was) = (row.id.0, (row.saved.lane, row.saved.phase));
     if let Some(step) = plain_step(row) {
         session.count_write();
         session.moves.push(Move { step, id, follows_its_run: id - 1 == row.run.0, turn: row.turn });
@@ -198,14 +198,14 @@ pub(super) fn save(session: &mut Session<'_>, row: &mut WorkRow, noticed: bool) 
             ],
         )?;
     }
-    if (was.lane, was.phase) != (row.lane, row.phase) {
-        members::count(session, row.id, was.lane, was.phase, false)?;
+    if was != (row.lane, row.phase) {
+        members::count(session, row.id, was.0, was.1, false)?;
         members::count(session, row.id, row.lane, row.phase, true)?;
     }
     row.mark_saved();
     if row.phase.is_running() {
         session.cache.running.insert(row.id, row.clone());
-    } else if was.phase.is_running() {
+    } else if was.1.is_running() {
         session.cache.running.remove(&row.id);
     }
     Ok(())

@@ -147,7 +147,7 @@ impl Model {
             }
             let goes_on = self.closure(chosen.to_vec(), |it| self.children(it));
             for child in children.into_iter().filter(|child| !goes_on.contains(child)) {
-                self.work(child).declined_by.get_or_insert(name);
+                self.work(child).declined_by.push(name);
             }
         }
         self.work(name).output = output.clone();

@@ -59,7 +59,7 @@ impl Model {
     /// The parent that a blocked work falls with. One that had failed before this step comes
     /// before any that was cancelled.
     fn downfall(&self, work: &Work, only_tie_winners: bool) -> Option<&Work> {
-        if work.stage != Stage::Blocked || work.tidies() || work.declined_by.is_some() {
+        if work.stage != Stage::Blocked || work.tidies() || !work.declined_by.is_empty() {
             return None;
         }
         let is_old = |parent: &Work| self.place_in_finishing(parent) < Some(self.old_finishes);
@@ -173,7 +173,7 @@ impl Model {
 
     fn unblock(&mut self, name: Name) -> bool {
         let work = &self.works[&name];
-        if work.stage == Stage::Blocked && work.declined_by.is_some() {
+        if work.stage == Stage::Blocked && !work.declined_by.is_empty() {
             self.reached.push("skipped by a branch");
             self.finish(name, Skipped, None);
             return true;

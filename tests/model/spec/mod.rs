@@ -99,8 +99,8 @@ pub struct Work {
     pub first_start: Option<i64>,
     pub checkpoint: Option<u32>,
     pub output: Value,
-    /// The first parent whose branch turned it down.
-    declined_by: Option<Name>,
+    /// The parents whose branches turned it down.
+    declined_by: Vec<Name>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -228,7 +228,7 @@ impl Model {
                 first_start: None,
                 checkpoint: None,
                 output: Value::Null,
-                declined_by: None,
+                declined_by: Vec::new(),
             };
             self.works.insert(work.name, added);
         }

@@ -119,7 +119,7 @@ impl Model {
             parents.iter().filter(|it| it.is_dead() && !work.tidies()).collect();
         let gets_parent_back = dead_parents.iter().any(|it| reach.revives(it.plan.name));
         let has_dead_member = members.iter().any(|it| self.works[it].is_dead());
-        let comes_back = match (work.stage, work.declined_by) {
+        let comes_back = match (work.stage, work.declined_by.first().copied()) {
             (Stage::Blocked | Stage::Running | Stage::Expanded, _) => false,
             (Stage::Waiting(..) | Stage::Ready, _) => is_affected,
             (Stage::Done(Skipped), Some(brancher)) => reach.rerun.contains(&brancher),
@@ -176,7 +176,7 @@ impl Model {
         (work.stage, work.output, work.expansion) = (Stage::Blocked, Value::Null, None);
         (work.first_start, work.checkpoint, work.used_attempts, work.deaths) = (None, None, 0, 0);
         for child in self.works.values_mut() {
-            child.declined_by.take_if(|brancher| *brancher == name);
+            child.declined_by.retain(|brancher| *brancher != name);
         }
     }
 }
