@@ -1,7 +1,7 @@
 //! One write transaction, as the transitions see it.
 
 use std::collections::hash_map::Entry;
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -19,7 +19,7 @@ pub(crate) struct Txn<'a> {
     /// `now` rounded up, for the start of a wait, so that none ends a fraction early.
     pub(super) now_up: Millis,
     /// Each is written once, however many of its works change.
-    runs: HashMap<RunId, RunRow>,
+    runs: foldhash::HashMap<RunId, RunRow>,
     changed_runs: BTreeSet<RunId>,
     pub(super) notices: VecDeque<Notice>,
     pub(super) chores: VecDeque<Chore>,
@@ -44,7 +44,7 @@ impl<'a> Txn<'a> {
             random,
             now: time::instant(now),
             now_up: time::instant(now + Duration::from_nanos(999_999)),
-            runs: HashMap::new(),
+            runs: Default::default(),
             changed_runs: BTreeSet::new(),
             notices: VecDeque::new(),
             chores: VecDeque::new(),

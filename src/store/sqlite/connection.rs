@@ -38,6 +38,9 @@ impl Durability {
 /// The log is copied into the database at this many pages: 8 MiB at the usual page size. Past four
 /// times that, readers have kept it from starting over, and the writer waits for them.
 const LOG_PAGES: i32 = 2048;
+/// A sync costs about twice as much while the log is growing as once it is being written over. So
+/// where every commit syncs, a log of many small commits starts over sooner.
+const SYNCS_PER_LOG: u32 = 100;
 
 thread_local! {
     /// The length of the log after this thread's last commit. Asking the file system would make Linux journal the log's time stamp in every sync.
@@ -48,6 +51,8 @@ pub(crate) struct Connection {
     sqlite: rusqlite::Connection,
     cache: Cache,
     leave_log_until: Option<Instant>,
+    /// Since the last checkpoint. `None` if commits are not synced.
+    syncs: Option<u32>,
 }
 
 pub(super) fn connect(path: &Path) -> rusqlite::Result<rusqlite::Connection> {
@@ -89,13 +94,13 @@ fn take_over_checkpoints(sqlite: &rusqlite::Connection) {
 }
 
 impl Connection {
-    pub(super) fn writer(mut sqlite: rusqlite::Connection) -> Result<Self> {
+    pub(super) fn writer(mut sqlite: rusqlite::Connection, durability: Durability) -> Result<Self> {
         sqlite.execute_batch(
             "PRAGMA journal_size_limit = 16777216; PRAGMA cache_size = -8192; PRAGMA temp_store = MEMORY",
         )?;
         take_over_checkpoints(&sqlite);
         effects::guard_transaction(&mut sqlite)?;
-        Ok(Self::new(sqlite))
+        Ok(Self { syncs: (durability == Durability::PowerLoss).then_some(0), ..Self::new(sqlite) })
     }
 
     pub(super) fn reader(path: &Path) -> Result<Self> {
@@ -108,7 +113,7 @@ impl Connection {
     }
 
     fn new(sqlite: rusqlite::Connection) -> Self {
-        Self { sqlite, cache: Cache::default(), leave_log_until: None }
+        Self { sqlite, cache: Cache::default(), leave_log_until: None, syncs: None }
     }
 
     pub(super) fn sqlite(&self) -> &rusqlite::Connection {
@@ -127,14 +132,16 @@ impl Connection {
     /// Call after each commit, on the same thread.
     pub(crate) fn trim_log(&mut self) {
         let pages = PAGES_IN_LOG.take();
+        self.syncs = self.syncs.map(|syncs| syncs + 1);
         // A reader that stays must not cost every commit a wait.
         let may_wait = || self.leave_log_until.is_none_or(|until| Instant::now() >= until);
         let checkpoint = |sql| self.sqlite.query_row(sql, [], |row| row.get(0)).unwrap_or(true);
         if pages >= 4 * LOG_PAGES && may_wait() {
             let blocked = checkpoint("PRAGMA wal_checkpoint(RESTART)");
             self.leave_log_until = blocked.then(|| Instant::now() + Duration::from_millis(500));
-        } else if pages >= LOG_PAGES {
+        } else if pages >= LOG_PAGES || self.syncs >= Some(SYNCS_PER_LOG) {
             checkpoint("PRAGMA wal_checkpoint(PASSIVE)");
+            self.syncs = self.syncs.and(Some(0));
         }
     }
 }

@@ -144,7 +144,7 @@ fn prepare(path: &Path, durability: Durability) -> Result<Connection> {
         ));
     }
     migrate::bring_up_to_date(&mut sqlite, format)?;
-    Connection::writer(sqlite)
+    Connection::writer(sqlite, durability)
 }
 
 /// SQLite reads the missing end of a page as zeros, and with a log it misses whole pages too.

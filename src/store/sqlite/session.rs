@@ -1,6 +1,5 @@
 //! One transaction on SQLite. The statements themselves are in the files beside this one.
 
-use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
 use rusqlite::{Connection, Params, Row};
@@ -23,7 +22,7 @@ pub(super) struct Cache {
     version: Option<i64>,
     pub lanes: Lanes,
     /// The rows that this connection saved as running, which it will soon read again.
-    pub running: HashMap<WorkId, WorkRow>,
+    pub running: foldhash::HashMap<WorkId, WorkRow>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -65,7 +65,8 @@ impl Contender for Apalis {
     }
 
     async fn after_seeding(&self) -> Result<()> {
-        Ok(sqlx::query("ANALYZE").execute(&self.pool).await.map(drop)?)
+        // With the samples of a full ANALYZE, each acknowledgement visits every job taken so far.
+        Ok(sqlx::query("PRAGMA optimize = 0x10012").execute(&self.pool).await.map(drop)?)
     }
 
     async fn start_chain(&self, _: u64) -> Result<()> {
