@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 use super::catalog::{self, StoredRules};
 use super::ready::{is_ahead_of, stopping_under_name};
 use crate::model::{
-    Decision, Filter, LaneId, Phase, RunId, RunRow, Slot, Tally, WorkRow, WorkerId,
+    Decision, Filter, LaneId, Phase, RunId, RunRow, Slot, State, Tally, WorkRow, WorkerId,
 };
 use crate::store::{NO_LIMIT, SelectRuns, Store};
 use crate::{Error, Result};
@@ -41,6 +41,14 @@ pub(crate) fn check(store: &mut dyn Store) -> Result<()> {
     let mut from = 0;
     while check.faults.len() < MOST_FAULTS {
         let page = check.store.find(&Filter::all(), from..=i64::MAX, false, PAGE)?;
+        // The same page again, by way of what recovery and every search by state rely on.
+        let by_state = check.store.find(
+            &Filter::all().narrowed_to(State::ALL),
+            from..=i64::MAX,
+            false,
+            PAGE,
+        )?;
+        check.expect(by_state == page, "the works from", from, "are filed under the wrong states");
         let Some(&(last, _)) = page.last() else {
             check.totals()?;
             break;

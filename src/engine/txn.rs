@@ -29,6 +29,9 @@ pub(crate) struct Txn<'a> {
     pub(super) deciding: bool,
     pub(super) finished_runs: Vec<RunId>,
     pub(super) inserted: usize,
+    run_changes: u64,
+    /// The store's writes that only saved earlier changes of runs.
+    late_writes: u64,
 }
 
 impl<'a> Txn<'a> {
@@ -52,6 +55,8 @@ impl<'a> Txn<'a> {
             deciding: true,
             finished_runs: Vec::new(),
             inserted: 0,
+            run_changes: 0,
+            late_writes: 0,
         }
     }
 
@@ -126,6 +131,7 @@ impl<'a> Txn<'a> {
 
     pub(super) fn run_mut(&mut self, id: RunId) -> Result<&mut RunRow> {
         self.changed_runs.insert(id);
+        self.run_changes += 1;
         self.load_run(id)?.ok_or_else(|| missing(id))
     }
 
@@ -143,9 +149,11 @@ impl<'a> Txn<'a> {
 
     /// Call it before asking the store about runs.
     pub(super) fn save_runs(&mut self) -> Result<()> {
+        let before = self.store.writes();
         for id in std::mem::take(&mut self.changed_runs) {
             self.store.save_run(self.runs.get(&id).ok_or_else(|| missing(id))?)?;
         }
+        self.late_writes += self.store.writes() - before;
         Ok(())
     }
 
@@ -163,9 +171,9 @@ impl<'a> Txn<'a> {
         self.save_runs()
     }
 
-    /// Rises whenever something changes that would have to be undone.
+    /// Rises when something changes that would have to be undone, and at no other time.
     pub(super) fn changes(&self) -> u64 {
-        self.store.writes() + self.changed_runs.len() as u64
+        self.store.writes() - self.late_writes + self.run_changes
     }
 }
 

@@ -34,7 +34,7 @@ fn the_engine_behaves_as_the_model_does() {
         });
         return;
     }
-    let is_long = std::env::var_os("WORKCHAIN_LONG").is_some();
+    let is_long = std::env::var_os("WORKCHAIN_LONG").is_some_and(|on| !on.is_empty() && on != "0");
     let operations = if is_long { LONG_OPERATIONS } else { QUICK_OPERATIONS };
     let reached = round(0..operations / STEPS_PER_HISTORY);
     println!("{operations} operations: {reached:?}");

@@ -262,3 +262,35 @@ async fn a_worker_that_cannot_work() {
     );
     assert_says("Faild".parse::<State>(), r#"did you mean "failed"?"#);
 }
+
+#[tokio::test]
+async fn a_refused_batch_leaves_nothing_whatever_results_share_its_commit() {
+    for results in 1..10 {
+        let rig = Rig::new().await;
+        rig.run(job("old").unique("n", Existing::Keep)).await;
+        let (latch, (ended, mut ends)) = (Latch::default(), tokio::sync::mpsc::unbounded_channel());
+        let waiting = latch.clone();
+        rig.on("A", |_| async move {
+            waiting.opened().await;
+            Ok(json!(ended.send(())?))
+        });
+        rig.enqueue_all(vec![job("A"); results]).await.unwrap();
+        // While the lock is held, the results and the batch gather for one commit.
+        let other = connect(&rig);
+        other.execute_batch("BEGIN IMMEDIATE").unwrap();
+        latch.open();
+        for _ in 0..results {
+            ends.recv().await.unwrap();
+        }
+        let batch =
+            [job("undone").unique("n", Existing::Coalesce), job("bad").after(999.into()).into()];
+        let (refused, ()) = tokio::join!(rig.enqueue_all(batch), async {
+            // The pause is the fault: a lock that outlasts one try makes the writer begin anew.
+            std::thread::sleep(250 * MILLI);
+            other.execute_batch("COMMIT").unwrap();
+        });
+        assert!(matches!(refused, Err(Error::UnknownWork(_))));
+        rig.drain().await.unwrap();
+        assert_eq!(rig.states().await, format!("old:succeeded{}", " A:succeeded".repeat(results)));
+    }
+}

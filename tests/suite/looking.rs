@@ -200,3 +200,20 @@ async fn a_backup_made_during_work_opens_as_a_queue_of_its_own() {
     assert_eq!(copy.output::<Value>(receipt.work()).await.unwrap(), json!({ "a": 1 }));
     assert_eq!(rig.states().await, "A:succeeded B:running");
 }
+
+#[tokio::test]
+async fn check_finds_what_disagrees() {
+    let cases = [
+        ("DELETE FROM workchain_members WHERE phase = 6", "filed under the wrong states"),
+        ("UPDATE workchain_runs SET failed = 1", "has wrong counts"),
+        ("UPDATE workchain_works SET standing = NULL", "is blocked, but by nothing"),
+        ("UPDATE workchain_works SET input = '{'", "not JSON"),
+    ];
+    for (damage, words) in cases {
+        let rig = Rig::idle().await;
+        rig.run(job("A").then(job("B").when(When::AllFinished))).await;
+        rig.check().await.unwrap();
+        connect(&rig).execute(damage, []).unwrap();
+        assert_says(rig.check().await, words);
+    }
+}

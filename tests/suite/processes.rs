@@ -128,6 +128,7 @@ async fn four_processes_drain_ten_thousand_jobs_exactly_once() {
     let calls = children.map(|mut child| child.succeed()).concat();
     assert_eq!((calls.len(), calls.iter().collect::<HashSet<_>>().len()), (10_000, 10_000));
     assert_eq!(queue.counts(Filter::all()).await.unwrap().of(State::Succeeded), 10_000);
+    queue.check().await.unwrap();
 }
 
 /// A report: the last two parents each saw the other as unfinished.

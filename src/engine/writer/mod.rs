@@ -1,8 +1,8 @@
 //! The one thread of a queue that writes.
 //!
 //! It takes whatever waits, applies it, claims work for the free slots, commits once, and only
-//! then answers callers and starts handlers. A lone request never waits for company; company is
-//! whatever arrived during the last commit.
+//! then answers callers and starts handlers. Company is whatever arrived during the last
+//! commit, or came straight back after it; a lone caller never waits for any.
 
 mod attempts;
 mod inbox;

@@ -48,12 +48,12 @@ pub(super) fn flush(session: &mut Session<'_>) -> Result<()> {
             bits.iter_mut().zip(stored).for_each(|(flipped, stored)| *flipped ^= stored);
         }
         if is_empty(&bits) {
-            session.write(
+            session.write_late(
                 "DELETE FROM workchain_members WHERE lane = ? AND phase = ? AND block = ?",
                 (lane, phase, block),
             )?;
         } else {
-            session.write(
+            session.write_late(
                 "REPLACE INTO workchain_members VALUES (?, ?, ?, ?)",
                 (lane, phase, block, bits),
             )?;

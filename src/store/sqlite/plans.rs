@@ -3,6 +3,17 @@
 use super::find::{self, Source};
 use super::{catalog, members, migrate, runs, works};
 
+/// Every row has the same keys, so that each index looks useless.
+const SKEWED_STATISTICS: &str = "
+    WITH RECURSIVE n(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n WHERE id < 2000)
+    INSERT INTO workchain_works (id, lane, phase, priority, turn, created_at, changed, marks, wake_at, finished_at, line, key)
+    SELECT id, 1, 6, 0, 0, 0, 0, 1, 0, 0, 1, 'k' FROM n;
+    INSERT INTO workchain_runs SELECT id, nullif(id % 2, 0), 1, 0, 0, 0, 0, nullif(id % 3, 0), 1, 0, NULL FROM workchain_works;
+    INSERT INTO workchain_edges SELECT 1, id, 1, 0 FROM workchain_works;
+    INSERT INTO workchain_tags SELECT 't', id FROM workchain_works;
+    INSERT INTO workchain_members SELECT 1, 6, id, x'00' FROM workchain_works;
+    ANALYZE";
+
 /// The steps that read a table of ours, or sort.
 fn plan(db: &rusqlite::Connection, sql: &str) -> String {
     let mut explain = db.prepare(&format!("EXPLAIN QUERY PLAN {sql}")).unwrap();
@@ -66,7 +77,8 @@ fn every_hot_query_reads_one_range_of_one_index_with_or_without_statistics() {
     ];
     let mut db = rusqlite::Connection::open_in_memory().unwrap();
     migrate::bring_up_to_date(&mut db, None).unwrap();
-    for statistics in ["", "ANALYZE"] {
+    db.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true).unwrap();
+    for statistics in ["", SKEWED_STATISTICS] {
         db.execute_batch(statistics).unwrap();
         let wrong: Vec<_> = cases
             .iter()

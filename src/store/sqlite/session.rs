@@ -98,6 +98,11 @@ impl<'c> Session<'c> {
     /// Returns how many rows it changed.
     pub(super) fn write(&mut self, sql: &str, params: impl Params) -> Result<usize> {
         self.count_write();
+        self.write_late(sql, params)
+    }
+
+    /// For a write that was put off, and was counted then.
+    pub(super) fn write_late(&self, sql: &str, params: impl Params) -> Result<usize> {
         Ok(self.sqlite.prepare_cached(sql)?.execute(params)?)
     }
 

@@ -162,12 +162,12 @@ fn flush_moves(session: &mut Session<'_>) -> Result<()> {
     for range in moves.chunk_by(adjoin) {
         let (Move { step, id: first, turn, .. }, last) = (range[0], range[range.len() - 1].id);
         match step {
-            Step::Start { worker, at } => session.write(
+            Step::Start { worker, at } => session.write_late(
                 "UPDATE OR FAIL workchain_works SET phase = 7, changed = ?, attempts = 1, starts = 1, \
                  worker = ?, started_at = ?, slack = ? WHERE id BETWEEN ? AND ?",
                 (changed, worker, at, RUNNING_SLACK, first, last),
             )?,
-            Step::Succeed { at } => session.write(
+            Step::Succeed { at } => session.write_late(
                 "UPDATE OR FAIL workchain_works SET phase = 9, turn = ?, changed = ?, worker = NULL, \
                  finished_at = ?, due_at = NULL, slack = NULL WHERE id BETWEEN ? AND ?",
                 (turn, changed, at, first, last),

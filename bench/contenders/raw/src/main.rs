@@ -1,4 +1,4 @@
-//! The least that a job table needs, on one thread, with SQLite's defaults but for WAL and the sync.
+//! The least that a job table needs, on one thread, with one statement for each row.
 //! It has as many rows in a commit as the queues have in flight.
 
 use std::time::Instant;
@@ -18,6 +18,11 @@ fn open(setup: &Setup) -> Result<Connection> {
     db.pragma_update(None, "synchronous", setup.sync())?;
     let journal: String = db.query_row("PRAGMA journal_mode = WAL", [], |row| row.get(0))?;
     setup.expect_pragmas(&journal, db.query_row("PRAGMA synchronous", [], |row| row.get(0))?)?;
+    // A sync is cheaper once the log is being written over. workchain starts its log over after 100
+    // synced commits, so small commits get the same here.
+    if setup.is_full && ["enqueue-one", "chain"].contains(&setup.scenario.as_str()) {
+        db.pragma_update(None, "wal_autocheckpoint", 250)?;
+    }
     db.execute_batch(SCHEMA)?;
     Ok(db)
 }

@@ -11,7 +11,7 @@ use workchain::{Chain, Context, Existing, Filter, Listing, Queue, State, Work};
 
 use crate::{job, open, worker};
 
-const TURNS: usize = 7;
+const TURNS: usize = 5;
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
 pub async fn fill<C: Into<Chain>>(
@@ -38,8 +38,7 @@ fn median(mut values: Vec<f64>) -> f64 {
 
 /// The bystanders share the kind, queue and priority of the drained jobs wherever they can.
 pub async fn drain_beside(setup: &Setup, bystander: &str, rows: u64) -> Result<Value> {
-    let (alone, beside) =
-        (open(setup, &setup.path.with_extension("alone")).await?, open(setup, &setup.path).await?);
+    let beside = open(setup, &setup.path).await?;
     let mut holder = None;
     match bystander {
         "future" => fill(&beside, rows, |work| work.delay(DAY)).await?,
@@ -71,7 +70,8 @@ pub async fn drain_beside(setup: &Setup, bystander: &str, rows: u64) -> Result<V
         other => bail!("there are no {other} rows"),
     }
     let mut ratios = Vec::new();
-    for _ in 0..TURNS {
+    for turn in 0..TURNS {
+        let alone = open(setup, &setup.path.with_extension(format!("alone{turn}"))).await?;
         ratios.push(drain_seconds(&alone).await? / drain_seconds(&beside).await?);
     }
     drop(holder);
