@@ -169,3 +169,20 @@ async fn an_unknown_kind_waits_untouched_for_a_worker_that_knows_it() {
         .unwrap();
     assert_eq!(rig.output::<u8>(id).await.unwrap(), 1);
 }
+
+#[tokio::test]
+async fn work_between_two_that_are_claimed_together_is_left_alone() {
+    let rig = Rig::new().await;
+    rig.run(Chain::begin_with([job("A"), Work::named("unknown"), job("B")])).await;
+    assert_eq!(rig.states().await, "A:succeeded unknown:enqueued B:succeeded");
+}
+
+#[tokio::test]
+async fn a_delay_is_never_a_fraction_of_a_millisecond_short() {
+    let rig = Rig::new().await;
+    rig.pass(MILLI / 2).await;
+    let asked = rig.now();
+    rig.run(job("A").delay(MILLI)).await;
+    rig.pass(2 * MILLI).await;
+    assert!(rig.calls("A")[0].at >= asked + MILLI);
+}

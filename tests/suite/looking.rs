@@ -217,3 +217,20 @@ async fn check_finds_what_disagrees() {
         assert_says(rig.check().await, words);
     }
 }
+
+#[tokio::test]
+async fn a_finish_that_comes_while_a_watch_is_catching_up_is_told_once() {
+    let rig = Rig::new().await;
+    rig.run(Chain::begin_with(vec![job("A").delay(secs(1)); 600])).await;
+    let mut watch = rig.watch(Filter::all());
+    assert_eq!(next(&mut watch).await, "A:enqueued");
+    rig.pass(secs(1)).await;
+    rig.run(job("last")).await;
+    let mut finishes = 0;
+    loop {
+        match next(&mut watch).await.as_str() {
+            "last:succeeded" => break assert_eq!(finishes, 600),
+            change => finishes += u32::from(change == "A:succeeded"),
+        }
+    }
+}

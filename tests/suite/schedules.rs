@@ -351,3 +351,14 @@ async fn a_start_that_was_read_a_moment_ago_keeps_its_slot() {
     rig.drain().await.unwrap();
     assert_eq!(slots(&rig), [0]);
 }
+
+#[tokio::test]
+async fn downtime_over_a_slot_that_a_wrong_clock_has_fired_does_not_fire_it_again() {
+    let rig = with(hourly()).await;
+    rig.set_clock(rig.began + days(1)).await.unwrap();
+    rig.drain().await.unwrap();
+    rig.set_clock(rig.began + mins(30)).await.unwrap();
+    rig.jump(days(1)).await.unwrap();
+    rig.drain().await.unwrap();
+    assert_eq!(slots(&rig), [0, 1440, 1380]);
+}

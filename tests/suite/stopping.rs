@@ -372,3 +372,64 @@ async fn a_process_that_exits_right_after_dropping_its_worker_has_not_crashed() 
     rig.queue.worker().run_until_idle().await.unwrap();
     assert_eq!(rig.work("A").await.history()[0].end(), AttemptEnd::Interrupted);
 }
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_worker_that_finds_itself_recovered_drops_its_handlers_and_goes_on() {
+    let rig = Rig::new().await;
+    let _never = rig.hangs("A");
+    let id = rig.enqueue(job("A")).await.unwrap().work();
+    rig.started("A").await;
+    // An unlocked file in the place of its lock makes it look dead.
+    let side = std::fs::read_dir(format!("{}-workchain", rig.path().display())).unwrap();
+    let lock =
+        side.map(|file| file.unwrap().path()).find(|path| path.extension().is_some()).unwrap();
+    let decoy = rig.path().with_extension("decoy");
+    std::fs::write(&decoy, "").and_then(|()| std::fs::rename(&decoy, lock)).unwrap();
+    let other = Queue::open(rig.path()).await.unwrap();
+    other
+        .worker()
+        .handle_named("job", |_: Context, ()| async { Ok("other") })
+        .run_until_idle()
+        .await
+        .unwrap();
+
+    rig.run(job("B")).await;
+    assert_eq!(rig.states().await, "A:succeeded B:succeeded");
+    assert_eq!(rig.output::<String>(id).await.unwrap(), "other");
+}
+
+#[tokio::test]
+async fn a_worker_obeys_a_pause_from_another_process() {
+    let rig = Rig::new().await;
+    rig.run(job("A")).await;
+    Queue::open(rig.path()).await.unwrap().pause(Scope::All).await.unwrap();
+    rig.run(job("B")).await;
+    assert_eq!(rig.states().await, "A:succeeded B:enqueued");
+}
+
+#[tokio::test]
+async fn a_run_that_is_paused_while_its_one_work_runs_stays_paused() {
+    let rig = Rig::new().await;
+    rig.on("A", |ctx| async move {
+        ctx.sleep(secs(1)).await?;
+        Err(Verdict::snooze(secs(0)).into())
+    });
+    rig.pause(rig.run(job("A")).await.run()).await.unwrap();
+    rig.pass(secs(5)).await;
+    assert_eq!((rig.times("A"), rig.states().await), (vec![0], "A:enqueued".into()));
+}
+
+#[tokio::test]
+async fn deaths_are_in_a_row_only_until_an_attempt_ends() {
+    let mut rig = Rig::new().await;
+    rig.takes("A", days(1));
+    rig.run(job("A")).await;
+    for _ in 0..2 {
+        rig.crash().await;
+        rig.start().await;
+        assert_eq!(rig.states().await, "A:running");
+        rig.stop().await;
+        rig.start().await;
+    }
+}

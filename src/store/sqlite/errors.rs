@@ -7,6 +7,10 @@ use serde::de::DeserializeOwned;
 use crate::{Error, Result};
 
 impl From<rusqlite::Error> for Error {
+    #[allow(
+        clippy::useless_conversion,
+        reason = "from rusqlite 0.44 the extended code is a NonZero"
+    )]
     fn from(error: rusqlite::Error) -> Self {
         use rusqlite::Error::{
             FromSqlConversionFailure, IntegralValueOutOfRange, InvalidColumnType, SqliteFailure,
@@ -15,7 +19,9 @@ impl From<rusqlite::Error> for Error {
             (Some(ErrorCode::DatabaseBusy | ErrorCode::FileLockingProtocolFailed), _) => Self::Busy,
             (Some(ErrorCode::DiskFull), _) => Self::DiskFull,
             // No room for the `-shm` file, which is the first thing that an open writes.
-            (_, SqliteFailure(cause, _)) if cause.extended_code == ffi::SQLITE_IOERR_SHMSIZE => {
+            (_, SqliteFailure(cause, _))
+                if i32::from(cause.extended_code) == ffi::SQLITE_IOERR_SHMSIZE =>
+            {
                 Self::DiskFull
             }
             (Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase), _)
