@@ -23,7 +23,7 @@ pub fn quick_or_long<T>(quick: T, long: T) -> T {
 pub fn seeded() -> Rng {
     let seed = match std::env::var("WORKCHAIN_SEED") {
         Ok(seed) => seed.parse().expect("WORKCHAIN_SEED is a number"),
-        Err(_) => fastrand::u64(..),
+        Err(_) => quick_or_long(1, fastrand::u64(..)),
     };
     // The test runner shows this if the test fails.
     let long = quick_or_long("", " WORKCHAIN_LONG=1");

@@ -14,10 +14,12 @@ use harness::{CHAIN_STEPS, CONCURRENCY, Contender, Load, OnJob, Payload, Setup};
 use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions};
 use sqlx::{SqlitePool, query_scalar};
 
+type Listener = Pin<Box<dyn Stream<Item = ()> + Send + Sync>>;
+
 #[derive(Clone)]
 struct Apalis {
     pool: SqlitePool,
-    listener: Arc<Mutex<Option<Pin<Box<dyn Stream<Item = ()> + Send + Sync>>>>>,
+    listener: Arc<Mutex<Option<Listener>>>,
 }
 
 impl Apalis {

@@ -34,7 +34,7 @@ impl Drop for WorkerProcess {
 pub async fn tell_of_starts(setup: &Setup) -> Result<Value> {
     let hang = |_: Context, ()| async {
         println!("started");
-        Ok(std::future::pending::<()>().await)
+        std::future::pending::<Result<(), workchain::Failure>>().await
     };
     let _worker =
         open(setup, &setup.path).await?.worker().handle_named("job", hang).start().await?;
