@@ -28,6 +28,7 @@ CREATE TABLE workchain_lanes (
     queue    TEXT NOT NULL,
     requires TEXT NOT NULL, -- JSON array of conditions
     merger   TEXT,          -- the custom merger that a worker must have
+    worker   INTEGER,       -- the worker that the lane is reserved for, while that is registered
     counts   TEXT NOT NULL  -- JSON array: how many of the lane's works are in each phase
 );
 
@@ -42,7 +43,7 @@ CREATE TABLE workchain_members (
 ) WITHOUT ROWID;
 
 -- One row for each enqueue, and one for each expansion. Its works have the ids id+1 to id+size.
--- A run of one work, with no gate and no details, has no row: that work's row says it all.
+-- A run of one work, with no gate, label or details, has no row: that work's row says it all.
 CREATE TABLE workchain_runs (
     id          INTEGER PRIMARY KEY,
     root        INTEGER,          -- for an expansion, the run that it is part of
@@ -52,10 +53,13 @@ CREATE TABLE workchain_runs (
     cancelled   INTEGER NOT NULL,
     created_at  INTEGER NOT NULL,
     finished_at INTEGER,
-    gate        INTEGER,          -- shared by the runs of one name, schedule or backfill
+    gate        INTEGER,          -- shared by the runs of one name, schedule or backfill, or by
+                                  -- expansions that take turns
     waiting     INTEGER NOT NULL, -- 1 until enough earlier runs of its gate have finished
+    label       TEXT,
     details     TEXT              -- JSON: name, origin, fail-fast, paused, owner of an expansion
 );
+CREATE INDEX workchain_runs_label ON workchain_runs (label) WHERE label IS NOT NULL;
 CREATE INDEX workchain_runs_finished ON workchain_runs (failed > 0, finished_at)
     WHERE finished_at IS NOT NULL AND root IS NULL;
 CREATE INDEX workchain_runs_gate ON workchain_runs (gate, waiting)
@@ -67,7 +71,7 @@ CREATE INDEX workchain_runs_root ON workchain_runs (root) WHERE root IS NOT NULL
 --    1 blocked   by its expansion      8 running   cancelled; its handler has not ended
 --    2 enqueued  until due_at          9 succeeded
 --    3 enqueued  its run is paused    10 skipped
---    4 enqueued  behind another run   11 failed
+--    4 enqueued  not its run's turn   11 failed
 --    5 enqueued  its key is in use    12 cancelled
 --    6 enqueued  ready
 CREATE TABLE workchain_works (
@@ -82,7 +86,7 @@ CREATE TABLE workchain_works (
     marks       INTEGER NOT NULL, -- bits: 1 leaf of its name, 2 has parents, 4 has children,
                                   -- 8 does not count against its run, 16 has a checkpoint,
                                   -- 32 has progress, 64 has rows in workchain_attempts,
-                                  -- 128 its kind has a clean-up, 256 its run has an origin
+                                  -- 128 its kind has a clean-up, 256 it has parameters or a slot
     attempts    INTEGER NOT NULL DEFAULT 0, -- attempts used; interruptions and snoozes use none
     starts      INTEGER NOT NULL DEFAULT 0, -- never goes back: the token of the latest attempt
     worker      INTEGER,          -- while running, its name in workchain_catalog
@@ -120,7 +124,7 @@ CREATE INDEX workchain_edges_parent ON workchain_edges (parent, child, appended)
 -- JSON values that are kept out of the row that a claim rewrites.
 CREATE TABLE workchain_values (
     id   INTEGER PRIMARY KEY, -- 8 * the id of the work or run + one of: 0 input, 1 output,
-                              -- 2 checkpoint, 3 progress, 4 a run's parameters
+                              -- 2 checkpoint, 3 progress, 4 the parameters of a run or expansion
     json TEXT NOT NULL
 );
 

@@ -25,9 +25,9 @@ use serde::de::DeserializeOwned;
 
 use crate::worker::block_on;
 use crate::{
-    Chain, Condition, Counts, Definition, DefinitionInfo, Filter, Limit, Listing, Page,
-    QueueBuilder, Receipt, Remaining, Result, Retention, RunId, RunInfo, Schedule, ScheduleInfo,
-    Scope, Updated, Waiting, Work, WorkDetail, WorkId, WorkInfo, WorkerBuilder,
+    Chain, Condition, Counts, Definition, DefinitionInfo, Filter, Limit, Listing, Page, Parent,
+    QueueBuilder, Receipt, Remaining, Result, Retention, RunId, RunInfo, RunListing, Schedule,
+    ScheduleInfo, Scope, Updated, Waiting, Work, WorkDetail, WorkId, WorkInfo, WorkerBuilder,
 };
 
 /// Blocking methods that call the async ones of `$inner`, which is the field `.0`.
@@ -93,6 +93,10 @@ impl Queue {
         fn get_run(id: RunId) -> Option<RunInfo>;
         fn output<T: DeserializeOwned>(id: WorkId) -> T;
         fn list(listing: impl Into<Listing>) -> Page;
+        fn outputs(ids: impl IntoIterator<Item = WorkId>) -> Vec<Parent>;
+        fn list_runs(listing: RunListing) -> Vec<RunInfo>;
+        fn params<T: DeserializeOwned>(run: RunId) -> T;
+        fn chain_of_run(run: RunId) -> Chain;
         fn counts(filter: impl Into<Filter>) -> Counts;
         fn wait(run: RunId) -> RunInfo;
         fn check() -> ();
@@ -113,6 +117,8 @@ impl Queue {
 
         fn define(definition: Definition) -> u32;
         fn start(definition: impl Into<String>, params: impl Serialize) -> Receipt;
+        fn chain_of_definition(definition: impl Into<String>, params: impl Serialize) -> Chain;
+        fn source<T: DeserializeOwned>(definition: impl Into<String>, version: u32) -> T;
         fn rollback(definition: impl Into<String>, version: u32) -> ();
         fn set_definition_enabled(definition: impl Into<String>, enabled: bool) -> ();
         fn definitions() -> Vec<DefinitionInfo>;
@@ -158,6 +164,11 @@ impl Worker {
     /// See [`Worker::set_condition`](crate::Worker::set_condition).
     pub fn set_condition(&self, condition: impl Into<Condition>, met: bool) {
         self.0.set_condition(condition, met);
+    }
+
+    blocking! { "Worker":
+        fn enqueue(chain: impl Into<Chain>) -> Receipt;
+        fn reserve(run: RunId) -> ();
     }
 
     /// See [the async version](crate::Worker::shutdown).

@@ -67,9 +67,9 @@ pub use error::{Error, Result};
 pub use model::{
     Attempt, AttemptEnd, Backoff, Chain, CleanUp, Condition, Counts, Definition, DefinitionInfo,
     Enqueued, Existing, Failure, Filter, Graph, Job, Limit, Listing, Merger, Missed, Node, Overlap,
-    Page, Parent, Receipt, Remaining, Retention, RunId, RunInfo, Schedule, ScheduleInfo, Scope,
-    SlotOutcome, SlotRecord, State, StopReason, Updated, Verdict, VersionInfo, Waiting, When, Work,
-    WorkDetail, WorkId, WorkInfo,
+    Page, Parent, Receipt, Remaining, Retention, RunId, RunInfo, RunListing, Schedule,
+    ScheduleInfo, Scope, SlotOutcome, SlotRecord, State, StopReason, Updated, Verdict, VersionInfo,
+    Waiting, When, Work, WorkDetail, WorkId, WorkInfo,
 };
 pub use queue::{Queue, QueueBuilder, Watch};
 /// The version that [`Queue::enqueue_in`] and [`Context::commit_with`] work with.

@@ -6,7 +6,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::catalog::{self, StoredRules};
-use super::ready::{is_ahead_of, stopping_under_name};
+use super::ready::{awaiting_turn, is_ahead_of, stopping_under_name};
 use crate::model::{
     Decision, Filter, LaneId, Phase, RunId, RunRow, Slot, State, Tally, WorkRow, WorkerId,
 };
@@ -84,7 +84,9 @@ impl Check<'_> {
             self.group = self.store.run(row.group())?;
             self.run(row.group())?;
         }
-        let is_fenced = run.waiting || stopping_under_name(self.store, &run)?.is_some();
+        let is_waiting =
+            run.waiting || awaiting_turn(row.standing.within, |id| self.store.run(id))?.is_some();
+        let is_fenced = is_waiting || stopping_under_name(self.store, &run)?.is_some();
         let is_paused = run.details().paused;
         let (phase, is_due) = (row.phase, (Phase::Paused..=Phase::Ready).contains(&row.phase));
         let rules = [
@@ -115,7 +117,7 @@ impl Check<'_> {
             ),
             (phase != Phase::Fenced || is_fenced, "is fenced, but by nothing"),
             (
-                !run.waiting || !matches!(phase, Phase::Held | Phase::Ready | Phase::Running),
+                !is_waiting || !matches!(phase, Phase::Held | Phase::Ready | Phase::Running),
                 "is ahead of its run",
             ),
             (phase != Phase::Held || row.options.key.is_some(), "is held, but has no key"),
@@ -235,6 +237,8 @@ impl Check<'_> {
             let agrees =
                 lane.counts.iter().enumerate().all(|(phase, &works)| works == counted(phase));
             self.expect(agrees, "lane", lane.id, "has wrong counts");
+            let has_worker = lane.key.worker.is_none_or(|id| self.workers.contains(&id));
+            self.expect(has_worker, "lane", lane.id, "is reserved for a worker that has gone");
         }
         let rules = StoredRules::load(self.store)?;
         for ((queue, key), usage) in std::mem::take(&mut self.keys) {

@@ -274,7 +274,12 @@ impl Txn<'_> {
         };
         let origin = if row.marks.has_origin {
             let origin = self.run(row.run)?.details().origin.clone().unwrap_or_default();
-            Some(Box::new((origin, self.store.params(row.run)?)))
+            let of_expansion = row.standing.within.map(|id| self.store.params(id)).transpose()?;
+            let params = match of_expansion.flatten() {
+                None => self.store.params(row.run)?,
+                own => own,
+            };
+            Some(Box::new((origin, params)))
         } else {
             None
         };

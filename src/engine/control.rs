@@ -59,6 +59,7 @@ impl Txn<'_> {
         }
         self.touch_key(&row)?;
         let old = std::mem::replace(&mut row.options, work.options.clone());
+        let worker = self.lane_of(&row)?.worker;
         row.lane = self.store.lane_for(work)?;
         row.priority = work.priority;
         row.standing.generation += 1;
@@ -76,7 +77,6 @@ impl Txn<'_> {
         self.store.save_work(&mut row, true)?;
         self.touch_key(&row)?;
         match row.phase {
-            Phase::Running => return Ok(Updated::AppliedToNextAttempt),
             Phase::Blocked => self.decide(&mut row, None)?,
             phase if phase.is_enqueued() && row.starts == 0 && old.delay != row.options.delay => {
                 let due =
@@ -88,7 +88,12 @@ impl Txn<'_> {
             _ => {}
         }
         self.put(&mut row)?;
+        self.reserve_works([id], worker)?;
         self.settle()?;
-        Ok(Updated::Applied)
+        Ok(if row.phase == Phase::Running {
+            Updated::AppliedToNextAttempt
+        } else {
+            Updated::Applied
+        })
     }
 }

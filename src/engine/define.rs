@@ -2,7 +2,9 @@
 
 use super::enqueue::Placement;
 use super::{Txn, catalog};
-use crate::model::{DefinitionRecord, Gate, Json, Millis, Origin, Plan, Receipt, VersionRecord};
+use crate::model::{
+    Chain, DefinitionRecord, Gate, Json, Millis, Origin, Plan, Receipt, VersionRecord,
+};
 use crate::store::{Section, Store};
 use crate::{Error, Result};
 
@@ -55,13 +57,7 @@ impl Txn<'_> {
 
     pub(crate) fn roll_back(&mut self, name: &str, version: u32) -> Result<()> {
         let mut record = definition(self.store, name)?;
-        let latest = record.saved_at.len() as u32;
-        if !(1..=latest).contains(&version) {
-            return Err(Error::invalid(
-                "version",
-                format!("{name:?} has versions 1 to {latest}, not {version}"),
-            ));
-        }
+        check_version(name, &record, version)?;
         record.current = version;
         catalog::set(self.store, Section::Definition, name, &record).map(drop)
     }
@@ -84,22 +80,50 @@ impl Txn<'_> {
         name: &str,
         params: Option<&Json>,
     ) -> Result<Receipt> {
-        if definition(self.store, name)?.disabled {
-            return Err(Error::Disabled(name.to_owned()));
-        }
-        let template = self.template_of(name, params)?;
+        let template = startable(self.store, name, params)?;
         self.store_run(&template.plan, template.placement())
     }
+}
 
-    pub(super) fn template_of(&mut self, name: &str, params: Option<&Json>) -> Result<Template> {
-        let current = definition(self.store, name)?.current;
-        let version: VersionRecord =
-            catalog::get(self.store, Section::Version, &version_name(name, current))?.ok_or_else(
-                || Error::Corrupt(format!("version {current} of {name:?} is missing")),
-            )?;
-        let origin = Origin { definition: Some((name.to_owned(), current)), ..Origin::default() };
-        Ok(Template { params: version.resolve(params)?, plan: version.plan, origin })
+pub(crate) fn chain(store: &mut dyn Store, name: &str, params: Option<&Json>) -> Result<Chain> {
+    let Template { plan, params, origin } = startable(store, name, params)?;
+    Ok(plan.into_chain().with_heading(|it| (it.params, it.origin) = (params, Some(origin))))
+}
+
+pub(crate) fn source(store: &mut dyn Store, name: &str, number: u32) -> Result<Option<Json>> {
+    check_version(name, &definition(store, name)?, number)?;
+    Ok(version(store, name, number)?.source)
+}
+
+fn startable(store: &mut dyn Store, name: &str, params: Option<&Json>) -> Result<Template> {
+    if definition(store, name)?.disabled {
+        return Err(Error::Disabled(name.to_owned()));
     }
+    template_of(store, name, params)
+}
+
+pub(super) fn template_of(
+    store: &mut dyn Store,
+    name: &str,
+    params: Option<&Json>,
+) -> Result<Template> {
+    let current = definition(store, name)?.current;
+    let version = version(store, name, current)?;
+    let origin = Origin { definition: Some((name.to_owned(), current)), ..Origin::default() };
+    Ok(Template { params: version.resolve(params)?, plan: version.plan, origin })
+}
+
+fn version(store: &mut dyn Store, name: &str, number: u32) -> Result<VersionRecord> {
+    catalog::get(store, Section::Version, &version_name(name, number))?
+        .ok_or_else(|| Error::Corrupt(format!("version {number} of {name:?} is missing")))
+}
+
+fn check_version(name: &str, record: &DefinitionRecord, version: u32) -> Result<()> {
+    let latest = record.saved_at.len() as u32;
+    if (1..=latest).contains(&version) {
+        return Ok(());
+    }
+    Err(Error::invalid("version", format!("{name:?} has versions 1 to {latest}, not {version}")))
 }
 
 pub(super) fn definition(store: &mut dyn Store, name: &str) -> Result<DefinitionRecord> {

@@ -61,14 +61,25 @@ impl Txn<'_> {
         bounds::check_run(plan.nodes.len(), edges)?;
         placement.details.edges = edges;
         placement.details.fail_fast |= plan.fail_fast;
-        let run = self.new_run(plan.nodes.len() as u32, &mut placement)?;
-        self.store.insert_run(&run, placement.params.as_ref())?;
+        let params = placement.params.take().or_else(|| plan.params().cloned());
+        placement.details.has_params = params.is_some();
+        let mut label = None;
+        if placement.root.is_none() {
+            let origin = &mut placement.details.origin;
+            *origin = origin.take().or_else(|| plan.origin().cloned());
+            let definition = origin.as_ref().and_then(|origin| origin.definition.as_ref());
+            label = plan.label().or(definition.map(|(name, _)| &**name)).map(str::to_owned);
+        }
+        let run = RunRow { label, ..self.new_run(plan.nodes.len() as u32, &mut placement)? };
+        self.store.insert_run(&run, params.as_ref())?;
 
         let whole = match run.root {
             Some(root) => &self.run(root)?.clone(),
             None => &run,
         };
-        let (hindrance, has_origin) = (self.hindrance(whole)?, whole.details().origin.is_some());
+        let hindrance = self.hindrance(whole, run.root.map(|_| run.id))?;
+        let has_origin =
+            params.is_some() || whole.details().has_params || whole.details().origin.is_some();
         let mut birth = Birth {
             run: &run,
             placement: &placement,

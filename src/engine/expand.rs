@@ -69,8 +69,14 @@ impl Txn<'_> {
         Ok(())
     }
 
-    pub(super) fn expand(&mut self, owner: &mut WorkRow, plan: &Plan) -> Result<()> {
+    pub(super) fn expand(
+        &mut self,
+        owner: &mut WorkRow,
+        plan: &Plan,
+        at_once: Option<u32>,
+    ) -> Result<()> {
         let details = self.run_mut(owner.run)?.details_mut();
+        let reserved_for = details.reserved_for;
         details.added += plan.nodes.len();
         details.edges += plan.edges();
         let group = self.run_mut(owner.group())?;
@@ -79,11 +85,15 @@ impl Txn<'_> {
             Placement { root: Some(owner.run), line: owner.line, ..Placement::default() };
         placement.details.fail_fast = group.details().fail_fast;
         placement.details.owner = Some(Owner { work: owner.id, group: owner.group() });
+        placement.details.in_turn_of = group.nearest_in_turn();
+        placement.details.width = at_once;
+        placement.gate = at_once.map(|_| -group.id.0);
         owner.phase = Phase::Expanded;
         owner.standing.parents.unsettled += 1;
         self.store.set_value(owner, Slot::Progress, None)?;
-        owner.standing.expanded_into = Some(self.insert_run(plan, placement)?.run);
-        Ok(())
+        let receipt = self.insert_run(plan, placement)?;
+        owner.standing.expanded_into = Some(receipt.run);
+        self.reserve_works(receipt.works(), reserved_for)
     }
 
     pub(super) fn take_expansion_result(

@@ -23,6 +23,8 @@ pub(crate) struct Success {
     pub output: Option<Json>,
     pub branch: Option<Vec<String>>,
     pub expansion: Option<Box<Plan>>,
+    /// How many expansions of its group may go at once, if this one takes turns.
+    pub at_once: Option<u32>,
     pub effects: Vec<Effect>,
 }
 
@@ -121,7 +123,7 @@ impl Txn<'_> {
         self.store.set_value(row, Slot::Checkpoint, None)?;
         self.decline(row.id, declined)?;
         match &success.expansion {
-            Some(plan) => self.expand(row, plan),
+            Some(plan) => self.expand(row, plan, success.at_once),
             None => self.conclude(row, Phase::Succeeded),
         }
     }
@@ -212,7 +214,8 @@ impl Txn<'_> {
         work.requires.clone_from(&lane.requires);
         work.input =
             Some(CleanUp::input(row.id, self.store.value(row, Slot::Checkpoint)?.as_ref()));
-        self.insert_run(&Plan::of(work), Placement::default()).map(drop)
+        let receipt = self.insert_run(&Plan::of(work), Placement::default())?;
+        self.reserve_works(receipt.works(), lane.worker)
     }
 
     pub(super) fn record(

@@ -201,6 +201,10 @@ impl Engine {
         Ok(id)
     }
 
+    pub(crate) fn note_reserved(&self, worker: WorkerId, run: RunId) {
+        self.send(Message::Reserved(worker, run));
+    }
+
     pub(crate) async fn shut_down(&self, worker: WorkerId) -> Result<()> {
         self.ask(|reply| Message::Leave(worker, Leave::Now { grace: None, reply: Some(reply) }))
             .await

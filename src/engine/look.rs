@@ -221,6 +221,18 @@ pub(crate) fn ancestors(store: &mut dyn Store, id: WorkId) -> Result<Vec<Parent>
     Ok(outputs.parents)
 }
 
+/// Those of the works that have finished, in the order in which they did.
+pub(crate) fn outputs(store: &mut dyn Store, ids: &[WorkId]) -> Result<Vec<Parent>> {
+    let mut outputs = Outputs::default();
+    for &id in ids {
+        if let Some(row) = store.work(id)?.filter(|row| row.phase.is_finished()) {
+            outputs.add(store, &row)?;
+        }
+    }
+    outputs.parents.sort_by_key(|work| work.turn);
+    Ok(outputs.parents)
+}
+
 pub(crate) fn definitions(store: &mut dyn Store) -> Result<Vec<DefinitionInfo>> {
     let all = catalog::all(store, Section::Definition)?.into_iter();
     Ok(all.map(|(name, record)| DefinitionInfo { name, record }).collect())

@@ -1,6 +1,8 @@
 //! The way from unblocked to ready. Work that cannot start yet is kept out of the ready index, in
 //! a phase that says why, and is let in by whatever removes the reason.
 
+use std::collections::VecDeque;
+
 use super::Txn;
 use crate::Result;
 use crate::model::{Gate, LaneId, Millis, Phase, RunId, RunRow, StopReason, WorkRow};
@@ -12,7 +14,7 @@ const WAKE_BATCH: usize = 1000;
 impl Txn<'_> {
     /// Its parents let it run: starts its delay, or makes it ready.
     pub(super) fn unblock(&mut self, row: &mut WorkRow) -> Result<()> {
-        let hindrance = self.hindrance_of(row.run)?;
+        let hindrance = self.hindrance_of(row)?;
         self.unblock_behind(row, hindrance, Millis::MAX);
         Ok(())
     }
@@ -50,32 +52,45 @@ impl Txn<'_> {
 
     /// Puts it back in the place that it had among the ready work.
     pub(super) fn readmit(&mut self, row: &mut WorkRow) -> Result<()> {
-        row.phase = due_phase(row, self.hindrance_of(row.run)?);
+        row.phase = due_phase(row, self.hindrance_of(row)?);
         Ok(())
     }
 
-    fn hindrance_of(&mut self, run: RunId) -> Result<Option<Phase>> {
-        let run = self.run(run)?.clone();
-        self.hindrance(&run)
+    fn hindrance_of(&mut self, row: &WorkRow) -> Result<Option<Phase>> {
+        let run = self.run(row.run)?.clone();
+        self.hindrance(&run, row.standing.within)
     }
 
-    /// The phase in which the run's due work must wait, if any.
-    pub(super) fn hindrance(&mut self, run: &RunRow) -> Result<Option<Phase>> {
+    /// The phase in which the due work of a run, or of an expansion within it, must wait.
+    pub(super) fn hindrance(
+        &mut self,
+        run: &RunRow,
+        within: Option<RunId>,
+    ) -> Result<Option<Phase>> {
         if run.details().paused {
             return Ok(Some(Phase::Paused));
         }
-        Ok((run.waiting || stopping_under_name(self.store, run)?.is_some())
-            .then_some(Phase::Fenced))
+        let is_fenced = run.waiting
+            || awaiting_turn(within, |id| self.run(id).cloned().map(Some))?.is_some()
+            || stopping_under_name(self.store, run)?.is_some();
+        Ok(is_fenced.then_some(Phase::Fenced))
     }
 
-    /// Looks again at the due work of a run that was paused, resumed or let through its gate.
-    pub(super) fn readmit_run(&mut self, run: RunId) -> Result<()> {
-        let hindrance = self.hindrance_of(run)?;
-        for id in self.works_of(run)? {
-            let mut row = self.work(id)?;
-            if (Phase::Paused..=Phase::Ready).contains(&row.phase) {
-                row.phase = due_phase(&row, hindrance);
-                self.put(&mut row)?;
+    /// Looks again at the due work of a run or expansion that was paused, resumed or let through
+    /// its gate.
+    pub(super) fn readmit_run(&mut self, id: RunId) -> Result<()> {
+        let mut groups = VecDeque::from([id]);
+        while let Some(group) = groups.pop_front() {
+            let group = self.run(group)?.clone();
+            let run = self.run(group.root.unwrap_or(group.id))?.clone();
+            let hindrance = self.hindrance(&run, group.root.map(|_| group.id))?;
+            for id in group.works() {
+                let mut row = self.work(id)?;
+                groups.extend(row.standing.expanded_into);
+                if (Phase::Paused..=Phase::Ready).contains(&row.phase) {
+                    row.phase = due_phase(&row, hindrance);
+                    self.put(&mut row)?;
+                }
             }
         }
         Ok(())
@@ -178,6 +193,20 @@ impl Txn<'_> {
 /// appended after the waiting run does not: it waits for that run in turn.
 pub(super) fn is_ahead_of(going: &RunRow, waiting: &RunRow) -> bool {
     going.id < waiting.id || going.details().width.is_some()
+}
+
+/// The expansion, this one or one around it, whose turn has not come.
+pub(super) fn awaiting_turn(
+    mut within: Option<RunId>,
+    mut read: impl FnMut(RunId) -> Result<Option<RunRow>>,
+) -> Result<Option<RunRow>> {
+    while let Some(expansion) = within.map(&mut read).transpose()?.flatten() {
+        if expansion.waiting {
+            return Ok(Some(expansion));
+        }
+        within = expansion.details().in_turn_of;
+    }
+    Ok(None)
 }
 
 /// Work with a key starts out held, and [`Txn::balance_keys`] lets it in.

@@ -20,6 +20,7 @@ impl Txn<'_> {
     }
 
     pub(super) fn unregister(&mut self, worker: WorkerId) -> Result<()> {
+        self.end_reservations(worker)?;
         self.store.set_record(Section::Worker, &worker.to_string(), None)
     }
 

@@ -297,12 +297,12 @@ impl Txn<'_> {
     }
 
     fn put_back(&mut self, sweep: &Sweep) -> Result<Vec<WorkId>> {
-        let coalescing = self.finished_coalescing_runs(sweep)?;
+        let in_line = self.finished_in_line(sweep)?;
         self.deciding = false;
         let put_back = self.reset_all(sweep).and_then(|revived| self.settle().map(|()| revived));
         self.deciding = true;
         let revived = put_back?;
-        self.line_up(&coalescing)?;
+        self.line_up(&in_line)?;
         for &id in &revived {
             self.decide_stored(id)?;
         }
@@ -321,15 +321,18 @@ impl Txn<'_> {
         Ok(revived)
     }
 
-    /// The finished `Coalesce` runs that the retry opens again, with their gates.
-    fn finished_coalescing_runs(&mut self, sweep: &Sweep) -> Result<BTreeMap<RunId, Gate>> {
+    /// The finished `Coalesce` runs and expansions in turn that the retry opens again, with their
+    /// gates.
+    fn finished_in_line(&mut self, sweep: &Sweep) -> Result<BTreeMap<RunId, Gate>> {
         let mut runs = BTreeMap::new();
         for &id in sweep.revived.keys() {
-            let run = self.work(id)?.run;
-            let run = self.run(run)?;
-            let coalesces = run.details().name.is_some() && run.details().width.is_some();
-            if coalesces && run.finished_at.is_some() {
-                runs.extend(run.gate.map(|gate| (run.id, gate)));
+            let row = self.work(id)?;
+            for group in [row.run, row.group()] {
+                let run = self.run(group)?;
+                let takes_turns = run.details().name.is_some() || run.root.is_some();
+                if takes_turns && run.details().width.is_some() && run.finished_at.is_some() {
+                    runs.extend(run.gate.map(|gate| (run.id, gate)));
+                }
             }
         }
         Ok(runs)

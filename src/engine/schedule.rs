@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::cancel::Cancel;
-use super::define::{Template, definition};
+use super::define::{Template, definition, template_of};
 use super::{Txn, catalog};
 use crate::model::time::{DAY, SECOND};
 use crate::model::{
@@ -24,7 +24,7 @@ impl Txn<'_> {
         scheduled: &Scheduled,
     ) -> Result<()> {
         if let Scheduled::Definition { name, params } = scheduled {
-            self.template_of(name, params.as_ref())?;
+            template_of(self.store, name, params.as_ref())?;
         }
         let old = self.store.schedule(name)?;
         catalog::set(self.store, Section::Scheduled, name, scheduled)?;
@@ -256,7 +256,7 @@ impl Txn<'_> {
                 Template { plan, params: None, origin: Origin::default() }
             }
             Some(Scheduled::Definition { name, params }) => {
-                self.template_of(&name, params.as_ref())?
+                template_of(self.store, &name, params.as_ref())?
             }
             None => {
                 return Err(Error::Corrupt(format!("what schedule {name:?} starts is missing")));

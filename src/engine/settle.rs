@@ -144,6 +144,7 @@ impl Txn<'_> {
         if finished && row.phase == Phase::Expanded && row.standing.expanded_into == Some(id) {
             self.take_expansion_result(&mut row, id)?;
         }
-        self.put(&mut row)
+        self.put(&mut row)?;
+        gate.map_or(Ok(()), |gate| self.open_gate(gate))
     }
 }

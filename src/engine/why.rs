@@ -2,7 +2,7 @@
 
 use super::catalog::{self, StoredRules};
 use super::look::running_in;
-use super::ready::stopping_under_name;
+use super::ready::{awaiting_turn, stopping_under_name};
 use crate::host::{Liveness, SideFiles};
 use crate::model::{
     LaneKey, Millis, Phase, RunRow, Scope, Waiting, When, WorkId, WorkRow, WorkerRecord, time,
@@ -35,6 +35,8 @@ pub(crate) fn why(
     if let Some(run) = store.run(row.run)? {
         of_run(store, &run, &mut reasons)?;
     }
+    let turn = awaiting_turn(row.standing.within, |id| store.run(id))?;
+    reasons.extend(turn.and_then(|it| it.details().width).map(Waiting::EarlierExpansions));
     of_queue(store, &lane.queue, now, row.phase == Phase::Ready, &mut reasons)?;
     of_workers(store, side, &lane, &mut reasons)?;
     if reasons.is_empty() {
@@ -101,8 +103,13 @@ fn of_workers(
 ) -> Result<()> {
     let mut workers = catalog::workers(store)?;
     workers.retain(|(id, worker)| {
-        worker.abilities.kinds.contains(&lane.kind) && side.probe(*id) == Liveness::Alive
+        let is_open = lane.worker.map_or(!worker.abilities.only_reserved, |holder| holder == *id);
+        is_open && worker.abilities.kinds.contains(&lane.kind) && side.probe(*id) == Liveness::Alive
     });
+    if lane.worker.is_some() && workers.is_empty() {
+        reasons.push(Waiting::DeadWorker);
+        return Ok(());
+    }
     let obstacles = |WorkerRecord { abilities, overloaded, .. }: &WorkerRecord| {
         let queue =
             (!abilities.serve(&lane.queue)).then(|| Waiting::QueueNotServed(lane.queue.clone()));

@@ -90,7 +90,7 @@ impl Attempt {
     }
 }
 
-/// A parent or an ancestor of the running work, with its output unmerged.
+/// A parent, an ancestor or another earlier work, with its output unmerged.
 #[derive(Debug, Clone)]
 pub struct Parent {
     pub(crate) id: WorkId,

@@ -15,7 +15,7 @@ pub(crate) const WORKS: usize = 1_000_000;
 pub(crate) const EDGES: usize = 5_000_000;
 pub(crate) const ATTEMPTS_KEPT: u32 = 100;
 pub(crate) const CATCH_UP_SLOTS: usize = 1000;
-pub(crate) const BACKFILL_AT_ONCE: usize = 1000;
+pub(crate) const AT_ONCE: usize = 1000;
 pub(crate) const BACKFILL_SLOTS: usize = 100_000;
 
 pub(crate) fn check(
@@ -44,6 +44,11 @@ pub(crate) fn check_name(what: &'static str, name: &str) -> Result<()> {
         return Err(Error::invalid(what, "it holds a NUL character"));
     }
     Ok(())
+}
+
+pub(crate) fn check_at_once(runs: u32) -> Result<()> {
+    check_positive("number of runs at once", runs as usize)?;
+    check("the number of runs at once", runs as usize, AT_ONCE, "runs")
 }
 
 pub(crate) fn check_positive(what: &'static str, count: usize) -> Result<()> {

@@ -3,9 +3,11 @@
 use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use super::{Work, WorkId};
+use serde::{Deserialize, Serialize};
+
+use super::{Json, Origin, Work, WorkId, json, time};
 use crate::Error;
 
 /// What an enqueue does when its unique name is already in use.
@@ -48,7 +50,18 @@ pub struct Chain {
     pub(super) unique: Option<(String, Existing)>,
     pub(super) longest_wait: Option<Duration>,
     pub(super) fail_fast: bool,
+    pub(super) heading: Option<Box<Heading>>,
     pub(super) problem: Option<Box<Error>>,
+}
+
+/// What a run is called, what it is given, and where it came from. Most have none of it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Heading {
+    pub label: Option<String>,
+    pub params: Option<Json>,
+    #[serde(skip)]
+    pub origin: Option<Origin>,
 }
 
 pub(super) struct Step {
@@ -121,7 +134,8 @@ impl Chain {
     }
 
     /// Puts chains side by side, so that a next step depends on the last step of each.
-    /// A unique name or fail-fast on any of them applies to the whole.
+    /// A unique name or fail-fast on any of them applies to the whole, and so do the label,
+    /// parameters and slot of the first that has any.
     pub fn combine(chains: impl IntoIterator<Item = impl Into<Chain>>) -> Self {
         let mut all = Self::default();
         let mut seen = HashSet::new();
@@ -129,6 +143,7 @@ impl Chain {
             all.tips.extend(chain.tips.into_iter().filter(|tip| seen.insert(Arc::as_ptr(tip))));
             all.after.extend(chain.after);
             all.fail_fast |= chain.fail_fast;
+            all.heading = all.heading.or(chain.heading);
             all.longest_wait = all.longest_wait.or(chain.longest_wait);
             all.problem = all.problem.or(chain.problem);
             match (&all.unique, chain.unique) {
@@ -169,6 +184,39 @@ impl Chain {
     /// what follows it, is spared.
     pub fn fail_fast(&self) -> Self {
         Self { fail_fast: true, ..self.clone() }
+    }
+
+    /// Calls the run something, to show it and to [list](crate::RunListing::label) it by. Unlike a
+    /// [unique name](Self::unique), any number of runs can share a label.
+    pub fn label(&self, label: impl Into<String>) -> Self {
+        self.with_heading(|heading| heading.label = Some(label.into()))
+    }
+
+    /// Gives the run an object of parameters. It is stored once, and every handler of the run can
+    /// [read](crate::Context::params) it. An expansion can have its own, in place of the run's.
+    pub fn params(&self, params: impl Serialize) -> Self {
+        let params = json::encode("the parameters", &params).and_then(|params| match params {
+            Some(json) if !json.is_object() => {
+                Err(Error::invalid("parameters", "they must be an object"))
+            }
+            params => Ok(params),
+        });
+        match params {
+            Ok(params) => self.with_heading(|heading| heading.params = params),
+            Err(problem) => Self { problem: Some(Box::new(problem)), ..self.clone() },
+        }
+    }
+
+    /// Says which slot the run [stands for](crate::Context::scheduled_for), as a schedule or a
+    /// backfill does. It does not make the run wait.
+    pub fn scheduled_for(&self, slot: SystemTime) -> Self {
+        self.with_heading(|it| it.origin.get_or_insert_default().slot = Some(time::instant(slot)))
+    }
+
+    pub(crate) fn with_heading(&self, change: impl FnOnce(&mut Heading)) -> Self {
+        let mut chain = self.clone();
+        change(chain.heading.get_or_insert_default());
+        chain
     }
 }
 

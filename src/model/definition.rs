@@ -25,12 +25,13 @@ pub struct Definition {
     chain: Chain,
     /// `None` is a parameter with no default.
     params: Vec<(String, Option<Result<Option<Json>>>)>,
+    source: Result<Option<Json>>,
 }
 
 impl Definition {
     /// A definition of this chain, which cannot use `unique` or `after`.
     pub fn new(name: impl Into<String>, chain: impl Into<Chain>) -> Self {
-        Self { name: name.into(), chain: chain.into(), params: Vec::new() }
+        Self { name: name.into(), chain: chain.into(), params: Vec::new(), source: Ok(None) }
     }
 
     /// Declares a parameter, with the value that it has when a start gives none.
@@ -45,11 +46,28 @@ impl Definition {
         self
     }
 
+    /// Keeps with the version what it was made from, such as the text of a file, for
+    /// [`Queue::source`](crate::Queue::source) to give back. Runs do not carry it.
+    pub fn source(self, source: impl Serialize) -> Self {
+        Self { source: json::encode("the source", &source), ..self }
+    }
+
     /// With roughly the memory that the version holds, in bytes.
     pub(crate) fn into_version(self) -> Result<(String, VersionRecord, usize)> {
         bounds::check_name("definition name", &self.name)?;
         let plan = Plan::detached(self.chain, "definition")?;
-        let mut version = VersionRecord { plan, defaults: Map::new(), required: Vec::new() };
+        if plan.params().is_some() {
+            return Err(Error::invalid(
+                "definition",
+                "declare its parameters with `param`, not on its chain",
+            ));
+        }
+        let mut version = VersionRecord {
+            plan,
+            defaults: Map::new(),
+            required: Vec::new(),
+            source: self.source?,
+        };
         for (name, default) in self.params {
             bounds::check_name("parameter name", &name)?;
             if version.defaults.contains_key(&name) || version.required.contains(&name) {
@@ -63,7 +81,8 @@ impl Definition {
             }
         }
         let defaults = json::encode("the parameters", &version.defaults)?;
-        let weight = version.plan.weight() + defaults.as_ref().map_or(0, Json::len);
+        let weight = version.plan.weight()
+            + defaults.iter().chain(&version.source).map(Json::len).sum::<usize>();
         bounds::check("the definition", version.plan.weight(), 4 * bounds::MERGED_BYTES, "bytes")?;
         Ok((self.name, version, weight))
     }
@@ -74,6 +93,8 @@ pub(crate) struct VersionRecord {
     pub plan: Plan,
     defaults: Map<String, Value>,
     required: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<Json>,
 }
 
 impl VersionRecord {

@@ -24,6 +24,21 @@ impl<E: Into<BoxError>> From<E> for Failure {
 }
 
 impl Failure {
+    /// Rewrites the message, causes included, before it is stored: to mask a secret, say. A
+    /// [`Verdict`] in the chain still holds.
+    #[must_use]
+    pub fn map_message(self, rewrite: impl FnOnce(&str) -> String) -> Self {
+        // Not shortened yet, since a cut could go through what is to be masked.
+        let shown = causes(&*self.0).filter(|error| !error.is::<Directive>());
+        let cause = rewrite(&shown.map(ToString::to_string).collect::<Vec<_>>().join(": ")).into();
+        match self.find::<Directive>() {
+            Some(Directive { next, output, .. }) => {
+                Verdict(Directive { next: *next, cause, output: output.clone() }).into()
+            }
+            None => Self(cause),
+        }
+    }
+
     /// The first error of this type in the chain of causes.
     pub(crate) fn find<E: StdError + 'static>(&self) -> Option<&E> {
         causes(&*self.0).find_map(|error| error.downcast_ref())

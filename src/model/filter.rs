@@ -259,3 +259,47 @@ impl<'a> IntoIterator for &'a Page {
         self.works.iter()
     }
 }
+
+/// A request for runs, newest first.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[must_use]
+pub struct RunListing {
+    pub(crate) label: Option<String>,
+    pub(crate) states: Option<Vec<State>>,
+    pub(crate) before: RunId,
+    pub(crate) limit: usize,
+}
+
+impl RunListing {
+    /// The latest 100 runs.
+    pub fn new() -> Self {
+        Self { label: None, states: None, before: RunId(i64::MAX), limit: 100 }
+    }
+
+    /// Only runs with this [label](crate::RunInfo::label).
+    pub fn label(self, label: impl Into<String>) -> Self {
+        Self { label: Some(label.into()), ..self }
+    }
+
+    /// Only runs in this state, or in any other that is given.
+    pub fn state(mut self, state: State) -> Self {
+        self.states.get_or_insert_default().push(state);
+        self
+    }
+
+    /// Only runs older than this one, which was the last of the page before.
+    pub fn before(self, before: RunId) -> Self {
+        Self { before, ..self }
+    }
+
+    /// The most runs to give.
+    pub fn limit(self, limit: usize) -> Self {
+        Self { limit, ..self }
+    }
+}
+
+impl Default for RunListing {
+    fn default() -> Self {
+        Self::new()
+    }
+}

@@ -89,6 +89,12 @@ impl WorkInfo {
         self.row.options.when
     }
 
+    /// Whether it failed or was cancelled without counting against its run, because it or the work
+    /// that it fell with [may fail](crate::Work::may_fail).
+    pub fn is_excused(&self) -> bool {
+        self.row.marks.excused && self.row.phase.is_dead()
+    }
+
     /// The attempts it has used, a running one included. Interruptions and snoozes use none.
     pub fn attempts(&self) -> u32 {
         self.row.attempts
@@ -249,6 +255,16 @@ impl RunInfo {
     /// The unique name, while it holds one.
     pub fn name(&self) -> Option<&str> {
         self.name.as_deref()
+    }
+
+    /// Its [label](crate::Chain::label), or else the name of the definition that it was started from.
+    pub fn label(&self) -> Option<&str> {
+        self.row.label.as_deref()
+    }
+
+    /// The works that it was enqueued with, without those that expansions have added.
+    pub fn works(&self) -> impl DoubleEndedIterator<Item = WorkId> + use<> {
+        self.row.works()
     }
 
     /// Whether it was paused by its id.

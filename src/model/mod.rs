@@ -32,7 +32,7 @@ pub use chain::{Chain, Existing};
 pub use condition::Condition;
 pub use definition::{Definition, DefinitionInfo, VersionInfo};
 pub use failure::{Failure, Verdict};
-pub use filter::{Filter, Listing, Page};
+pub use filter::{Filter, Listing, Page, RunListing};
 pub use graph::{Graph, Node};
 pub use id::{RunId, WorkId};
 pub use info::{Counts, RunInfo, WorkDetail, WorkInfo};

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::chain::{Link, Step};
+use super::chain::{Heading, Link, Step};
 use super::work::StoredWork;
-use super::{Chain, Existing, Millis, Work, bounds, is_default, time};
+use super::{Chain, Existing, Json, Millis, Origin, Work, bounds, is_default, time};
 use crate::{Error, Result};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -16,6 +16,8 @@ pub(crate) struct Plan {
     pub nodes: Vec<Planned>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub fail_fast: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub heading: Option<Box<Heading>>,
     #[serde(skip)]
     pub unique: Option<(String, Existing)>,
     #[serde(skip)]
@@ -55,6 +57,8 @@ impl Plan {
             plan.longest_wait = Some(time::millis("longest_wait", wait)?);
         }
         plan.unique = chain.unique.take();
+        plan.heading = chain.heading.take();
+        plan.label().map_or(Ok(()), |label| bounds::check_name("label", label))?;
         match take_lone_step(&mut chain) {
             Some(works) => plan.nodes = works.into_iter().map(Planned::root).collect(),
             None => plan.lay_out(&chain)?,
@@ -83,6 +87,25 @@ impl Plan {
         Self { nodes: vec![Planned::root(work)], ..Self::default() }
     }
 
+    pub(crate) fn label(&self) -> Option<&str> {
+        self.heading.as_ref()?.label.as_deref()
+    }
+
+    pub(crate) fn params(&self) -> Option<&Json> {
+        self.heading.as_ref()?.params.as_ref()
+    }
+
+    pub(crate) fn origin(&self) -> Option<&Origin> {
+        self.heading.as_ref()?.origin.as_ref()
+    }
+
+    /// A chain that lays out as this plan again.
+    pub(crate) fn into_chain(self) -> Chain {
+        let (works, edges) = self.nodes.into_iter().map(|node| (node.work, node.parents)).unzip();
+        let tips = vec![Arc::new(Step { works, edges, before: Vec::new() })];
+        Chain { tips, fail_fast: self.fail_fast, heading: self.heading, ..Chain::default() }
+    }
+
     pub(crate) fn edges(&self) -> usize {
         self.nodes.iter().map(|node| node.parents.len() + node.work.after.len()).sum()
     }
@@ -90,7 +113,9 @@ impl Plan {
     /// Roughly the memory that it holds, in bytes.
     pub(crate) fn weight(&self) -> usize {
         let weight = |node: &Planned| node.work.weight() + size_of_val(&*node.parents);
-        size_of_val(&*self.nodes) + self.nodes.iter().map(weight).sum::<usize>()
+        self.params().map_or(0, Json::len)
+            + size_of_val(&*self.nodes)
+            + self.nodes.iter().map(weight).sum::<usize>()
     }
 
     fn lay_out(&mut self, chain: &Chain) -> Result<()> {

@@ -17,6 +17,8 @@ pub(crate) struct LaneKey {
     pub queue: String,
     pub requires: Vec<Condition>,
     pub merger: Option<String>,
+    /// No other worker takes it.
+    pub worker: Option<WorkerId>,
 }
 
 #[derive(Debug, Clone)]
@@ -77,6 +79,7 @@ pub(crate) struct Marks {
     pub has_history: bool,
     /// The worker that started it had a clean-up for its kind.
     pub has_clean_up: bool,
+    /// Its run or expansion has parameters, or its run an origin.
     pub has_origin: bool,
 }
 
@@ -245,10 +248,12 @@ pub(crate) struct RunRow {
     pub gate: Option<Gate>,
     /// Its gate has not let it start yet.
     pub waiting: bool,
+    pub label: Option<String>,
     pub details: Option<Box<RunDetails>>,
 }
 
 /// Groups the runs of one line, schedule or backfill, so that some can wait for earlier ones.
+/// For expansions that take turns, it is the negated id of the group that their owners are in.
 pub(crate) type Gate = i64;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -278,6 +283,14 @@ pub(crate) struct RunDetails {
     /// How many works its expansions have added.
     #[serde(skip_serializing_if = "is_default")]
     pub added: usize,
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_params: bool,
+    /// The worker that its expansions are reserved for, if that is still registered.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reserved_for: Option<WorkerId>,
+    /// For an expansion, the nearest one around it that takes turns.
+    #[serde(skip_serializing_if = "is_default")]
+    pub in_turn_of: Option<RunId>,
     /// Part of it has been deleted, and it counts as gone.
     #[serde(skip_serializing_if = "is_default")]
     pub pruning: bool,
@@ -316,6 +329,7 @@ impl RunRow {
             finished_at,
             gate,
             waiting: false,
+            label: None,
             details,
         }
     }
@@ -328,6 +342,15 @@ impl RunRow {
 
     pub(crate) fn details_mut(&mut self) -> &mut RunDetails {
         self.details.get_or_insert_default()
+    }
+
+    /// For an expansion, itself if it takes turns, or else the nearest one around it that does.
+    pub(crate) fn nearest_in_turn(&self) -> Option<RunId> {
+        if self.root.is_some() && self.gate.is_some() {
+            Some(self.id)
+        } else {
+            self.details().in_turn_of
+        }
     }
 
     /// Not an expansion, and not half pruned.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::time::{self, DAY};
-use super::{Condition, LaneKey, Millis, RunId, bounds};
+use super::{Condition, LaneKey, Millis, RunId, WorkerId, bounds};
 use crate::Result;
 
 /// Limits on one named queue, which hold across all processes.
@@ -191,11 +191,18 @@ pub(crate) struct Abilities {
     pub mergers: BTreeSet<String>,
     /// `None` is every queue.
     pub queues: Option<BTreeSet<String>>,
+    /// It takes only work that is reserved for it.
+    pub only_reserved: bool,
 }
 
 impl Abilities {
     pub(crate) fn serve(&self, queue: &str) -> bool {
         self.queues.as_ref().is_none_or(|queues| queues.contains(queue))
+    }
+
+    /// Whether the worker with these abilities and this id may take the lane's work.
+    pub(crate) fn take(&self, worker: WorkerId, lane: &LaneKey) -> bool {
+        lane.worker.map_or(!self.only_reserved, |holder| holder == worker) && self.cover(lane)
     }
 
     pub(crate) fn cover(&self, lane: &LaneKey) -> bool {

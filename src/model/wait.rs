@@ -20,6 +20,8 @@ pub enum Waiting {
     Paused(Scope),
     /// This earlier run of its name, schedule or backfill must finish first.
     EarlierRun(RunId),
+    /// It is in an expansion that [takes turns](crate::Context::expand_in_turn), and this many are going.
+    EarlierExpansions(u32),
     /// The handler of this cancelled work under its name has not ended.
     StoppingHandler(WorkId),
     /// As many works with this key are running, or ahead of it, as its queue allows.
@@ -38,7 +40,7 @@ pub enum Waiting {
     QueueNotServed(String),
     /// No live worker that could take it has this custom merger.
     NoMerger(String),
-    /// It shows as running, but its worker has died. The next worker to start recovers it.
+    /// The worker that ran it or had reserved it has died. The next worker to start recovers it.
     DeadWorker,
     /// Nothing is in its way but the work ahead of it.
     Turn,
@@ -63,6 +65,9 @@ impl fmt::Display for Waiting {
             }
             Self::Paused(Scope::Run(run)) => write!(f, "waits because run {run} is paused"),
             Self::EarlierRun(run) => write!(f, "waits for run {run} to finish"),
+            Self::EarlierExpansions(at_once) => {
+                write!(f, "waits for its turn, since its group runs {at_once} at a time")
+            }
             Self::StoppingHandler(work) => {
                 write!(f, "waits for the handler of work {work} to stop")
             }

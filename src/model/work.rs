@@ -7,8 +7,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Backoff, Chain, Condition, Existing, Json, LaneKey, Merger, Millis, When, WorkId, bounds,
-    is_default, json, time,
+    Backoff, Chain, Condition, Existing, Json, LaneKey, Merger, Millis, When, WorkId, WorkRow,
+    bounds, is_default, json, time,
 };
 use crate::{Error, Result};
 
@@ -286,11 +286,25 @@ impl Work {
             queue: self.queue_name().to_owned(),
             requires: self.requires.clone(),
             merger: self.options.merger.custom_name().map(str::to_owned),
+            worker: None,
+        }
+    }
+
+    /// The request that a stored work was made from.
+    pub(crate) fn of_stored(row: &WorkRow, lane: &LaneKey, input: Option<Json>) -> Self {
+        Self {
+            queue: Some(lane.queue.clone()),
+            requires: lane.requires.clone(),
+            priority: row.priority,
+            input,
+            options: row.options.clone(),
+            ..Self::named(&lane.kind)
         }
     }
 
     pub(crate) fn belongs_in(&self, lane: &LaneKey) -> bool {
-        lane.kind == self.kind
+        lane.worker.is_none()
+            && lane.kind == self.kind
             && lane.queue == self.queue_name()
             && lane.requires == self.requires
             && lane.merger.as_deref() == self.options.merger.custom_name()

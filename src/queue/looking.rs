@@ -3,9 +3,10 @@
 use serde::de::DeserializeOwned;
 
 use super::{Queue, Watch};
-use crate::engine::{check, look, why};
+use crate::engine::{check, look, runs, why};
 use crate::model::{
-    Counts, Filter, Listing, Page, RunId, RunInfo, Waiting, WorkDetail, WorkId, time,
+    Chain, Counts, Filter, Listing, Page, Parent, RunId, RunInfo, RunListing, Waiting, WorkDetail,
+    WorkId, json, time,
 };
 use crate::{Error, Result};
 
@@ -37,6 +38,16 @@ impl Queue {
         Err(Error::NotSucceeded { work: id, state: work.state(), error })
     }
 
+    /// The label, state and output of those of these works that have finished, in the order in
+    /// which they did.
+    ///
+    /// # Errors
+    /// [`Error::TooLarge`] if the outputs are over 64 MiB together.
+    pub async fn outputs(&self, ids: impl IntoIterator<Item = WorkId>) -> Result<Vec<Parent>> {
+        let ids: Vec<WorkId> = ids.into_iter().collect();
+        self.engine.read(move |store| look::outputs(store, &ids)).await
+    }
+
     /// One page of the work that matches: 100 works, oldest first, unless a [`Listing`] says otherwise.
     ///
     /// ```
@@ -59,6 +70,32 @@ impl Queue {
     pub async fn list(&self, listing: impl Into<Listing>) -> Result<Page> {
         let listing = listing.into();
         self.engine.read(move |store| look::list(store, listing)).await
+    }
+
+    /// Runs, newest first.
+    ///
+    /// # Errors
+    /// [`Error::Invalid`] for a limit of zero.
+    pub async fn list_runs(&self, listing: RunListing) -> Result<Vec<RunInfo>> {
+        self.engine.read(move |store| runs::list(store, &listing)).await
+    }
+
+    /// The parameters of a run. None read as `null`.
+    ///
+    /// # Errors
+    /// [`Error::UnknownRun`], and [`Error::Decode`] if they do not fit `T`.
+    pub async fn params<T: DeserializeOwned>(&self, run: RunId) -> Result<T> {
+        let params = self.engine.read(move |store| runs::params(store, run)).await?;
+        json::decode("the object of parameters", params.as_ref())
+    }
+
+    /// The chain that a run was enqueued with, to run it all again: its work, label, parameters
+    /// and slot. It has no unique name, and no parents outside the run.
+    ///
+    /// # Errors
+    /// [`Error::UnknownRun`].
+    pub async fn chain_of_run(&self, run: RunId) -> Result<Chain> {
+        self.engine.read(move |store| runs::chain(store, run)).await
     }
 
     /// How many works match, by state. By kind, queue and state this takes the same time however

@@ -4,11 +4,12 @@ use std::collections::HashSet;
 use std::time::SystemTime;
 
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::Queue;
-use crate::engine::look;
+use crate::engine::{define, look};
 use crate::model::{
-    Definition, DefinitionInfo, Json, Receipt, Schedule, ScheduleInfo, bounds, json, time,
+    Chain, Definition, DefinitionInfo, Json, Receipt, Schedule, ScheduleInfo, bounds, json, time,
 };
 use crate::{Error, Result};
 
@@ -38,6 +39,35 @@ impl Queue {
         let (name, params) = (definition.into(), json::encode("the parameters", &params)?);
         let weight = params.as_ref().map_or(0, Json::len);
         self.engine.write(weight, move |txn| txn.start_definition(&name, params.as_ref())).await
+    }
+
+    /// The chain that [`start`](Self::start) would store, to give it a slot or a unique name first,
+    /// or for a [worker to enqueue](crate::Worker::enqueue).
+    ///
+    /// # Errors
+    /// Those of [`start`](Self::start).
+    pub async fn chain_of_definition(
+        &self,
+        definition: impl Into<String>,
+        params: impl Serialize,
+    ) -> Result<Chain> {
+        let (name, params) = (definition.into(), json::encode("the parameters", &params)?);
+        self.engine.read(move |store| define::chain(store, &name, params.as_ref())).await
+    }
+
+    /// The [source](Definition::source) that a version was saved with. None reads as `null`.
+    ///
+    /// # Errors
+    /// [`Error::UnknownName`]; [`Error::Invalid`] if there is no such version; [`Error::Decode`] if
+    /// the source does not fit `T`.
+    pub async fn source<T: DeserializeOwned>(
+        &self,
+        definition: impl Into<String>,
+        version: u32,
+    ) -> Result<T> {
+        let name = definition.into();
+        let source = self.engine.read(move |store| define::source(store, &name, version)).await?;
+        json::decode("the source", source.as_ref())
     }
 
     /// Makes an existing version the one that new runs use.
@@ -142,13 +172,7 @@ impl Queue {
         to: SystemTime,
         at_once: u32,
     ) -> Result<Vec<Receipt>> {
-        bounds::check_positive("number of runs at once", at_once as usize)?;
-        bounds::check(
-            "the number of runs at once",
-            at_once as usize,
-            bounds::BACKFILL_AT_ONCE,
-            "runs",
-        )?;
+        bounds::check_at_once(at_once)?;
         if to < from {
             return Err(Error::invalid("backfill", "it ends before it starts"));
         }

@@ -11,8 +11,8 @@ pub(crate) use sqlite::{Connection, Database, Effect};
 
 use crate::Result;
 use crate::model::{
-    Attempt, Edge, Filter, Gate, Json, Lane, LaneId, Millis, Options, Phase, RunId, RunRow,
-    ScheduleRecord, Setback, Slot, Work, WorkId, WorkRow,
+    Attempt, Edge, Filter, Gate, Json, Lane, LaneId, LaneKey, Millis, Options, Phase, RunId,
+    RunRow, ScheduleRecord, Setback, Slot, Work, WorkId, WorkRow,
 };
 
 /// The sets of work that the engine reads, each from one range of one index.
@@ -33,7 +33,9 @@ pub(crate) enum Select<'a> {
 
 /// The sets of runs that the engine reads.
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum SelectRuns {
+pub(crate) enum SelectRuns<'a> {
+    /// Runs with this label and a lower id than `before`, newest first.
+    Labelled { label: &'a str, before: RunId },
     /// Unfinished runs of a gate, oldest first.
     Gated { gate: Gate, waiting: bool },
     /// The expansions within a run, at any depth.
@@ -86,6 +88,7 @@ pub(crate) trait Store {
     fn lanes(&self) -> &[Lane];
     fn lane(&self, id: LaneId) -> Result<&Lane>;
     fn lane_for(&mut self, work: &Work) -> Result<LaneId>;
+    fn lane_with(&mut self, key: LaneKey) -> Result<LaneId>;
     fn delete_empty_lanes(&mut self) -> Result<()>;
 
     fn work(&mut self, id: WorkId) -> Result<Option<WorkRow>>;
@@ -124,7 +127,7 @@ pub(crate) trait Store {
 
     /// Read it before saving a change of its work that it is to count.
     fn run(&mut self, id: RunId) -> Result<Option<RunRow>>;
-    fn runs(&mut self, select: SelectRuns, limit: usize) -> Result<Vec<RunRow>>;
+    fn runs(&mut self, select: SelectRuns<'_>, limit: usize) -> Result<Vec<RunRow>>;
     fn insert_run(&mut self, row: &RunRow, params: Option<&Json>) -> Result<()>;
     fn save_run(&mut self, row: &RunRow) -> Result<()>;
     fn delete_run(&mut self, id: RunId) -> Result<()>;

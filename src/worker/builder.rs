@@ -170,6 +170,13 @@ impl<W> WorkerBuilder<W> {
         self
     }
 
+    /// Takes only the runs that it has [reserved](Worker::reserve), and fires no schedules: for a
+    /// command that works its own run in the foreground.
+    pub fn only_reserved(mut self) -> Self {
+        self.offer.abilities.only_reserved = true;
+        self
+    }
+
     /// Says from the start whether a condition holds. See [`Worker::set_condition`]. A worker group
     /// is a name that is set to `true` here and [required](crate::Work::requires) by the work.
     pub fn condition(mut self, condition: impl Into<Condition>, met: bool) -> Self {

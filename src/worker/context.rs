@@ -118,7 +118,8 @@ impl Context {
         self.engine().map_or_else(SystemTime::now, |engine| engine.config().clock.now())
     }
 
-    /// The parameters of the run, as an object. It is empty unless a definition started the run.
+    /// The parameters of its expansion if that has any, or else of its run: an object, which is
+    /// empty if a definition or the [chain](Chain::params) gave none.
     ///
     /// # Errors
     /// [`Error::Decode`] if they do not fit `T`.
@@ -250,6 +251,21 @@ impl Context {
                 Ok(())
             }
         }
+    }
+
+    /// As [`expand`](Self::expand), but the expansions that this work and its siblings add in this
+    /// way take turns: at most `at_once` go at a time, oldest first. One that snoozes or waits
+    /// still counts, so this bounds whole items where a [key](crate::Work::key) bounds attempts.
+    /// Siblings are the works of the same run, or of the same expansion.
+    ///
+    /// # Errors
+    /// Those of [`expand`](Self::expand), and [`Error::Invalid`] or [`Error::TooLarge`] unless
+    /// `at_once` is from 1 to 1,000.
+    pub fn expand_in_turn(&self, chain: impl Into<Chain>, at_once: u32) -> Result<()> {
+        bounds::check_at_once(at_once)?;
+        self.expand(chain)?;
+        self.notes().success.at_once = Some(at_once);
+        Ok(())
     }
 
     /// If this attempt succeeds, runs `effect` in the commit that records the success, so that

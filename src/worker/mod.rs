@@ -17,7 +17,7 @@ pub(crate) use threads::block_on;
 
 use crate::Result;
 use crate::engine::Engine;
-use crate::model::{Condition, Remaining, WorkerId};
+use crate::model::{Chain, Condition, Plan, Receipt, Remaining, RunId, WorkerId};
 
 /// Runs a queue's work for as long as it is kept. Made by [`Queue::worker`](crate::Queue::worker).
 ///
@@ -34,6 +34,33 @@ impl Worker {
     /// probe from now on. Running work that loses a condition is interrupted.
     pub fn set_condition(&self, condition: impl Into<Condition>, met: bool) {
         self.engine.set_condition(Some(self.id), condition.into(), met);
+    }
+
+    /// Keeps a run for this worker: no other starts its work until this one has left or died.
+    /// Work that this worker has no handler for, or that requires a named condition which it does
+    /// not meet now, stays open to others. A later reservation of the run replaces this one.
+    ///
+    /// # Errors
+    /// [`Error::UnknownRun`](crate::Error::UnknownRun).
+    pub async fn reserve(&self, run: RunId) -> Result<()> {
+        let worker = self.id;
+        self.engine.write(0, move |txn| txn.reserve(run, worker)).await?;
+        self.engine.note_reserved(worker, run);
+        Ok(())
+    }
+
+    /// [Enqueues](crate::Queue::enqueue) a chain and [reserves](Self::reserve) its run in one
+    /// commit, so that no other worker gets to it first.
+    ///
+    /// # Errors
+    /// Those of [`Queue::enqueue`](crate::Queue::enqueue).
+    pub async fn enqueue(&self, chain: impl Into<Chain>) -> Result<Receipt> {
+        let (plan, worker) = (Plan::new(chain.into())?, self.id);
+        let stored = self.engine.write(plan.weight(), move |txn| {
+            let receipt = txn.enqueue(&plan)?;
+            txn.reserve(receipt.run(), worker).map(|()| receipt)
+        });
+        stored.await.inspect(|receipt| self.engine.note_reserved(worker, receipt.run()))
     }
 
     /// Stops claiming, tells running handlers to stop, and returns when their ends are stored.

@@ -318,3 +318,15 @@ async fn a_timeout_keeps_what_the_handler_had_to_say() {
     rig.pass(secs(1)).await;
     assert_eq!(rig.work("A").await.error(), Some("the attempt timed out: stuck at row 7"));
 }
+
+#[tokio::test]
+async fn a_rewritten_failure_keeps_its_verdict() {
+    let rig = Rig::new().await;
+    rig.on("A", |_| async {
+        let error = anyhow::Error::from(Verdict::fail("key hunter2")).context("could not log in");
+        Err(Failure::from(error).map_message(|text| text.replace("hunter2", "***")))
+    });
+    rig.run(job("A")).await;
+    let work = rig.work("A").await;
+    assert_eq!((work.state(), work.error()), (State::Failed, Some("could not log in: key ***")));
+}

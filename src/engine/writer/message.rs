@@ -18,6 +18,7 @@ pub(in crate::engine) enum Message {
     Sleep(Token, Duration, oneshot::Sender<()>),
     Join(Box<Seat>),
     Leave(WorkerId, Leave),
+    Reserved(WorkerId, RunId),
     /// For one worker, or for all.
     Condition(Option<WorkerId>, Condition, bool),
     Readings(WorkerId, Readings),

@@ -245,6 +245,10 @@ impl State {
                 self.idle_waiters.push(reply);
                 (self.owed.round, self.owed.probe, self.owed.progress) = (true, true, true);
             }
+            Message::Reserved(worker, run) => {
+                let seat = self.seats.iter_mut().find(|seat| seat.id == worker);
+                seat.into_iter().for_each(|seat| seat.reserved.extend([run]));
+            }
             Message::Listen => self.listen(),
             Message::Probe => self.owed.probe = true,
             Message::Ring(ring) => {

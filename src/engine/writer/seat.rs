@@ -8,7 +8,7 @@ use super::{Leave, Reply};
 use crate::engine::claim::Turns;
 use crate::engine::{Claim, Control, Offer};
 use crate::host::{SideFiles, WorkerLock};
-use crate::model::{Condition, Lane, LaneId, Phase, Remaining, WorkerId, WorkerRecord};
+use crate::model::{Condition, Lane, LaneId, Phase, Remaining, RunId, WorkerId, WorkerRecord};
 use crate::{Error, Result};
 
 /// After the grace period, how long dropped handlers have to go before a shutdown gives up.
@@ -45,6 +45,8 @@ pub(in crate::engine) struct Seat {
     pub(super) grace: Duration,
     pub(super) crew: Box<dyn Crew>,
     pub(super) turns: Turns,
+    /// The runs to reserve again, should it be taken for dead.
+    pub(super) reserved: BTreeSet<RunId>,
     /// What the store last had of it. `None` after it was taken for dead.
     pub(in crate::engine) registered: Option<WorkerRecord>,
     lock: WorkerLock,
@@ -77,6 +79,7 @@ impl Seat {
             grace: hire.grace,
             crew,
             turns: Turns::default(),
+            reserved: BTreeSet::new(),
             registered: None,
             lock,
             set: hire.conditions,
@@ -127,9 +130,9 @@ impl Seat {
         {
             return Vec::new();
         }
-        let ready = lanes
-            .iter()
-            .filter(|lane| lane.count(Phase::Ready) > 0 && self.offer.abilities.cover(&lane.key));
+        let ready = lanes.iter().filter(|lane| {
+            lane.count(Phase::Ready) > 0 && self.offer.abilities.take(self.id, &lane.key)
+        });
         let open = ready.filter(|lane| {
             lane.key.requires.iter().all(|condition| self.holds(condition) == Some(true))
         });
@@ -141,7 +144,7 @@ impl Seat {
         let active = lanes.iter().filter(|lane| {
             !lane.key.requires.is_empty()
                 && lane.count(Phase::Ready) + lane.running() > 0
-                && self.offer.abilities.cover(&lane.key)
+                && self.offer.abilities.take(self.id, &lane.key)
         });
         let required = active.flat_map(|lane| &lane.key.requires);
         let needs: Needs =

@@ -114,6 +114,9 @@ impl State {
             if let Some(record) = seat.new_record().filter(|_| wants_record) {
                 seat.restore_lock(&self.side);
                 txn.register(id, &record)?;
+                if seat.registered.is_none() {
+                    txn.reserve_again(id, &seat.reserved)?;
+                }
                 found.has_backlog |= seat.registered.is_none();
                 found.registered.push((id, record));
             }
@@ -124,11 +127,15 @@ impl State {
     fn work_the_queue(&mut self, txn: &mut Txn<'_>, found: &mut Findings) -> Result<()> {
         let writes_before = txn.store.writes();
         let mut agenda = txn.store.agenda()?;
+        // A worker for reserved runs leaves the slots alone, since it would not work their runs.
+        let takes_any = self.seats.iter().any(|seat| !seat.offer.abilities.only_reserved);
         if self.seats.iter().any(|seat| !seat.is_leaving()) {
             if agenda.work.is_some_and(|due| due <= txn.now) {
                 found.has_backlog |= txn.wake_due()?;
             }
-            if agenda.slot.is_some_and(|due| due <= txn.now) || agenda.seen > Some(txn.now) {
+            if takes_any
+                && (agenda.slot.is_some_and(|due| due <= txn.now) || agenda.seen > Some(txn.now))
+            {
                 txn.fire_schedules()?;
             }
         }
@@ -155,11 +162,15 @@ impl State {
         if txn.store.writes() != writes_before {
             agenda = txn.store.agenda()?;
         }
-        found.due =
-            [agenda.work, agenda.slot, txn.next_rate_opening()?].into_iter().flatten().min();
+        found.due = [agenda.work, agenda.slot.filter(|_| takes_any), txn.next_rate_opening()?]
+            .into_iter()
+            .flatten()
+            .min();
         found.cancelled = txn.tokens_in(Phase::Stopping)?;
-        found.others_hold_work =
-            txn.store.lanes().iter().map(|lane| lane.running()).sum::<i64>() > held as i64;
+        let lanes = txn.store.lanes();
+        let is_foreign = |worker| self.seats.iter().all(|seat| seat.id != worker);
+        found.others_hold_work = lanes.iter().map(|lane| lane.running()).sum::<i64>() > held as i64
+            || lanes.iter().any(|lane| lane.key.worker.is_some_and(is_foreign));
         Ok(())
     }
 
@@ -218,7 +229,9 @@ impl State {
                     .store
                     .works(Select::CrashDelayed(txn.now + LONGEST_CRASH_DELAY), NO_LIMIT)?;
                 let is_ours = |lane| {
-                    txn.store.lane(lane).is_ok_and(|lane| seat.offer.abilities.cover(&lane.key))
+                    txn.store
+                        .lane(lane)
+                        .is_ok_and(|lane| seat.offer.abilities.take(seat.id, &lane.key))
                 };
                 if delayed.iter().any(|row| is_ours(row.lane)) {
                     continue;

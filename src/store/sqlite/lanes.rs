@@ -20,16 +20,20 @@ pub(super) struct Lanes {
 
 impl Lanes {
     pub(super) fn load(session: &Session<'_>) -> Result<Self> {
-        let sql =
-            "SELECT id, kind, queue, requires, merger, counts FROM workchain_lanes ORDER BY id";
+        let sql = "SELECT id, kind, queue, requires, merger, worker, counts FROM workchain_lanes ORDER BY id";
         let all = session.all(sql, [], |row| {
             let requires = json_column(row, 3)?.unwrap_or_default();
-            let key =
-                LaneKey { kind: row.get(1)?, queue: row.get(2)?, requires, merger: row.get(4)? };
+            let key = LaneKey {
+                kind: row.get(1)?,
+                queue: row.get(2)?,
+                requires,
+                merger: row.get(4)?,
+                worker: row.get(5)?,
+            };
             Ok(Lane {
                 id: row.get(0)?,
                 key: Arc::new(key),
-                counts: json_column(row, 5)?.unwrap_or_default(),
+                counts: json_column(row, 6)?.unwrap_or_default(),
             })
         })?;
         let by_key = all.iter().map(|lane| (lane.key.clone(), lane.id)).collect();
@@ -64,21 +68,24 @@ pub(super) fn intern(session: &mut Session<'_>, work: &Work) -> Result<LaneId> {
     {
         return Ok(lanes.last_used);
     }
-    let key = work.lane_key();
-    let id = match lanes.by_key.get(&key) {
-        Some(&id) => id,
-        None => insert(session, key)?,
-    };
+    let id = intern_key(session, work.lane_key())?;
     session.cache.lanes.last_used = id;
     Ok(id)
+}
+
+pub(super) fn intern_key(session: &mut Session<'_>, key: LaneKey) -> Result<LaneId> {
+    match session.cache.lanes.by_key.get(&key) {
+        Some(&id) => Ok(id),
+        None => insert(session, key),
+    }
 }
 
 fn insert(session: &mut Session<'_>, key: LaneKey) -> Result<LaneId> {
     let id = session.cache.lanes.all.last().map_or(1, |lane| lane.id + 1);
     let lane = Lane { id, key: Arc::new(key), counts: Default::default() };
-    let LaneKey { kind, queue, requires, merger } = &*lane.key;
-    let values = (id, kind, queue, to_json(requires)?, merger, to_json(&lane.counts)?);
-    session.write("INSERT INTO workchain_lanes VALUES (?, ?, ?, ?, ?, ?)", values)?;
+    let LaneKey { kind, queue, requires, merger, worker } = &*lane.key;
+    let values = (id, kind, queue, to_json(requires)?, merger, worker, to_json(&lane.counts)?);
+    session.write("INSERT INTO workchain_lanes VALUES (?, ?, ?, ?, ?, ?, ?)", values)?;
     session.cache.lanes.by_key.insert(lane.key.clone(), id);
     session.cache.lanes.all.push(lane);
     Ok(id)

@@ -8,7 +8,7 @@ const SKEWED_STATISTICS: &str = "
     WITH RECURSIVE n(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n WHERE id < 2000)
     INSERT INTO workchain_works (id, lane, phase, priority, turn, created_at, changed, marks, wake_at, finished_at, line, key)
     SELECT id, 1, 6, 0, 0, 0, 0, 1, 0, 0, 1, 'k' FROM n;
-    INSERT INTO workchain_runs SELECT id, nullif(id % 2, 0), 1, 0, 0, 0, 0, nullif(id % 3, 0), 1, 0, NULL FROM workchain_works;
+    INSERT INTO workchain_runs SELECT id, nullif(id % 2, 0), 1, 0, 0, 0, 0, nullif(id % 3, 0), 1, 0, 1, NULL FROM workchain_works;
     INSERT INTO workchain_edges SELECT 1, id, 1, 0 FROM workchain_works;
     INSERT INTO workchain_tags SELECT 't', id FROM workchain_works;
     INSERT INTO workchain_members SELECT 1, 6, id, x'00' FROM workchain_works;
@@ -43,6 +43,7 @@ fn every_hot_query_reads_one_range_of_one_index_with_or_without_statistics() {
         (works::CHILDREN, "SEARCH edges USING COVERING INDEX edges_parent (parent=?)"),
         (runs::ONE, "SEARCH runs USING INTEGER PRIMARY KEY (rowid=?)"),
         (runs::GATED, "SEARCH runs USING INDEX runs_gate (gate=? AND waiting=?)"),
+        (runs::LABELLED, "SEARCH runs USING INDEX runs_label (label=? AND rowid<?)"),
         (runs::WITHIN, "SEARCH runs USING INDEX runs_root (root=?)"),
         (
             runs::FINISHED,

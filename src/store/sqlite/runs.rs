@@ -13,7 +13,7 @@ macro_rules! select {
     ($($rest:literal)+) => {
         concat!(
             "SELECT id, root, size, unfinished, failed, cancelled, created_at, finished_at, gate, \
-             waiting, details FROM workchain_runs ",
+             waiting, label, details FROM workchain_runs ",
             $($rest),+
         )
     };
@@ -24,6 +24,8 @@ pub(super) const GATED: &str = select!(
     "INDEXED BY workchain_runs_gate WHERE gate = ? AND waiting = ? AND finished_at IS NULL "
     "ORDER BY id LIMIT ?"
 );
+pub(super) const LABELLED: &str =
+    select!("INDEXED BY workchain_runs_label WHERE label = ? AND id < ? ORDER BY id DESC LIMIT ?");
 pub(super) const WITHIN: &str =
     select!("INDEXED BY workchain_runs_root WHERE root = ? ORDER BY id LIMIT ?");
 pub(super) const FINISHED: &str = select!(
@@ -54,7 +56,11 @@ pub(super) fn one(session: &Session<'_>, id: RunId) -> Result<Option<RunRow>> {
 
 /// Most runs are one work and nothing more. A row would double what they cost.
 fn needs_row(run: &RunRow) -> bool {
-    run.size != 1 || run.root.is_some() || run.gate.is_some() || run.details.is_some()
+    run.size != 1
+        || run.root.is_some()
+        || run.gate.is_some()
+        || run.label.is_some()
+        || run.details.is_some()
 }
 
 fn implied_by(work: &WorkRow) -> RunRow {
@@ -69,12 +75,15 @@ fn implied_by(work: &WorkRow) -> RunRow {
 
 pub(super) fn select(
     session: &Session<'_>,
-    select: SelectRuns,
+    select: SelectRuns<'_>,
     limit: usize,
 ) -> Result<Vec<RunRow>> {
     match select {
         SelectRuns::Gated { gate, waiting } => {
             session.all(GATED, (gate, waiting, sql_limit(limit)), decode)
+        }
+        SelectRuns::Labelled { label, before } => {
+            session.all(LABELLED, (label, before.0, sql_limit(limit)), decode)
         }
         SelectRuns::Within(run) => session.all(WITHIN, (run.0, sql_limit(limit)), decode),
         SelectRuns::Finished { failed, after: (at, run), until } => {
@@ -122,10 +131,11 @@ fn insert_row(session: &mut Session<'_>, row: &RunRow) -> Result<()> {
         finished_at,
         gate,
         waiting,
+        &row.label,
         details(row)?,
     );
     session
-        .write("INSERT INTO workchain_runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", values)
+        .write("INSERT INTO workchain_runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", values)
         .map(drop)
 }
 
@@ -185,6 +195,7 @@ fn decode(row: &Row<'_>) -> Result<RunRow> {
         finished_at: row.get(7)?,
         gate: row.get(8)?,
         waiting: row.get(9)?,
-        details: json_column(row, 10)?,
+        label: row.get(10)?,
+        details: json_column(row, 11)?,
     })
 }

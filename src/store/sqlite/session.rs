@@ -10,7 +10,7 @@ use super::members::Flips;
 use super::{Effect, catalog, commits, effects, find, members, runs, values, work_writes, works};
 use crate::Result;
 use crate::model::{
-    Attempt, Edge, Filter, Json, Lane, LaneId, Millis, Options, Phase, RunId, RunRow,
+    Attempt, Edge, Filter, Json, Lane, LaneId, LaneKey, Millis, Options, Phase, RunId, RunRow,
     ScheduleRecord, Setback, Slot, Work, WorkId, WorkRow,
 };
 use crate::store::{Agenda, Section, Select, SelectRuns, Store};
@@ -212,6 +212,10 @@ impl Store for Session<'_> {
         super::lanes::intern(self, work)
     }
 
+    fn lane_with(&mut self, key: LaneKey) -> Result<LaneId> {
+        super::lanes::intern_key(self, key)
+    }
+
     fn delete_empty_lanes(&mut self) -> Result<()> {
         super::lanes::delete_empty(self)
     }
@@ -294,7 +298,7 @@ impl Store for Session<'_> {
             .map_or_else(|| runs::one(self.flushed()?, id), |run| Ok(Some(run)))
     }
 
-    fn runs(&mut self, select: SelectRuns, limit: usize) -> Result<Vec<RunRow>> {
+    fn runs(&mut self, select: SelectRuns<'_>, limit: usize) -> Result<Vec<RunRow>> {
         runs::select(self.flushed()?, select, limit)
     }
 
