@@ -171,6 +171,11 @@ impl Worker {
         fn reserve(run: RunId) -> ();
     }
 
+    /// See [the async version](crate::Worker::leave_when_idle).
+    pub fn leave_when_idle(&mut self) -> Result<Remaining> {
+        block_on(self.0.leave_when_idle())
+    }
+
     /// See [the async version](crate::Worker::shutdown).
     pub fn shutdown(self) -> Result<()> {
         block_on(self.0.shutdown())
@@ -187,7 +192,7 @@ impl WorkerBuilder<Worker> {
     /// Works until nothing more that it can take is due, as the async version does, and reports
     /// what remains.
     pub fn run_until_idle(self) -> Result<Remaining> {
-        block_on(self.start()?.0.leave_when_idle())
+        self.start()?.leave_when_idle()
     }
 }
 

@@ -130,6 +130,10 @@ pub enum Error {
     #[error("{0} is a folder: give the path of a file, such as jobs.db inside it")]
     IsFolder(PathBuf),
 
+    /// There is no such file, or it holds no queue, and the queue [must exist](crate::QueueBuilder::must_exist).
+    #[error("there is no queue in {0}")]
+    NoQueue(PathBuf),
+
     /// The file, or its folder, cannot be written.
     #[error("{0} is read-only, or its folder is")]
     ReadOnly(PathBuf),

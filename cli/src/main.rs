@@ -1,2 +1,40 @@
-//! x
-fn main() {}
+//! The `workchain` program.
+
+mod app;
+mod commands;
+mod draw;
+mod explain;
+mod follow;
+mod foreground;
+mod output;
+mod report;
+mod signals;
+mod target;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::Parser;
+
+use crate::app::{App, Exit};
+use crate::commands::Arguments;
+
+fn main() -> ExitCode {
+    let Arguments { db, json, command } = Arguments::parse();
+    let app = App::new(db, json);
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_max_level(tracing_subscriber::filter::LevelFilter::ERROR)
+        .log_internal_errors(false)
+        .init();
+    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(command.run(&app));
+        runtime.shutdown_timeout(Duration::from_secs(1));
+        outcome
+    });
+    let exit = outcome.and_then(|exit| app.out.finish().map(|()| exit)).unwrap_or_else(|error| {
+        app.out.error(&error);
+        Exit::Refused
+    });
+    ExitCode::from(exit as u8)
+}

@@ -1,1 +1,60 @@
-//! x
+//! Workflow files for [workchain]: YAML in, a durable chain of tasks out. It is what the `workchain`
+//! program is made of, for programs that embed it or add to it.
+//!
+//! ```no_run
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! use workchain::Queue;
+//! use workchain_flow::Flow;
+//!
+//! let (flow, queue) = (Flow::new(), Queue::open("jobs.db").await?);
+//! let workflow = flow.load("nightly.yaml")?;
+//! let worker = flow.worker(&queue).await?.start().await?;
+//!
+//! let params = [("region".to_owned(), "eu".to_owned())].into();
+//! let receipt = queue.enqueue(workflow.chain(&params)?).await?;
+//! println!("{}", queue.wait(receipt.run()).await?.state());
+//! worker.shutdown().await?;
+//! # Ok(()) }
+//! ```
+//!
+//! [`TaskType`], [`AlertChannel`], [`DataSource`] and [`ResourceStore`] are how to add to it; the
+//! example `extend` has one of each. Its workers need a tokio runtime with I/O and time enabled.
+//!
+//! # Features
+//!
+//! All are on by default: `http`, `s3`, `email`, `postgres` and `mysql` each bring a client, and
+//! `bundled` compiles SQLite in.
+
+#![warn(clippy::print_stdout, clippy::print_stderr)]
+#![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
+
+mod alerts;
+mod error;
+mod file;
+mod flow;
+mod load;
+#[cfg(feature = "http")]
+mod net;
+mod run;
+mod sql;
+mod stored;
+#[cfg(feature = "http")]
+mod stores;
+mod tasks;
+mod text;
+#[cfg(feature = "tls")]
+mod tls;
+
+/// For implementing [`DataSource`], [`Connection`] and [`ResourceStore`].
+pub use async_trait::async_trait;
+pub use error::{Error, Problem, Problems, Result};
+pub use flow::Flow;
+pub use load::{Outline, Source, Workflow};
+pub use run::{
+    Alert, AlertChannel, Bound, Connection, DataSource, Dialect, Files, OnRow, Process,
+    ResourceStore, Shape, Task, TaskType,
+};
+pub use stored::{Role, awaited_by, command, outputs_of};
+pub use text::{Expression, JsonTemplate, Length, Mistake, Moment, Piece, SourceName, Template};
+/// The version that [`ResourceStore::fetch`] is given.
+pub use url::Url;

@@ -25,6 +25,7 @@ pub(crate) struct Config {
     pub durability: Durability,
     pub busy_timeout: Duration,
     pub allows_network: bool,
+    pub must_exist: bool,
     pub clock: Clock,
     /// For jitter that is the same in every run of a test.
     pub seed: Option<u64>,
@@ -80,7 +81,8 @@ impl Engine {
         if let Some(kind) = network_file_system(path).filter(|_| !config.allows_network) {
             return Err(Error::NetworkFileSystem { path: path.to_owned(), kind });
         }
-        let (database, connection) = Database::open(path, config.durability, config.busy_timeout)?;
+        let (database, connection) =
+            Database::open(path, config.durability, config.busy_timeout, config.must_exist)?;
         let side = SideFiles::of(database.path());
         let (outbox, inbox) = mpsc::channel();
         let (commits_out, commits) = watch::channel(Ok(0));

@@ -89,6 +89,11 @@ impl WorkInfo {
         self.row.options.when
     }
 
+    /// Whether it was marked [`may_fail`](crate::Work::may_fail).
+    pub fn may_fail(&self) -> bool {
+        self.row.options.may_fail
+    }
+
     /// Whether it failed or was cancelled without counting against its run, because it or the work
     /// that it fell with [may fail](crate::Work::may_fail).
     pub fn is_excused(&self) -> bool {

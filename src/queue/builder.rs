@@ -28,6 +28,7 @@ impl<Q> QueueBuilder<Q> {
             durability: Durability::default(),
             busy_timeout: Duration::from_secs(30),
             allows_network: false,
+            must_exist: false,
             clock: Clock::system(),
             seed: None,
             scratch: None,
@@ -52,6 +53,13 @@ impl<Q> QueueBuilder<Q> {
     /// that has it open is on one machine.
     pub fn allow_network_file_system(mut self) -> Self {
         self.config.allows_network = true;
+        self
+    }
+
+    /// Fails with [`Error::NoQueue`] where opening would create the file or the queue's tables: for
+    /// a tool that looks at a queue, and must not make one of a mistyped path.
+    pub fn must_exist(mut self) -> Self {
+        self.config.must_exist = true;
         self
     }
 

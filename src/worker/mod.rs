@@ -15,9 +15,9 @@ pub use context::Context;
 pub(crate) use context::Facts;
 pub(crate) use threads::block_on;
 
-use crate::Result;
 use crate::engine::Engine;
 use crate::model::{Chain, Condition, Plan, Receipt, Remaining, RunId, WorkerId};
+use crate::{Error, Result};
 
 /// Runs a queue's work for as long as it is kept. Made by [`Queue::worker`](crate::Queue::worker).
 ///
@@ -41,7 +41,7 @@ impl Worker {
     /// not meet now, stays open to others. A later reservation of the run replaces this one.
     ///
     /// # Errors
-    /// [`Error::UnknownRun`](crate::Error::UnknownRun).
+    /// [`Error::UnknownRun`].
     pub async fn reserve(&self, run: RunId) -> Result<()> {
         let worker = self.id;
         self.engine.write(0, move |txn| txn.reserve(run, worker)).await?;
@@ -69,7 +69,7 @@ impl Worker {
     /// Any other is interrupted: it uses no attempt, and runs again on the next worker.
     ///
     /// # Errors
-    /// [`Error::Stuck`](crate::Error::Stuck), half a second after the grace period, if a blocking
+    /// [`Error::Stuck`], half a second after the grace period, if a blocking
     /// handler still has not returned or the database cannot be written.
     pub async fn shutdown(mut self) -> Result<()> {
         let outcome = self.engine.shut_down(self.id).await;
@@ -77,7 +77,12 @@ impl Worker {
         outcome
     }
 
-    pub(crate) async fn leave_when_idle(mut self) -> Result<Remaining> {
+    /// What [`run_until_idle`](WorkerBuilder::run_until_idle) does, for a worker that has started.
+    /// If the future is dropped, say at a signal, the worker can still be [shut down](Self::shutdown).
+    pub async fn leave_when_idle(&mut self) -> Result<Remaining> {
+        if self.has_left {
+            return Err(Error::Closed);
+        }
         let remaining = self.engine.leave_when_idle(self.id).await?;
         self.has_left = true;
         Ok(remaining)

@@ -294,3 +294,18 @@ async fn a_refused_batch_leaves_nothing_whatever_results_share_its_commit() {
         assert_eq!(rig.states().await, format!("old:succeeded{}", " A:succeeded".repeat(results)));
     }
 }
+
+#[tokio::test]
+async fn a_queue_that_must_exist_is_not_made() {
+    let folder = tempfile::tempdir().unwrap();
+    let (missing, foreign) = (folder.path().join("new/jobs.db"), folder.path().join("app.db"));
+    rusqlite::Connection::open(&foreign).unwrap().execute_batch("CREATE TABLE t (a)").unwrap();
+    let before = std::fs::read(&foreign).unwrap();
+    for path in [&missing, &foreign] {
+        assert_says(Queue::builder().must_exist().open(path).await, "there is no queue in");
+    }
+    assert!(!folder.path().join("new").exists());
+    assert_eq!(std::fs::read(&foreign).unwrap(), before);
+    drop(Queue::open(&foreign).await.unwrap());
+    Queue::builder().must_exist().open(&foreign).await.unwrap();
+}

@@ -157,7 +157,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let pragmas = |durability, names: &[&str]| -> Vec<i64> {
             let path = folder.path().join("jobs.db");
-            let (_, writer) = Database::open(&path, durability, Duration::ZERO).unwrap();
+            let (_, writer) = Database::open(&path, durability, Duration::ZERO, false).unwrap();
             let mode: String =
                 writer.sqlite.query_row("PRAGMA journal_mode", [], |r| r.get(0)).unwrap();
             assert_eq!(mode, "wal");

@@ -46,8 +46,9 @@ impl Database {
         path: &Path,
         durability: Durability,
         patience: Duration,
+        must_exist: bool,
     ) -> Result<(Self, Connection)> {
-        let (path, writer) = open::open(path, durability, patience)?;
+        let (path, writer) = open::open(path, durability, patience, must_exist)?;
         Ok((Self { path, readers: OnceLock::new() }, writer))
     }
 

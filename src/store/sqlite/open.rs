@@ -20,13 +20,17 @@ pub(super) fn open(
     path: &Path,
     durability: Durability,
     patience: Duration,
+    must_exist: bool,
 ) -> Result<(PathBuf, Connection)> {
     check_sqlite(rusqlite::version_number(), rusqlite::version())?;
+    if must_exist && matches!(path.try_exists(), Ok(false)) {
+        return Err(Error::NoQueue(path.to_owned()));
+    }
     let resolved = ensure_file(path)?;
     let started = Instant::now();
     loop {
         // SQLite does not call the busy handler for every lock that an open takes.
-        match prepare(&resolved, durability) {
+        match prepare(&resolved, durability, must_exist) {
             Ok(writer) => return Ok((resolved, writer)),
             Err(Error::Busy) if started.elapsed() < patience => {
                 std::thread::sleep(Duration::from_millis(fastrand::u64(1..10)));
@@ -110,7 +114,7 @@ fn create_private(path: &Path) -> std::io::Result<()> {
     }
 }
 
-fn prepare(path: &Path, durability: Durability) -> Result<Connection> {
+fn prepare(path: &Path, durability: Durability, must_exist: bool) -> Result<Connection> {
     let named = |error: rusqlite::Error| match error.sqlite_error_code() {
         Some(ErrorCode::NotADatabase) => Error::NotADatabase(path.to_owned()),
         Some(ErrorCode::ReadOnly) => Error::ReadOnly(path.to_owned()),
@@ -130,6 +134,9 @@ fn prepare(path: &Path, durability: Durability) -> Result<Connection> {
     check_length(&sqlite, path)?;
     let format = migrate::stored_format(&sqlite)?;
     sqlite.execute_batch("COMMIT")?;
+    if must_exist && format.is_none() {
+        return Err(Error::NoQueue(path.to_owned()));
+    }
     if sqlite.is_readonly("main")? {
         return Err(Error::ReadOnly(path.to_owned()));
     }

@@ -1,0 +1,46 @@
+//! `workchain deploy`.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use serde_json::json;
+use workchain_flow::Flow;
+
+use crate::app::{App, Exit};
+use crate::output::{clock, timestamp};
+
+#[derive(Debug, clap::Args)]
+pub struct Arguments {
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+}
+
+impl Arguments {
+    pub async fn run(self, app: &App) -> Result<Exit> {
+        let flow = Flow::new();
+        let workflows =
+            self.files.iter().map(|file| flow.load(file)).collect::<Result<Vec<_>, _>>()?;
+        for (place, workflow) in workflows.iter().enumerate() {
+            if workflows[..place].iter().any(|earlier| earlier.name() == workflow.name()) {
+                bail!("two of the files are called `{}`; give one a `name`", workflow.name());
+            }
+        }
+        let queue = app.open_or_create().await?;
+        for workflow in &workflows {
+            let (name, version) = (workflow.name(), workflow.deploy(&queue).await?);
+            let next = queue
+                .schedules()
+                .await?
+                .iter()
+                .find(|schedule| schedule.name() == name)
+                .and_then(|schedule| schedule.next_slot());
+            let when = next
+                .map(|next| format!("; its next slot is {}, if a worker is alive", clock(next)))
+                .unwrap_or_default();
+            let answer =
+                json!({ "name": name, "version": version, "next_slot": next.map(timestamp) });
+            app.out.either(&answer, format_args!("{name} is at version {version}{when}"))?;
+        }
+        Ok(Exit::Done)
+    }
+}

@@ -1,0 +1,30 @@
+//! `workchain enable` and `workchain disable`.
+
+use anyhow::Result;
+use serde_json::json;
+
+use crate::app::{App, Exit};
+use crate::target::definition;
+
+#[derive(Debug, clap::Args)]
+pub struct Arguments {
+    /// A deployed workflow, or a schedule of an application
+    name: String,
+}
+
+impl Arguments {
+    pub async fn run(self, app: &App, enabled: bool) -> Result<Exit> {
+        let (queue, name) = (app.open().await?, &self.name);
+        let has_schedule = queue.schedules().await?.iter().any(|schedule| schedule.name() == name);
+        match definition(&queue, name).await {
+            Ok(_) => queue.set_definition_enabled(name, enabled).await?,
+            Err(_) if has_schedule => queue.set_schedule_enabled(name, enabled).await?,
+            Err(error) => return Err(error),
+        }
+        let line = format!(
+            "{name} is {}",
+            if enabled { "enabled" } else { "disabled; runs that have begun go on" }
+        );
+        app.out.either(&json!({ "name": name, "enabled": enabled }), line).map(|()| Exit::Done)
+    }
+}

@@ -1,0 +1,97 @@
+//! `workchain graph`.
+
+use std::collections::HashMap;
+
+use anyhow::{Context as _, Result};
+use workchain::Queue;
+use workchain_flow::{Flow, Role, Workflow};
+
+use crate::app::{App, Exit};
+use crate::draw::{self, Vertex};
+use crate::report::type_of;
+use crate::target::{Target, definition, is_file, works_of};
+
+#[derive(Debug, clap::Args)]
+pub struct Arguments {
+    /// A workflow file, the name of a deployed workflow, or the id of a run
+    #[arg(value_name = "FILE|NAME|RUN")]
+    subject: String,
+    #[arg(long, default_value = "text", ignore_case = true)]
+    format: Format,
+}
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    Mermaid,
+    Dot,
+}
+
+impl Arguments {
+    pub async fn run(self, app: &App) -> Result<Exit> {
+        let (flow, name) = (Flow::new(), &self.subject);
+        let graph = if is_file(name) {
+            of_workflow(&flow.load(name)?)
+        } else if let Ok(id) = name.parse() {
+            of_run(&app.open().await?, id).await?
+        } else {
+            let queue = app.open().await?;
+            let workflow =
+                flow.deployed(&queue, name, definition(&queue, name).await?.version()).await?;
+            of_workflow(&workflow.with_context(|| {
+                format!("a program has defined `{name}`; give the id of one of its runs")
+            })?)
+        };
+        let drawing = match self.format {
+            Format::Text => draw::terminal(&graph),
+            Format::Mermaid => draw::mermaid(&graph),
+            Format::Dot => draw::dot(&graph),
+        };
+        app.out.either(&graph, drawing).map(|()| Exit::Done)
+    }
+}
+
+fn of_workflow(workflow: &Workflow) -> Vec<Vertex> {
+    let tasks = workflow.tasks();
+    tasks
+        .map(|task| Vertex {
+            name: task.name.into(),
+            task_type: task.task_type.into(),
+            state: None,
+            needs: task.needs.into(),
+        })
+        .collect()
+}
+
+/// Work that a task has added hangs from that task.
+async fn of_run(queue: &Queue, id: i64) -> Result<Vec<Vertex>> {
+    let run = Target::find(queue, id, None).await?.run;
+    // For each work, the vertices that stand for it.
+    let (mut graph, mut places) = (Vec::new(), HashMap::<_, Vec<usize>>::new());
+    for work in works_of(queue, &run).await? {
+        let Some(detail) = queue.get(work.id()).await? else { continue };
+        let holder = detail.expanded_from().filter(|_| detail.parents().is_empty());
+        let mut needs: Vec<usize> = detail
+            .parents()
+            .iter()
+            .chain(&holder)
+            .filter_map(|id| places.get(id))
+            .flatten()
+            .copied()
+            .collect();
+        needs.sort_unstable();
+        needs.dedup();
+        if Role::of(&work) == Role::Plumbing {
+            places.insert(work.id(), needs);
+        } else {
+            places.insert(work.id(), vec![graph.len()]);
+            graph.push(Vertex {
+                name: work.label().into(),
+                task_type: type_of(&work).into(),
+                state: Some(work.state()),
+                needs,
+            });
+        }
+    }
+    Ok(graph)
+}

@@ -1,0 +1,67 @@
+//! `workchain list`.
+
+use anyhow::{Context as _, Result};
+use workchain::{RunListing, State};
+
+use crate::app::{App, Exit};
+use crate::output::{clock, length};
+use crate::report::RunSummary;
+
+#[derive(Debug, clap::Args)]
+pub struct Arguments {
+    /// Only runs that are enqueued, running, succeeded, failed or cancelled
+    #[arg(long = "state", value_name = "STATE", value_delimiter = ',', value_parser = state)]
+    states: Vec<State>,
+    /// Only runs of this workflow
+    #[arg(long)]
+    name: Option<String>,
+    /// Only runs older than this one
+    #[arg(long, value_name = "RUN")]
+    before: Option<i64>,
+    /// The most to show
+    #[arg(long, short = 'n', default_value_t = 50)]
+    limit: usize,
+}
+
+impl Arguments {
+    pub async fn run(self, app: &App) -> Result<Exit> {
+        let queue = app.open().await?;
+        let listing =
+            self.states.into_iter().fold(RunListing::new().limit(self.limit), RunListing::state);
+        let listing = self
+            .before
+            .map(Into::into)
+            .into_iter()
+            .fold(self.name.into_iter().fold(listing, RunListing::label), RunListing::before);
+        let (mut summaries, mut rows) = (Vec::new(), Vec::new());
+        for run in queue.list_runs(listing).await? {
+            let summary = RunSummary::of(&queue, &run).await?;
+            let (slot, took) = (
+                run.scheduled_for().map(clock).unwrap_or_default(),
+                summary.took.map(length).unwrap_or_default(),
+            );
+            rows.push([
+                run.id().to_string(),
+                summary.name.clone(),
+                summary.standing().to_owned(),
+                clock(run.created_at()),
+                took,
+                slot,
+            ]);
+            summaries.push(summary);
+        }
+        app.out
+            .list(&summaries, ["RUN", "NAME", "STATE", "CREATED", "TOOK", "FOR"], rows, "no runs")
+            .map(|()| Exit::Done)
+    }
+}
+
+fn state(typed: &str) -> Result<State> {
+    let of_runs =
+        [State::Enqueued, State::Running, State::Succeeded, State::Failed, State::Cancelled];
+    let typed = typed.to_lowercase().replace("canceled", "cancelled");
+    of_runs
+        .into_iter()
+        .find(|state| state.as_str() == typed)
+        .context("a run is enqueued, running, succeeded, failed or cancelled")
+}

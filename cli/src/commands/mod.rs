@@ -1,0 +1,146 @@
+//! The commands, one to a file.
+
+mod add;
+mod backfill;
+mod backup;
+mod cancel;
+mod check;
+mod completions;
+mod deploy;
+mod doctor;
+mod enable;
+mod graph;
+mod list;
+mod logs;
+mod pause;
+mod prune;
+mod rerun;
+mod resume;
+mod retry;
+mod rollback;
+mod run;
+mod schedules;
+mod schema;
+mod service;
+mod status;
+mod versions;
+mod wait;
+mod why;
+mod worker;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use crate::app::{App, Exit};
+
+/// Durable commands and workflow files, in one SQLite file, with no server.
+///
+/// Exit codes: 0 done, 1 the work failed or was cancelled, 2 bad usage or a bad file.
+#[derive(Debug, clap::Parser)]
+#[command(name = "workchain", version, max_term_width = 100)]
+pub struct Arguments {
+    /// The queue. The default is in your data folder
+    #[arg(long, global = true, env = "WORKCHAIN_DB", value_name = "PATH")]
+    pub db: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// Start a workflow, and work it in the foreground
+    Run(run::Arguments),
+    /// Enqueue one command, to run in this folder
+    Add(add::Arguments),
+    /// Work the queue
+    Worker(worker::Arguments),
+    /// Show a run and its tasks
+    Status(status::Arguments),
+    /// List runs, newest first
+    List(list::Arguments),
+    /// Print the logs of a run's tasks
+    Logs(logs::Arguments),
+    /// Wait until a run has finished
+    Wait(wait::Arguments),
+    /// Say why a run or a task stands as it does
+    Why(why::Arguments),
+    /// Draw a workflow or a run
+    Graph(graph::Arguments),
+    /// Cancel a run, or a task and those that need it
+    Cancel(cancel::Arguments),
+    /// Let nothing new start in a run, a named queue or everything
+    Pause(pause::Arguments),
+    /// Lift a pause
+    Resume(resume::Arguments),
+    /// Try again what failed or was cancelled, and keep what succeeded
+    Retry(retry::Arguments),
+    /// Start a new run of all the same tasks
+    Rerun(rerun::Arguments),
+    /// Delete finished runs, with their logs
+    Prune(prune::Arguments),
+    /// Check workflow files without running them
+    Check(check::Arguments),
+    /// Save workflow files in the queue, with their schedules
+    Deploy(deploy::Arguments),
+    /// List deployed workflows and their versions
+    Versions(versions::Arguments),
+    /// Go back to an earlier version of a deployed workflow
+    Rollback(rollback::Arguments),
+    /// Let a deployed workflow or a schedule start runs again
+    Enable(enable::Arguments),
+    /// Keep a deployed workflow or a schedule from starting runs
+    Disable(enable::Arguments),
+    /// List schedules, with their next slots
+    Schedules(schedules::Arguments),
+    /// Enqueue a run for each slot of a range of days
+    Backfill(backfill::Arguments),
+    /// Keep a worker running, also after a reboot
+    Service(service::Arguments),
+    /// Copy the queue while it is in use
+    Backup(backup::Arguments),
+    /// Check the queue's file, and look for work that is stuck
+    Doctor(doctor::Arguments),
+    /// Print the JSON Schema of workflow files
+    Schema(schema::Arguments),
+    /// Print a script that completes these commands in a shell
+    Completions(completions::Arguments),
+}
+
+impl Command {
+    pub async fn run(self, app: &App) -> Result<Exit> {
+        match self {
+            Self::Run(arguments) => arguments.run(app).await,
+            Self::Add(arguments) => arguments.run(app).await,
+            Self::Worker(arguments) => arguments.run(app).await,
+            Self::Status(arguments) => arguments.run(app).await,
+            Self::List(arguments) => arguments.run(app).await,
+            Self::Logs(arguments) => arguments.run(app).await,
+            Self::Wait(arguments) => arguments.run(app).await,
+            Self::Why(arguments) => arguments.run(app).await,
+            Self::Graph(arguments) => arguments.run(app).await,
+            Self::Cancel(arguments) => arguments.run(app).await,
+            Self::Pause(arguments) => arguments.run(app).await,
+            Self::Resume(arguments) => arguments.run(app).await,
+            Self::Retry(arguments) => arguments.run(app).await,
+            Self::Rerun(arguments) => arguments.run(app).await,
+            Self::Prune(arguments) => arguments.run(app).await,
+            Self::Check(arguments) => arguments.run(app),
+            Self::Deploy(arguments) => arguments.run(app).await,
+            Self::Versions(arguments) => arguments.run(app).await,
+            Self::Rollback(arguments) => arguments.run(app).await,
+            Self::Enable(arguments) => arguments.run(app, true).await,
+            Self::Disable(arguments) => arguments.run(app, false).await,
+            Self::Schedules(arguments) => arguments.run(app).await,
+            Self::Backfill(arguments) => arguments.run(app).await,
+            Self::Service(arguments) => arguments.run(app),
+            Self::Backup(arguments) => arguments.run(app).await,
+            Self::Doctor(arguments) => arguments.run(app).await,
+            Self::Schema(arguments) => arguments.run(app),
+            Self::Completions(arguments) => arguments.run(app),
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! `workchain pause`.
+
+use anyhow::Result;
+use serde_json::json;
+use workchain::{Queue, Scope};
+
+use crate::app::{App, Exit};
+use crate::target::Target;
+
+#[derive(Debug, clap::Args)]
+#[group(id = "scope", required = true, multiple = false)]
+pub struct Arguments {
+    /// The id of a run
+    #[arg(value_name = "RUN")]
+    id: Option<i64>,
+    /// A named queue of an application
+    #[arg(long)]
+    queue: Option<String>,
+    /// All work
+    #[arg(long)]
+    all: bool,
+}
+
+impl Arguments {
+    pub async fn run(self, app: &App) -> Result<Exit> {
+        let queue = app.open().await?;
+        let (scope, name) = self.scope(&queue).await?;
+        queue.pause(scope).await?;
+        app.out
+            .either(
+                &json!({ "paused": name }),
+                format_args!("paused {name}; what is running will finish"),
+            )
+            .map(|()| Exit::Done)
+    }
+
+    /// With what to call it.
+    pub(super) async fn scope(&self, queue: &Queue) -> Result<(Scope, String)> {
+        Ok(match (self.id, &self.queue) {
+            (Some(id), _) => {
+                let run = Target::find(queue, id, None).await?.run.id();
+                (run.into(), format!("run {run}"))
+            }
+            (_, Some(name)) => (Scope::queue(name), format!("queue {name}")),
+            _ => (Scope::All, "all work".into()),
+        })
+    }
+}

@@ -1,0 +1,35 @@
+//! `workchain rerun`.
+
+use anyhow::Result;
+
+use crate::app::{App, Exit};
+use crate::foreground::{Afterwards, Foreground, announce};
+use crate::target::Target;
+
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+pub struct Arguments {
+    /// The id of a run. The new one has its tasks, parameters and dates
+    #[arg(value_name = "RUN")]
+    id: i64,
+    #[command(flatten)]
+    afterwards: Afterwards,
+}
+
+impl Arguments {
+    pub async fn run(self, app: &App) -> Result<Exit> {
+        let queue = app.open().await?;
+        let run = Target::find(&queue, self.id, None).await?.run;
+        let chain = queue
+            .chain_of_run(run.id())
+            .await?
+            .scheduled_for(run.scheduled_for().unwrap_or(run.created_at()));
+        if self.afterwards.work {
+            return Foreground::start(app, &queue, &self.afterwards.options)
+                .await?
+                .work_new(chain)
+                .await;
+        }
+        announce(app, &queue, queue.enqueue(chain).await?.run()).await
+    }
+}

@@ -1,0 +1,39 @@
+//! `workchain resume`.
+
+use anyhow::{Result, bail};
+use serde_json::json;
+use workchain::Scope;
+
+use crate::app::{App, Exit};
+use crate::explain::note_if_unworked;
+use crate::foreground::{Afterwards, Foreground, find};
+
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+pub struct Arguments {
+    #[command(flatten)]
+    scope: super::pause::Arguments,
+    #[command(flatten)]
+    afterwards: Afterwards,
+}
+
+impl Arguments {
+    pub async fn run(self, app: &App) -> Result<Exit> {
+        let queue = app.open().await?;
+        let (scope, name) = self.scope.scope(&queue).await?;
+        let resume = async { Ok(queue.resume(scope.clone()).await?) };
+        match (&scope, self.afterwards.work) {
+            (Scope::Run(run), true) => {
+                let foreground = Foreground::start(app, &queue, &self.afterwards.options).await?;
+                return foreground.work_stored(&find(&queue, *run).await?, resume).await;
+            }
+            (_, true) => bail!("--work needs a run; for all work, use `{}`", app.command("worker")),
+            _ => resume.await?,
+        }
+        app.out.either(&json!({ "resumed": name }), format_args!("resumed {name}"))?;
+        if let Scope::Run(run) = scope {
+            note_if_unworked(app, &queue, run).await?;
+        }
+        Ok(Exit::Done)
+    }
+}

@@ -1,0 +1,45 @@
+//! `workchain retry`.
+
+use anyhow::Result;
+use serde_json::json;
+
+use crate::app::{App, Exit};
+use crate::explain::note_if_unworked;
+use crate::foreground::{Afterwards, Foreground};
+use crate::output::counted;
+use crate::target::RunOrTask;
+
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+pub struct Arguments {
+    #[command(flatten)]
+    target: RunOrTask,
+    #[command(flatten)]
+    afterwards: Afterwards,
+}
+
+impl Arguments {
+    pub async fn run(self, app: &App) -> Result<Exit> {
+        let queue = app.open().await?;
+        let target = self.target.find(&queue).await?;
+        let run = target.run.id();
+        if self.afterwards.work {
+            let retry = async {
+                queue.retry(target.filter()).await?;
+                Ok(queue.resume(run).await?)
+            };
+            return Foreground::start(app, &queue, &self.afterwards.options)
+                .await?
+                .work_stored(&target.run, retry)
+                .await;
+        }
+        let count = queue.retry(target.filter()).await?;
+        let line = if count == 0 {
+            "nothing there has failed or was cancelled".to_owned()
+        } else {
+            format!("retrying {} of run {run}", counted(count, "task"))
+        };
+        app.out.either(&json!({ "run": run, "retried": count }), line)?;
+        note_if_unworked(app, &queue, run).await.map(|()| Exit::Done)
+    }
+}

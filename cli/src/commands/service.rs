@@ -1,0 +1,206 @@
+//! `workchain service`: the files by which systemd or launchd keeps a worker running.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result, bail};
+use etcetera::BaseStrategy;
+use serde_json::json;
+
+use crate::app::{App, Exit};
+use crate::foreground::WorkerOptions;
+
+#[derive(Debug, clap::Args)]
+pub struct Arguments {
+    #[command(subcommand)]
+    action: Action,
+    /// The default is launchd on macOS, and else systemd
+    #[arg(long, global = true)]
+    manager: Option<Manager>,
+    /// What the service is called, so that each queue can have one
+    #[arg(long, global = true, default_value = "workchain")]
+    name: String,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Action {
+    /// Write a systemd user unit or a launchd agent for a worker on this queue
+    Install {
+        /// Only print it
+        #[arg(long)]
+        print: bool,
+        #[command(flatten)]
+        options: WorkerOptions,
+    },
+    /// Remove it
+    Uninstall,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Manager {
+    Systemd,
+    Launchd,
+}
+
+impl Arguments {
+    pub fn run(self, app: &App) -> Result<Exit> {
+        let Self { action, manager, name } = self;
+        if name.is_empty()
+            || !name.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter))
+        {
+            bail!("a service's name has only letters, digits, `-`, `_` and `.`");
+        }
+        if cfg!(windows) {
+            bail!("on Windows, have the Task Scheduler start `{}` at logon", app.command("worker"));
+        }
+        let manager = manager.unwrap_or(if cfg!(target_os = "macos") {
+            Manager::Launchd
+        } else {
+            Manager::Systemd
+        });
+        let (file, link) = places(manager, &name)?;
+        let quoted = shlex::try_quote(&file.to_string_lossy())?.into_owned();
+        let Action::Install { print, options } = action else {
+            link.iter().for_each(|link| drop(fs::remove_file(link)));
+            fs::remove_file(&file).with_context(|| format!("could not remove {quoted}"))?;
+            let stop = if manager == Manager::Systemd {
+                format!("systemctl --user stop {name}")
+            } else {
+                format!("launchctl remove {name}")
+            };
+            return app
+                .out
+                .either(
+                    &json!({ "removed": file }),
+                    format_args!("removed {quoted}\nto stop it now: {stop}"),
+                )
+                .map(|()| Exit::Done);
+        };
+        let (words, path) =
+            (command_line(app, &options)?, std::env::var("PATH").unwrap_or_default());
+        let text = if manager == Manager::Systemd {
+            unit(&words, &path)
+        } else {
+            agent(&name, &words, &path)
+        };
+        if print {
+            return app
+                .out
+                .either(&json!({ "file": file, "text": text }), text.trim_end())
+                .map(|()| Exit::Done);
+        }
+        install(&file, link.as_deref(), &text)
+            .with_context(|| format!("could not write {quoted}"))?;
+        let next = match manager {
+            Manager::Systemd => format!(
+                "to start it now: systemctl --user daemon-reload && systemctl --user restart {name}\n\
+         to start it at boot, before you log in: loginctl enable-linger"
+            ),
+            Manager::Launchd => format!("to start it now: launchctl load {quoted}"),
+        };
+        app.out
+            .either(
+                &json!({ "file": file }),
+                format_args!("wrote {quoted}, which starts a worker when you log in\n{next}"),
+            )
+            .map(|()| Exit::Done)
+    }
+}
+
+/// The file, and the link that enables it.
+fn places(manager: Manager, name: &str) -> Result<(PathBuf, Option<PathBuf>)> {
+    let folders = etcetera::base_strategy::Xdg::new().context("there is no home folder")?;
+    let (units, unit) = (folders.config_dir().join("systemd/user"), format!("{name}.service"));
+    Ok(match manager {
+        Manager::Systemd => {
+            (units.join(&unit), Some(units.join("default.target.wants").join(unit)))
+        }
+        Manager::Launchd => {
+            (folders.home_dir().join(format!("Library/LaunchAgents/{name}.plist")), None)
+        }
+    })
+}
+
+fn command_line(
+    app: &App,
+    WorkerOptions { concurrency, groups, debug }: &WorkerOptions,
+) -> Result<Vec<String>> {
+    let text = |path: PathBuf| {
+        path.to_str()
+            .map(str::to_owned)
+            .with_context(|| format!("{} is not Unicode", path.display()))
+    };
+    let mut words =
+        vec![text(std::env::current_exe()?)?, "worker".into(), "--db".into(), text(app.db()?)?];
+    words.extend(concurrency.map(|most| format!("--concurrency={most}")));
+    words.extend(groups.iter().map(|group| format!("--group={group}")));
+    words.extend(debug.then(|| "--debug".into()));
+    Ok(words)
+}
+
+fn install(file: &Path, link: Option<&Path>, text: &str) -> std::io::Result<()> {
+    [file].into_iter().chain(link).filter_map(Path::parent).try_for_each(fs::create_dir_all)?;
+    fs::write(file, text)?;
+    #[cfg(unix)]
+    if let Some(link) = link.filter(|link| !link.is_symlink()) {
+        std::os::unix::fs::symlink(file, link)?;
+    }
+    Ok(())
+}
+
+fn unit(words: &[String], path: &str) -> String {
+    let quoted = |word: &str| {
+        format!(
+            "\"{}\"",
+            word.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n").replace('%', "%%")
+        )
+    };
+    // Variables are expanded in the arguments, but not in the program's own path.
+    let arguments = words[1..].iter().map(|word| quoted(word).replace('$', "$$"));
+    let command: Vec<String> = [quoted(&words[0])].into_iter().chain(arguments).collect();
+    format!(
+        "[Unit]
+Description=workchain worker
+
+[Service]
+ExecStart={}
+Environment={}
+Restart=always
+RestartSec=2
+# The worker ends its tasks itself, so that they count as interrupted and not as failed.
+KillMode=mixed
+OOMPolicy=continue
+
+[Install]
+WantedBy=default.target
+",
+        command.join(" "),
+        quoted(&format!("PATH={path}")),
+    )
+}
+
+fn agent(name: &str, words: &[String], path: &str) -> String {
+    let string = |text: &str| {
+        format!(
+            "<string>{}</string>",
+            text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+        )
+    };
+    format!(
+        r#"<?xml version="1.0" encoding="UTF-8"?>
+<!DOCTYPE plist PUBLIC "-//Apple//DTD PLIST 1.0//EN" "http://www.apple.com/DTDs/PropertyList-1.0.dtd">
+<plist version="1.0">
+<dict>
+  <key>Label</key>{}
+  <key>ProgramArguments</key><array>{}</array>
+  <key>EnvironmentVariables</key><dict><key>PATH</key>{}</dict>
+  <key>RunAtLoad</key><true/>
+  <key>KeepAlive</key><true/>
+</dict>
+</plist>
+"#,
+        string(name),
+        words.iter().map(|word| string(word)).collect::<String>(),
+        string(path),
+    )
+}

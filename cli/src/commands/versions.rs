@@ -1,0 +1,63 @@
+//! `workchain versions`.
+
+use anyhow::{Context as _, Result};
+use serde_json::json;
+use workchain_flow::Source;
+
+use crate::app::{App, Exit};
+use crate::output::{clock, timestamp};
+use crate::target::definition;
+
+#[derive(Debug, clap::Args)]
+pub struct Arguments {
+    /// Every version of this workflow, and not the current one of each
+    name: Option<String>,
+    /// Print the file of this version
+    #[arg(long, value_name = "VERSION", requires = "name")]
+    show: Option<u32>,
+}
+
+impl Arguments {
+    pub async fn run(self, app: &App) -> Result<Exit> {
+        let queue = app.open().await?;
+        let definitions = match (&self.name, self.show) {
+            (Some(name), Some(version)) => {
+                let source = queue
+                    .source::<Option<Source>>(name, version)
+                    .await?
+                    .context("no file gave that version")?;
+                let answer = json!({ "file": source.path(), "text": source.text() });
+                return app.out.either(&answer, source.text().trim_end()).map(|()| Exit::Done);
+            }
+            (Some(name), None) => vec![definition(&queue, name).await?],
+            (None, _) => queue.definitions().await?,
+        };
+        let (mut answer, mut rows) = (Vec::new(), Vec::new());
+        for saved in &definitions {
+            for version in saved.versions() {
+                let (name, number, is_current) =
+                    (saved.name(), version.number(), version.number() == saved.version());
+                if is_current || self.name.is_some() {
+                    let standing = if !is_current {
+                        ""
+                    } else if saved.is_enabled() {
+                        "current"
+                    } else {
+                        "current, disabled"
+                    };
+                    rows.push([
+                        name.to_owned(),
+                        number.to_string(),
+                        clock(version.saved_at()),
+                        standing.to_owned(),
+                    ]);
+                    let saved_at = timestamp(version.saved_at());
+                    answer.push(json!({ "name": name, "version": number, "current": is_current, "enabled": saved.is_enabled(), "saved_at": saved_at }));
+                }
+            }
+        }
+        app.out
+            .list(&answer, ["NAME", "VERSION", "SAVED", ""], rows, "nothing is deployed")
+            .map(|()| Exit::Done)
+    }
+}

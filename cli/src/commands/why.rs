@@ -1,0 +1,28 @@
+//! `workchain why`.
+
+use anyhow::Result;
+use serde_json::json;
+
+use crate::app::{App, Exit};
+use crate::explain;
+use crate::target::{RunOrTask, Target};
+
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+pub struct Arguments {
+    #[command(flatten)]
+    target: RunOrTask,
+}
+
+impl Arguments {
+    pub async fn run(self, app: &App) -> Result<Exit> {
+        let queue = app.open().await?;
+        let Target { run, task } = self.target.find(&queue).await?;
+        let (state, sentence) = match &task {
+            Some(task) => (task.state(), explain::task(app, &queue, task).await?),
+            None => (run.state(), explain::run(app, &queue, &run).await?),
+        };
+        let answer = json!({ "run": run.id(), "task": task.map(|task| task.id()), "state": state, "why": sentence });
+        app.out.either(&answer, &sentence).map(|()| Exit::Done)
+    }
+}

@@ -1,0 +1,100 @@
+//! `workchain worker`.
+
+use std::convert::Infallible;
+use std::time::{Duration, SystemTime};
+
+use anyhow::Result;
+use serde_json::json;
+use workchain::{Filter, Queue, State};
+use workchain_flow::Files;
+
+use crate::app::{App, Exit};
+use crate::foreground::WorkerOptions;
+use crate::output::{clock, coloured, counted, one_line, timestamp};
+use crate::report::is_shown;
+use crate::signals::Signals;
+
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+pub struct Arguments {
+    /// Exit when nothing is running or due
+    #[arg(long)]
+    until_idle: bool,
+    #[command(flatten)]
+    options: WorkerOptions,
+    /// Start nothing while more of the machine's CPU time is in use
+    #[arg(long, value_name = "PERCENT", value_parser = clap::value_parser!(u8).range(1..=100))]
+    max_cpu: Option<u8>,
+    /// Start nothing while more of the machine's memory is in use
+    #[arg(long, value_name = "PERCENT", value_parser = clap::value_parser!(u8).range(1..=100))]
+    max_memory: Option<u8>,
+}
+
+impl Arguments {
+    pub async fn run(self, app: &App) -> Result<Exit> {
+        let (queue, mut signals, began) =
+            (app.open_or_create().await?, Signals::catch()?, SystemTime::now());
+        let (builder, part) =
+            (self.options.worker(&queue).await?, |percent: u8| f32::from(percent) / 100.0);
+        let builder =
+            self.max_cpu.map(part).into_iter().fold(builder, |builder, part| builder.max_cpu(part));
+        let mut worker = self
+            .max_memory
+            .map(part)
+            .into_iter()
+            .fold(builder, |builder, part| builder.max_memory(part))
+            .start()
+            .await?;
+        if !self.until_idle {
+            app.out.line(format_args!("working {}", queue.path().display()));
+        }
+        let remaining = tokio::select! {
+            remaining = worker.leave_when_idle(), if self.until_idle => Some(remaining?),
+            failed = tell_of_ends(app, &queue, began), if !self.until_idle => failed.map(|never| match never {})?,
+            never = tidy_hourly(app, &queue), if !self.until_idle => match never {},
+            _ = signals.next() => None,
+        };
+        signals.shut_down(worker).await?;
+        Files::of(&queue).tidy().await?;
+        if let Some(remaining) = remaining {
+            let ended = queue.counts(Filter::all().finished_since(began)).await?;
+            let (succeeded, failed, unfinished) =
+                (ended.of(State::Succeeded), ended.of(State::Failed), remaining.unfinished());
+            let next = remaining
+                .next_due()
+                .map(|due| format!("; more is due at {}", clock(due)))
+                .unwrap_or_default();
+            app.out.either(
+        &json!({ "succeeded": succeeded, "failed": failed, "unfinished": unfinished, "next_due": remaining.next_due().map(timestamp) }),
+        format_args!("{} succeeded, {failed} failed, {unfinished} unfinished{next}", counted(succeeded, "task")),
+    )?;
+        }
+        Ok(Exit::Done)
+    }
+}
+
+async fn tell_of_ends(app: &App, queue: &Queue, since: SystemTime) -> Result<Infallible> {
+    let mut changes = queue.watch(Filter::all().finished_since(since));
+    loop {
+        let work = changes.next().await?;
+        if let Some(end) =
+            work.finished_at().filter(|_| is_shown(&work) && work.started_at().is_some())
+        {
+            let (state, error) = (
+                coloured(work.state(), work.state()),
+                work.error().map(|error| format!(": {error}")),
+            );
+            let what = one_line(&format!("{}{}", work.label(), error.unwrap_or_default()));
+            app.out.line(format_args!("{} run {} {state} {what}", clock(end), work.run()));
+        }
+    }
+}
+
+async fn tidy_hourly(app: &App, queue: &Queue) -> Infallible {
+    loop {
+        if let Err(error) = Files::of(queue).tidy().await {
+            app.out.error(&error.into());
+        }
+        tokio::time::sleep(Duration::from_secs(3600)).await;
+    }
+}

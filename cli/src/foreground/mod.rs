@@ -1,0 +1,143 @@
+//! Working one run in this process, and showing how it goes.
+
+mod progress;
+
+use anyhow::{Context as _, Result};
+use workchain::{Chain, Queue, RunId, RunInfo, Worker, WorkerBuilder};
+use workchain_flow::{Files, Flow};
+
+use self::progress::Progress;
+use crate::app::{App, Exit};
+use crate::explain;
+use crate::report::{RunReport, RunSummary};
+use crate::signals::Signals;
+
+/// How this process works tasks.
+#[derive(Debug, clap::Args)]
+pub struct WorkerOptions {
+    /// The most tasks that run at once. The default is the number of cores, and at least 4
+    #[arg(long, short = 'j', value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub concurrency: Option<u32>,
+    /// Also take the tasks of this group
+    #[arg(long = "group", value_name = "GROUP", value_delimiter = ',')]
+    pub groups: Vec<String>,
+    /// Keep each attempt's scratch folder, and name it in the log
+    #[arg(long)]
+    pub debug: bool,
+}
+
+impl WorkerOptions {
+    pub async fn worker(&self, queue: &Queue) -> Result<WorkerBuilder> {
+        let worker = Flow::new().keep_scratch(self.debug).worker(queue).await?;
+        let worker =
+            self.groups.iter().fold(worker, |worker, group| worker.condition(group.as_str(), true));
+        Ok(self.concurrency.iter().fold(worker, |worker, &most| worker.concurrency(most as usize)))
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    worker: WorkerOptions,
+    /// Show only what goes wrong, and not the tasks' output
+    #[arg(long, short)]
+    quiet: bool,
+}
+
+/// For a command that lets a stored run go on.
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Working the run")]
+pub struct Afterwards {
+    /// Work the run here and now, as `run` does
+    #[arg(long)]
+    pub work: bool,
+    #[command(flatten)]
+    pub options: Options,
+}
+
+/// A worker that takes one run and no other.
+pub struct Foreground<'a> {
+    app: &'a App,
+    queue: &'a Queue,
+    worker: Worker,
+    signals: Signals,
+    is_quiet: bool,
+}
+
+impl<'a> Foreground<'a> {
+    pub async fn start(app: &'a App, queue: &'a Queue, options: &Options) -> Result<Self> {
+        let signals = Signals::catch()?;
+        let worker = options.worker.worker(queue).await?.only_reserved().start().await?;
+        Ok(Self { app, queue, worker, signals, is_quiet: options.quiet })
+    }
+
+    pub async fn work_new(self, chain: Chain) -> Result<Exit> {
+        let run = self.worker.enqueue(chain).await?.run();
+        let progress =
+            Progress::new(self.app, self.queue, &find(self.queue, run).await?, self.is_quiet);
+        self.work(run, progress).await
+    }
+
+    /// `release` is what lets the run go on, once no other worker can take it.
+    pub async fn work_stored(
+        self,
+        run: &RunInfo,
+        release: impl Future<Output = Result<()>>,
+    ) -> Result<Exit> {
+        let mut progress = Progress::new(self.app, self.queue, run, self.is_quiet);
+        progress.skip_the_past().await?;
+        self.worker.reserve(run.id()).await?;
+        release.await?;
+        self.work(run.id(), progress).await
+    }
+
+    async fn work(self, run: RunId, mut progress: Progress<'_>) -> Result<Exit> {
+        let Self { app, queue, worker, mut signals, .. } = self;
+        let signal = tokio::select! {
+            finished = queue.wait(run) => finished.map(|_| None)?,
+            failed = progress.follow() => failed.map(|never| match never {})?,
+            signal = signals.next() => Some(signal),
+        };
+        // After any other signal, such as that of a reboot, the next worker is to go on with it.
+        if signal == Some(Exit::Interrupted) {
+            queue.pause(run).await?;
+        }
+        signals.shut_down(worker).await?;
+        progress.finish().await?;
+
+        let run = find(queue, run).await?;
+        Files::of(queue).tidy_run(&run).await?;
+        let exit = conclude(app, queue, &run).await?;
+        if run.state().is_finished() {
+            return Ok(exit);
+        }
+        app.out.note(format_args!(
+            "to continue it: {}",
+            app.command(format_args!("resume {} --work", run.id()))
+        ));
+        Ok(signal.unwrap_or(exit))
+    }
+}
+
+pub async fn find(queue: &Queue, run: RunId) -> Result<RunInfo> {
+    queue.get_run(run).await?.with_context(|| format!("run {run} has been pruned"))
+}
+
+/// Says how the run ended.
+pub async fn conclude(app: &App, queue: &Queue, run: &RunInfo) -> Result<Exit> {
+    if app.out.is_json {
+        app.out.json(&RunReport::of(queue, run).await?)?;
+    } else {
+        app.out.line(RunSummary::of(queue, run).await?.headline());
+    }
+    Ok(run.state().into())
+}
+
+/// Prints a run that has been stored for some worker: its id alone, for a script to keep.
+pub async fn announce(app: &App, queue: &Queue, run: RunId) -> Result<Exit> {
+    if app.out.is_json {
+        app.out.json(&RunReport::of(queue, &find(queue, run).await?).await?)?;
+    }
+    app.out.line(run);
+    explain::note_if_unworked(app, queue, run).await.map(|()| Exit::Done)
+}

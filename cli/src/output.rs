@@ -1,0 +1,155 @@
+//! Printing: text or JSON, colour only on a terminal, and no fuss when the reader has gone.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::sync::OnceLock;
+use std::time::{Duration, SystemTime};
+
+use anyhow::Result;
+use console::{StyledObject, style};
+use serde::Serialize;
+use workchain::State;
+
+#[derive(Debug)]
+pub struct Output {
+    pub is_json: bool,
+    failure: OnceLock<io::ErrorKind>,
+}
+
+impl Output {
+    pub fn new(is_json: bool) -> Self {
+        let wants_colour =
+            std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()) && !is_dumb();
+        console::set_colors_enabled(wants_colour && io::stdout().is_terminal());
+        console::set_colors_enabled_stderr(wants_colour && io::stderr().is_terminal());
+        Self { is_json, failure: OnceLock::new() }
+    }
+
+    /// Whether lines can be drawn over.
+    pub fn is_live(&self) -> bool {
+        !self.is_json && io::stdout().is_terminal() && !is_dumb()
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.failure.get().is_some()
+    }
+
+    pub fn bytes(&self, bytes: &[u8]) {
+        let mut out = io::stdout().lock();
+        if !self.is_closed()
+            && let Err(error) = out.write_all(bytes).and_then(|()| out.flush())
+        {
+            let _ = self.failure.set(error.kind());
+        }
+    }
+
+    /// For people; with `--json` it is left out.
+    pub fn line(&self, line: impl Display) {
+        if !self.is_json {
+            self.bytes(format!("{line}\n").as_bytes());
+        }
+    }
+
+    pub fn json(&self, value: &impl Serialize) -> Result<()> {
+        self.bytes((serde_json::to_string_pretty(value)? + "\n").as_bytes());
+        Ok(())
+    }
+
+    /// The one or the other.
+    pub fn either(&self, value: &impl Serialize, line: impl Display) -> Result<()> {
+        self.line(line);
+        if self.is_json { self.json(value) } else { Ok(()) }
+    }
+
+    pub fn table<const N: usize>(
+        &self,
+        head: [&str; N],
+        rows: impl IntoIterator<Item = [String; N]>,
+    ) {
+        let mut table = comfy_table::Table::new();
+        table
+            .load_style(comfy_table::presets::NOTHING)
+            .set_header(head)
+            .add_rows(rows.into_iter().map(|row| row.map(|cell| one_line(&cell))));
+        table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+        self.line(table.trim_fmt());
+    }
+
+    /// The JSON, or the table, or what to say if there is nothing in it.
+    pub fn list<const N: usize>(
+        &self,
+        value: &impl Serialize,
+        head: [&str; N],
+        rows: Vec<[String; N]>,
+        none: &str,
+    ) -> Result<()> {
+        if self.is_json || rows.is_empty() {
+            return self.either(value, none);
+        }
+        self.table(head, rows);
+        Ok(())
+    }
+
+    /// Beside the result, so that a pipe does not get it.
+    pub fn note(&self, note: impl Display) {
+        let _ = writeln!(io::stderr(), "{note}");
+    }
+
+    pub fn error(&self, error: &anyhow::Error) {
+        match error.downcast_ref() {
+            Some(workchain_flow::Error::Invalid(problems)) => {
+                self.note(problems.render(console::colors_enabled_stderr()))
+            }
+            _ => self.note(format_args!("{} {error:#}", style("error:").red().bold().for_stderr())),
+        }
+    }
+
+    /// A reader that has seen enough is no error, and a full disk is.
+    pub fn finish(&self) -> Result<()> {
+        match self.failure.get() {
+            None | Some(io::ErrorKind::BrokenPipe) => Ok(()),
+            Some(kind) => anyhow::bail!("could not write the output: {kind}"),
+        }
+    }
+}
+
+fn is_dumb() -> bool {
+    std::env::var_os("TERM").is_some_and(|name| name == "dumb")
+}
+
+/// Names, errors and logs are anybody's text, and must not steer the terminal.
+pub fn one_line(text: &str) -> String {
+    console::strip_ansi_codes(text).replace(char::is_control, " ")
+}
+
+pub fn coloured<T>(state: State, text: T) -> StyledObject<T> {
+    match state {
+        State::Succeeded => style(text).green(),
+        State::Failed => style(text).red(),
+        State::Running => style(text).cyan(),
+        State::Cancelled => style(text).yellow(),
+        _ => style(text).dim(),
+    }
+}
+
+pub fn timestamp(time: SystemTime) -> jiff::Timestamp {
+    time.try_into().unwrap_or(jiff::Timestamp::MAX)
+}
+
+/// In the machine's zone.
+pub fn clock(time: SystemTime) -> String {
+    timestamp(time).to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%F %T").to_string()
+}
+
+pub fn length(length: Duration) -> String {
+    match length.as_secs() {
+        0 => format!("{}ms", length.as_millis()),
+        1..60 => format!("{:.1}s", length.as_secs_f32()),
+        seconds => workchain_flow::Length::seconds(seconds).to_string(),
+    }
+}
+
+pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
+    let count = count.try_into().unwrap_or(u64::MAX);
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,191 @@
+//! A run with its tasks, as JSON and as a table.
+
+use std::collections::HashMap;
+use std::time::{Duration, SystemTime};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::value::{RawValue, to_raw_value};
+use workchain::{Queue, RunId, RunInfo, State, WorkId, WorkInfo};
+use workchain_flow::{Role, outputs_of};
+
+use crate::output::{Output, clock, coloured, length, one_line, timestamp};
+use crate::target::works_of;
+
+#[derive(Debug, Serialize)]
+pub struct RunSummary {
+    pub run: RunId,
+    pub name: String,
+    pub state: State,
+    pub paused: bool,
+    pub version: Option<u32>,
+    pub scheduled_for: Option<Timestamp>,
+    pub created_at: Timestamp,
+    pub finished_at: Option<Timestamp>,
+    #[serde(skip)]
+    pub took: Option<Duration>,
+}
+
+impl RunSummary {
+    pub async fn of(queue: &Queue, run: &RunInfo) -> Result<Self> {
+        let name = match (run.label().or(run.name()), run.works().next()) {
+            (None, Some(first)) => {
+                queue.list(first).await?.first().map(|work| work.label().to_owned())
+            }
+            (name, _) => name.map(str::to_owned),
+        };
+        Ok(Self {
+            run: run.id(),
+            name: name.unwrap_or_default(),
+            state: run.state(),
+            paused: run.is_paused() && !run.state().is_finished(),
+            version: run.definition().map(|(_, version)| version),
+            scheduled_for: run.scheduled_for().map(timestamp),
+            created_at: timestamp(run.created_at()),
+            finished_at: run.finished_at().map(timestamp),
+            took: run.finished_at().and_then(|end| end.duration_since(run.created_at()).ok()),
+        })
+    }
+
+    pub fn standing(&self) -> &'static str {
+        if self.paused { "paused" } else { self.state.as_str() }
+    }
+
+    /// Such as `run 7 of nightly succeeded in 1.2s`.
+    pub fn headline(&self) -> String {
+        let (verb, standing) = (
+            if self.state.is_finished() { "" } else { "is " },
+            coloured(self.state, self.standing()),
+        );
+        let took = self.took.map(|took| format!(" after {}", length(took))).unwrap_or_default();
+        let verb = if self.state == State::Cancelled { "was " } else { verb };
+        format!("run {} ({}) {verb}{standing}{took}", self.run, one_line(&self.name))
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct TaskReport {
+    pub id: WorkId,
+    pub name: String,
+    #[serde(rename = "type")]
+    pub task_type: String,
+    pub state: State,
+    pub attempts: u32,
+    pub output: Option<Box<RawValue>>,
+    pub error: Option<String>,
+    /// The task that it fell with, or whose switch skipped it.
+    pub cause: Option<WorkId>,
+    pub started_at: Option<Timestamp>,
+    pub finished_at: Option<Timestamp>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct RunReport {
+    #[serde(flatten)]
+    pub summary: RunSummary,
+    pub tasks: Vec<TaskReport>,
+    #[serde(skip)]
+    rows: Vec<[String; 6]>,
+}
+
+/// Work that no file names is shown only if it has gone wrong by itself.
+pub fn is_shown(work: &WorkInfo) -> bool {
+    Role::of(work) != Role::Plumbing || (work.state() == State::Failed && work.cause().is_none())
+}
+
+pub fn type_of(work: &WorkInfo) -> &str {
+    match Role::of(work) {
+        Role::Task(name) | Role::Alert(name) => name,
+        _ => work.kind(),
+    }
+}
+
+pub fn took(work: &WorkInfo) -> Option<Duration> {
+    let end = work.finished_at().or((work.state() == State::Running).then(SystemTime::now))?;
+    end.duration_since(work.started_at()?).ok()
+}
+
+impl RunReport {
+    pub async fn of(queue: &Queue, run: &RunInfo) -> Result<Self> {
+        let works = works_of(queue, run).await?;
+        let by_id: HashMap<WorkId, &WorkInfo> =
+            works.iter().map(|work| (work.id(), work)).collect();
+        let shown: Vec<&WorkInfo> =
+            works.iter().filter(|work| is_shown(work) || works.len() == 1).collect();
+        let (mut tasks, mut rows) = (Vec::new(), Vec::new());
+        // So few that their outputs are within the limit of one read.
+        for some in shown.chunks(4) {
+            let finished = some.iter().filter(|work| work.state().is_finished());
+            let outputs = queue.outputs(finished.map(|work| work.id())).await?;
+            for work in some {
+                let output = match (
+                    outputs.iter().find(|output| output.id() == work.id()),
+                    Role::of(work),
+                ) {
+                    (Some(output), Role::Foreign) => output.output()?,
+                    (Some(output), _) if work.state() == State::Succeeded => {
+                        Some(to_raw_value(&outputs_of(output))?)
+                    }
+                    _ => None,
+                };
+                let cause = work.cause().and_then(|cause| by_id.get(&cause));
+                // A task that holds others has started, and failed with one of them.
+                let from_inside = cause
+                    .filter(|_| work.attempts() > 0)
+                    .and_then(|cause| Some(format!("{}: {}", cause.label(), cause.error()?)));
+                let task = TaskReport {
+                    id: work.id(),
+                    name: work.label().to_owned(),
+                    task_type: type_of(work).to_owned(),
+                    state: work.state(),
+                    attempts: work.attempts(),
+                    output,
+                    error: from_inside.or(work.error().map(str::to_owned)),
+                    cause: work.cause(),
+                    started_at: work.started_at().map(timestamp),
+                    finished_at: work.finished_at().map(timestamp),
+                };
+                rows.push(row(&task, work, cause.map(|cause| cause.label())));
+                tasks.push(task);
+            }
+        }
+        Ok(Self { summary: RunSummary::of(queue, run).await?, tasks, rows })
+    }
+
+    pub fn print(self, out: &Output) -> Result<()> {
+        out.either(&self, self.summary.headline())?;
+        out.line("");
+        out.table(["ID", "TASK", "STATE", "TRIES", "TOOK", "NOTE"], self.rows);
+        Ok(())
+    }
+}
+
+fn row(task: &TaskReport, work: &WorkInfo, cause: Option<&str>) -> [String; 6] {
+    let output = task.output.as_ref().map(|output| output.get()).filter(|output| *output != "{}");
+    let cause = cause.map(str::to_owned).or(task.cause.map(|id| format!("task {id}")));
+    let note = match (&task.error, cause, work.due_at()) {
+        (error, _, Some(due)) => format!(
+            "due at {}{}",
+            clock(due),
+            error.as_ref().map(|error| format!(", after: {error}")).unwrap_or_default()
+        ),
+        (Some(error), ..) => error.clone(),
+        (_, Some(cause), _) if task.state == State::Skipped => format!("not chosen by {cause}"),
+        (_, Some(cause), _) => format!("because of {cause}"),
+        _ => output.unwrap_or_default().to_owned(),
+    };
+    let state = if work.is_stopping() { "stopping" } else { task.state.as_str() };
+    let (took, note) = (
+        took(work).map(length).unwrap_or_default(),
+        console::truncate_str(&note, 160, "…").into_owned(),
+    );
+    [
+        task.id.to_string(),
+        task.name.clone(),
+        state.to_owned(),
+        task.attempts.to_string(),
+        took,
+        note,
+    ]
+}

@@ -1,0 +1,57 @@
+//! The signals that ask the program to stop.
+
+use anyhow::Result;
+use tokio::sync::mpsc;
+use workchain::Worker;
+
+use crate::app::Exit;
+
+/// From when it is made, a signal no longer ends the process.
+pub struct Signals(mpsc::UnboundedReceiver<Exit>);
+
+impl Signals {
+    #[cfg(unix)]
+    pub fn catch() -> Result<Self> {
+        use tokio::signal::unix::{SignalKind, signal};
+
+        let (sender, receiver) = mpsc::unbounded_channel();
+        let mut kinds = vec![
+            (SignalKind::interrupt(), Exit::Interrupted),
+            (SignalKind::terminate(), Exit::Terminated),
+        ];
+        // Under `nohup` the output is not a terminal, and a hang-up is meant to be ignored.
+        if std::io::IsTerminal::is_terminal(&std::io::stdout()) {
+            kinds.push((SignalKind::hangup(), Exit::Terminated));
+        }
+        for (kind, exit) in kinds {
+            let (mut signals, sender) = (signal(kind)?, sender.clone());
+            tokio::spawn(async move {
+                while signals.recv().await.is_some() && sender.send(exit).is_ok() {}
+            });
+        }
+        Ok(Self(receiver))
+    }
+
+    #[cfg(windows)]
+    pub fn catch() -> Result<Self> {
+        let ((sender, receiver), mut signals) =
+            (mpsc::unbounded_channel(), tokio::signal::windows::ctrl_c()?);
+        tokio::spawn(async move {
+            while signals.recv().await.is_some() && sender.send(Exit::Interrupted).is_ok() {}
+        });
+        Ok(Self(receiver))
+    }
+
+    /// The way to exit that the next signal calls for.
+    pub async fn next(&mut self) -> Exit {
+        self.0.recv().await.unwrap_or(Exit::Terminated)
+    }
+
+    /// Gives tasks time to end, unless another signal comes.
+    pub async fn shut_down(&mut self, worker: Worker) -> Result<()> {
+        tokio::select! {
+            outcome = worker.shutdown() => Ok(outcome?),
+            _ = self.next() => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! Deployed workflows, their schedules, and backfills.
+
+use crate::support::*;
+
+fn version(schedule: &str, word: &str) -> String {
+    format!(
+        "name: nightly\n{schedule}\nparams: {{ day: '$[yyyy-MM-dd HH:mm]', region: eu }}\ntasks: {{ a: {{ shell: 'echo {word} $day $region >> ran' }} }}"
+    )
+}
+
+const SCHEDULE: &str = "schedule: { cron: '30 2 * * *', zone: Europe/Berlin, start: 2080-01-01 }";
+
+#[test]
+fn a_workflow_is_deployed_run_by_name_rolled_back_and_disabled() {
+    let home = Home::with(&version(SCHEDULE, "one"));
+    assert_eq!(
+        (&home.json("deploy w.yaml")["version"], &home.json("deploy ./w.yaml")["version"]),
+        (&json!(1), &json!(1))
+    );
+    home.write("w.yaml", &version("", "two"));
+    home.ok("deploy w.yaml");
+    assert_eq!(home.ok("schedules"), "no schedules\n");
+    assert_eq!(home.json("run nightly --at 2026-01-02 -p region=us")["version"], 2);
+    home.ok("rollback nightly");
+    home.ok("run nightly --at 2026-01-02T00:00:00Z");
+    assert_eq!(home.read("ran"), "two 2026-01-02 00:00 us\none 2026-01-02 01:00 eu\n");
+    assert_eq!(home.json("schedules")[0]["next_slot"], "2080-01-01T01:30:00Z");
+    assert_eq!(
+        (&home.json("versions nightly")[0]["current"], home.ok("versions nightly --show 2").trim()),
+        (&json!(true), &*home.read("w.yaml"))
+    );
+
+    home.refuses("run nightly -p regoin=us", "did you mean `region`?");
+    home.refuses("rollback nightly 7", "versions 1 to 2");
+    home.ok("disable nightly");
+    home.refuses("run nightly", "disabled");
+    assert_eq!(home.json("schedules")[0]["enabled"], false);
+    home.ok("enable nightly");
+    assert_holds(home.ok("graph nightly"), "a  shell");
+}
+
+#[test]
+fn a_backfill_has_both_days_in_the_schedules_zone_and_runs_in_order() {
+    for (schedule, times) in [
+        (SCHEDULE, ["28 02:30", "29 03:00", "30 02:30"]),
+        ("zone: Asia/Tokyo", ["28 00:00", "29 00:00", "30 00:00"]),
+    ] {
+        let home = Home::with(&version(schedule, "ran"));
+        home.ok("deploy w.yaml");
+        let schedules = home.json("schedules");
+        assert_eq!(
+            home.json("backfill nightly --from 2026-03-28 --to 2026-03-30")["runs"]
+                .as_array()
+                .unwrap()
+                .len(),
+            3
+        );
+        home.ok("worker --until-idle");
+        assert_eq!(home.read("ran"), times.map(|time| format!("ran 2026-03-{time} eu\n")).concat());
+        assert_eq!(home.json("schedules"), schedules);
+        home.refuses("backfill nightly --from 2026-03-30 --to 2026-03-28", "ends before it starts");
+    }
+}

@@ -1,0 +1,155 @@
+//! Signals, kills and timeouts, with real processes.
+
+use nix::sys::signal::Signal;
+
+use crate::support::*;
+
+/// The second task hangs the first time, with a child in another session and a bare environment.
+const HANGS: &str = r#"
+tasks:
+  first: { shell: 'echo first >> ran; echo kept > "$WORKCHAIN_RUN_DIR/file"' }
+  second:
+    needs: first
+    shell: |
+      if [ -e ids ]; then
+        for id in $(cat ids); do ps -o stat= -p "$id" | grep -v Z >> ran || true; done
+        exec cat "$WORKCHAIN_RUN_DIR/file" >> ran
+      fi
+      env -i sleep 300 & echo $! > ids
+      python3 -c 'import os, time
+      if os.fork() == 0: os.setsid(); print(os.getpid(), flush=True); os.close(1); time.sleep(300)' | cat >> ids
+      echo $$ >> ids
+      echo -n "$WORKCHAIN_SCRATCH" > ready
+      wait
+"#;
+
+/// With the scratch folder of the task that hangs.
+fn hanging(yaml: &str) -> (Home, Running, String) {
+    let home = Home::with(yaml);
+    home.pipe("ready");
+    let running = home.start("run w.yaml");
+    let scratch = home.read("ready");
+    assert_eq!(alive(&home), 3);
+    (home, running, scratch)
+}
+
+fn alive(home: &Home) -> usize {
+    home.read("ids").lines().filter(|id| is_alive(id)).count()
+}
+
+#[test]
+fn ctrl_c_stops_the_tasks_pauses_the_run_and_prints_what_continues_it() {
+    let (home, running, _) = hanging(HANGS);
+    let ended = running.signal(Signal::SIGINT);
+    assert_eq!((ended.code, alive(&home)), (130, 0));
+    home.ok("worker --until-idle");
+    assert_eq!(home.states(1), "first:succeeded second:enqueued");
+    home.ok(ended.errors.split_once("to continue it: workchain ").unwrap().1);
+    assert_eq!(home.read("ran"), "first\nkept\n");
+}
+
+#[test]
+fn after_a_termination_the_next_worker_goes_on() {
+    let (home, running, _) = hanging(HANGS);
+    assert_eq!((running.signal(Signal::SIGTERM).code, alive(&home)), (143, 0));
+    home.ok("worker --until-idle");
+    assert_eq!(home.read("ran"), "first\nkept\n");
+}
+
+/// DolphinScheduler report 8110: the task starts again while its first copy still runs.
+#[test]
+fn what_a_killed_worker_left_is_ended_before_its_task_starts_again() {
+    for line in ["worker --until-idle", "resume 1 --work"] {
+        let (home, running, scratch) = hanging(HANGS);
+        running.signal(Signal::SIGKILL);
+        assert_eq!(alive(&home), 3);
+        assert_holds(home.ok("why 1"), "second has lost its worker");
+        home.ok(line);
+        assert_eq!(
+            (home.read("ran").as_str(), alive(&home), home.path(&scratch).exists()),
+            ("first\nkept\n", 0, false)
+        );
+    }
+}
+
+#[test]
+fn a_worker_that_was_there_all_along_takes_over_and_ends_the_orphans_of_a_task_that_must_not_rerun()
+{
+    let (home, running, _) = hanging(&format!("{HANGS}    on_interrupt: fail\n"));
+    let _worker = home.start("worker");
+    home.ok(&format!("wait {}", home.ok("add -- true")));
+    running.signal(Signal::SIGKILL);
+    assert_eq!(home.run("wait 1").code, 1);
+    let clean_up = home.json("list")[0]["run"].clone();
+    home.ok(&format!("wait {clean_up}"));
+    assert_eq!((home.read("ran").as_str(), alive(&home)), ("first\n", 0));
+}
+
+#[test]
+fn a_cancel_reaches_the_processes_whether_or_not_their_worker_lives() {
+    let (home, running, _) = hanging(HANGS);
+    home.ok("cancel 1");
+    assert_eq!((running.end().code, alive(&home)), (1, 0));
+
+    let (home, running, _) = hanging(HANGS);
+    running.signal(Signal::SIGKILL);
+    home.ok("cancel 1");
+    assert_eq!((alive(&home), home.states(1).as_str()), (0, "first:succeeded second:cancelled"));
+}
+
+/// DolphinScheduler report 5244: a kill goes to numbers that are other processes by now.
+#[test]
+fn a_process_that_only_has_the_recorded_id_is_left_alone() {
+    let (home, running, _) = hanging(HANGS);
+    running.signal(Signal::SIGKILL);
+    let mut innocent = Running::of(
+        std::os::unix::process::CommandExt::process_group(home.command("sleep").arg("300"), 0)
+            .spawn()
+            .unwrap(),
+    );
+    let id = innocent.child().id();
+    let swap = format!(
+        r#"find . -path '*/workers/*.json' ! -name input.json | xargs sed -i.old '2s/.*/{{"id":{id},"started_at":1000}}/'"#
+    );
+    assert!(home.command("sh").args(["-c", &swap]).status().unwrap().success());
+    home.ok("worker --until-idle");
+    assert_eq!((is_alive(&id.to_string()), alive(&home)), (true, 0));
+}
+
+#[test]
+fn a_timeout_ends_the_task_and_counts_as_a_failure_even_if_it_exits_with_0() {
+    let home = Home::with(
+        r#"tasks: { a: { timeout: 200ms, retries: 1, backoff: 0, shell: 'trap "exit 0" TERM; sleep 300 & wait' } }"#,
+    );
+    let task = &home.json("run w.yaml")["tasks"][0];
+    assert_eq!(
+        (&task["state"], &task["attempts"], &task["error"]),
+        (&json!("failed"), &json!(2), &json!("the attempt timed out"))
+    );
+}
+
+#[test]
+fn the_sample_finds_duplicates_and_survives_a_kill() {
+    let home = Home::new();
+    (0..40).for_each(|n| home.write(&format!("files/{}/f {n}", n % 3), &(n % 39).to_string()));
+    // Stands in for the hasher, so that the kill comes while it works.
+    home.pipe("ready");
+    home.write("bin/sha256sum", "#!/bin/sh\nif mkdir \"$HOME/once\" 2>/dev/null; then echo > \"$HOME/ready\"; sleep 300; fi\nPATH=${PATH#*:} exec $(PATH=${PATH#*:} command -v sha256sum || echo shasum -a 256) \"$@\"");
+    std::fs::set_permissions(
+        home.path("bin/sha256sum"),
+        std::os::unix::fs::PermissionsExt::from_mode(0o755),
+    )
+    .unwrap();
+    let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/workflows/duplicates.yaml");
+    let line = format!(
+        "PATH=$HOME/bin:$PATH exec workchain run '{sample}' -p folder=$HOME/files -p batch_size=7"
+    );
+    let running = Running::of(home.command("sh").args(["-c", &line]).spawn().unwrap());
+    home.read("ready");
+    running.signal(Signal::SIGKILL);
+    home.ok("worker --until-idle");
+    assert_eq!(
+        home.ok("logs 1 report"),
+        "sets of files with the same content, among 40 files: 1\n\n./0/f 0\n./0/f 39\n"
+    );
+}

@@ -1,0 +1,82 @@
+//! Terminals and pipes.
+
+use std::io::{BufRead, BufReader, Read};
+
+use crate::support::*;
+
+const TWO: &str =
+    "tasks: { a: { shell: 'printf \"\\033[2Jone\\n\"' }, b: { needs: a, shell: 'seq 50000' } }";
+
+fn on_a_terminal(home: &Home, no_color: &str) -> String {
+    let size = nix::pty::Winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 };
+    let terminal = nix::pty::openpty(&size, None).unwrap();
+    let child = home
+        .command(PROGRAM)
+        .args(["run", "w.yaml"])
+        .env("NO_COLOR", no_color)
+        .stdout(terminal.slave)
+        .spawn()
+        .unwrap();
+    let (running, mut shown) = (Running::of(child), Vec::new());
+    // The end of a terminal's output comes as an error.
+    drop(std::fs::File::from(terminal.master).read_to_end(&mut shown));
+    assert_eq!(running.end().code, 0);
+    String::from_utf8_lossy(&shown).into_owned()
+}
+
+#[test]
+fn a_terminal_gets_a_live_bar_and_colours_unless_it_asks_for_none() {
+    let home = Home::with("tasks: { a: { wait: 300ms } }");
+    let (coloured, plain) = (on_a_terminal(&home, ""), on_a_terminal(&home, "1"));
+    assert_holds(&coloured, "\x1b[32msucceeded");
+    assert_holds(&plain, " 0/1 ");
+    assert!(!plain.contains("\x1b[3") && !plain.contains("\x1b[2m"), "{plain:?}");
+}
+
+#[test]
+fn a_pipe_gets_plain_lines() {
+    let shown = Home::with(TWO).ok("run w.yaml");
+    assert_holds(&shown, "a | one\n");
+    assert!(
+        !shown.contains(['\x1b', '\r'])
+            && shown.lines().last().unwrap().starts_with("run 1 (w) succeeded")
+    );
+}
+
+#[test]
+fn a_closed_pipe_is_no_error_and_the_run_goes_on() {
+    let home = Home::with(TWO);
+    for line in [
+        "run w.yaml",
+        "logs 1",
+        "logs 1 b -f",
+        "status 1 --json",
+        "list",
+        "graph 1",
+        "schema",
+        "completions zsh",
+        "--help",
+    ] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let ended = home.command(PROGRAM).args(line.split(' ')).stdout(writer).output().unwrap();
+        assert_eq!(
+            (ended.status.code(), String::from_utf8_lossy(&ended.stderr)),
+            (Some(0), "".into()),
+            "{line}"
+        );
+    }
+    assert_eq!(home.states(1), "a:succeeded b:succeeded");
+}
+
+#[test]
+fn a_log_is_followed_as_it_grows() {
+    let home = Home::with("tasks: { a: { shell: 'echo early; cat go' } }");
+    home.pipe("go");
+    home.ok("run w.yaml --detach");
+    let (_worker, mut logs) = (home.start("worker --until-idle"), home.start("logs 1 a --follow"));
+    let mut lines = BufReader::new(logs.child().stdout.take().unwrap()).lines().map(Result::unwrap);
+    assert_eq!(lines.next().unwrap(), "early");
+    home.write("go", "late");
+    assert_eq!((lines.collect::<Vec<_>>(), logs.end().code), (vec!["late".to_owned()], 0));
+}

@@ -1,0 +1,84 @@
+//! Alerts by e-mail.
+
+use lettre::message::Mailbox;
+use lettre::message::header::ContentType;
+use lettre::{AsyncSmtpTransport, AsyncTransport, Message, Tokio1Executor};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use url::Url;
+use workchain::Failure;
+
+use crate::run::{Alert, AlertChannel, Task, for_good};
+use crate::text::Template;
+
+/// Sends the message as plain text.
+#[derive(Debug, Deserialize, JsonSchema)]
+pub(crate) struct Email {
+    /// One address each.
+    to: Vec<Template>,
+    /// An address, such as `Nightly <jobs@example.org>`.
+    from: Template,
+    /// `smtp://host:port`, or `smtps://user:${password}@host`.
+    server: Template,
+    /// The default is the first line of the message.
+    subject: Option<Template>,
+}
+
+impl AlertChannel for Email {
+    const NAME: &'static str = "email";
+
+    async fn send(self, alert: Alert, task: &Task) -> Result<(), Failure> {
+        let mailbox = |template: &Template| {
+            let text = task.fill(template)?;
+            text.parse::<Mailbox>()
+                .map_err(|_| for_good(format!("{text:?} is not one e-mail address")))
+        };
+        let subject = self
+            .subject
+            .as_ref()
+            .map_or_else(|| Ok(alert.message.clone()), |subject| task.fill(subject))?;
+        let subject: String =
+            subject.lines().next().unwrap_or_default().chars().take(200).collect();
+        let mut message = Message::builder()
+            .from(mailbox(&self.from)?)
+            .subject(subject)
+            .header(ContentType::TEXT_PLAIN)
+            .message_id(None);
+        for to in &self.to {
+            message = message.to(mailbox(to)?);
+        }
+        let message = message.body(alert.message).map_err(for_good)?;
+        crate::tls::builder()?;
+        let server = protected(Url::parse(&task.location(&self.server)?).map_err(for_good)?);
+        let transport = AsyncSmtpTransport::<Tokio1Executor>::from_url(server.as_str())
+            .map_err(for_good)?
+            .build::<Tokio1Executor>();
+        task.unless_stopped(async {
+            Ok(transport.send(message).await.map(drop).map_err(|error| error.to_string())?)
+        })
+        .await
+    }
+}
+
+/// A password leaves this machine only after STARTTLS, unless the URL says otherwise.
+fn protected(mut server: Url) -> Url {
+    let is_local = matches!(server.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
+    if server.scheme() == "smtp"
+        && server.password().is_some()
+        && server.query().is_none()
+        && !is_local
+    {
+        server.set_query(Some("tls=required"));
+    }
+    server
+}
+
+#[test]
+fn a_password_is_not_sent_in_the_clear() {
+    let protected = |url: &str| protected(url.parse().unwrap()).to_string();
+    assert_eq!(
+        protected("smtp://me:pw@mail.example.org"),
+        "smtp://me:pw@mail.example.org?tls=required"
+    );
+    assert_eq!(protected("smtp://mail.example.org"), "smtp://mail.example.org");
+}

@@ -1,0 +1,92 @@
+//! The work that looks at how tasks ended, and branches to the alerts that are to be sent.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use workchain::{AttemptEnd, Failure, State, WorkInfo};
+
+use crate::file::{Event, Judged};
+use crate::run::{Shape, Task, TaskType};
+
+#[derive(Debug, Deserialize, JsonSchema)]
+pub(crate) struct Judge {
+    /// The label of the one task that it watches, unless it watches all of a workflow.
+    task: Option<String>,
+    /// Each alert's label, and when it is sent.
+    #[schemars(skip)]
+    rules: std::collections::BTreeMap<String, Judged>,
+}
+
+impl TaskType for Judge {
+    const NAME: &'static str = "judge";
+    const SHAPE: Shape = Shape::Logic;
+
+    async fn run(self, task: &Task) -> Result<(), Failure> {
+        let (mut culprit, mut has_succeeded, mut has_timed_out) = (None::<WorkInfo>, true, false);
+        for parent in task
+            .context()
+            .parents()
+            .await?
+            .iter()
+            .filter(|parent| parent.state() != State::Succeeded)
+        {
+            let Some(work) = task.queue().get(parent.id()).await? else { continue };
+            // A task's own alerts tell of it even if it may fail.
+            if self.task.is_none() && (work.is_excused() || work.state() == State::Skipped) {
+                continue;
+            }
+            has_succeeded = false;
+            if work.state() == State::Failed {
+                let cause = match work.cause() {
+                    Some(cause) => task.queue().get(cause).await?.unwrap_or(work),
+                    None => work,
+                };
+                let timed_out = cause
+                    .history()
+                    .last()
+                    .is_some_and(|attempt| attempt.end() == AttemptEnd::TimedOut);
+                if culprit.is_none() || (timed_out && !has_timed_out) {
+                    (culprit, has_timed_out) = (Some(WorkInfo::clone(&cause)), timed_out);
+                }
+            }
+        }
+        let events = [
+            (Event::Success, has_succeeded),
+            (Event::Failure, culprit.is_some()),
+            (Event::Timeout, has_timed_out),
+        ];
+        let is_sent = |Judged { on, condition }: &Judged| {
+            // An alert that should not have gone out does less harm than one that did not.
+            let holds = |condition| {
+                task.holds(condition).inspect_err(|failure| task.warn(failure)).unwrap_or(true)
+            };
+            events.iter().any(|(event, has_come)| *has_come && on.contains(event))
+                && condition.as_ref().is_none_or(holds)
+        };
+        task.context()
+            .branch(self.rules.iter().filter(|(_, rule)| is_sent(rule)).map(|(label, _)| label));
+
+        let (event, verb) = match &culprit {
+            Some(_) if has_timed_out => ("timeout", "timed out"),
+            Some(_) => ("failure", "failed"),
+            None => ("success", "succeeded"),
+        };
+        let label =
+            culprit.as_ref().map(WorkInfo::label).or(self.task.as_deref()).unwrap_or_default();
+        let error = culprit.as_ref().and_then(WorkInfo::error).unwrap_or_default();
+        let whole = format!("{} (run {})", task.frame.settings.name, task.context().run());
+        let summary = match (label, error) {
+            ("", _) => format!("{whole} {verb}"),
+            (_, "") => format!("{whole}: {label} {verb}"),
+            _ => format!("{whole}: {label} {verb}: {error}"),
+        };
+        for (name, value) in [
+            ("alert.event", event),
+            ("alert.task", label),
+            ("alert.error", error),
+            ("alert.summary", &summary),
+        ] {
+            task.set_output(name, value);
+        }
+        Ok(())
+    }
+}

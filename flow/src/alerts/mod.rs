@@ -1,0 +1,41 @@
+//! Deciding which alerts to send, and the channels that come with the crate.
+
+#[cfg(feature = "email")]
+mod email;
+mod judge;
+#[cfg(feature = "http")]
+mod webhook;
+
+use workchain::Failure;
+
+#[cfg(feature = "email")]
+pub(crate) use self::email::Email;
+pub(crate) use self::judge::Judge;
+#[cfg(feature = "http")]
+pub(crate) use self::webhook::{Slack, Webhook};
+use crate::run::{Alert, AlertChannel, Process, Task};
+use crate::tasks::{Command, Shell};
+
+async fn process_for<'a>(alert: &Alert, task: &'a Task) -> Result<Process<'a>, Failure> {
+    Ok((task.process().await?)
+        .env("WORKCHAIN_ALERT", &alert.message)
+        .env("WORKCHAIN_ALERT_EVENT", &alert.event)
+        .env("WORKCHAIN_ALERT_TASK", alert.task.as_deref().unwrap_or_default())
+        .env("WORKCHAIN_ALERT_ERROR", alert.error.as_deref().unwrap_or_default()))
+}
+
+impl AlertChannel for Command {
+    const NAME: &'static str = "command";
+
+    async fn send(self, alert: Alert, task: &Task) -> Result<(), Failure> {
+        self.run_in(process_for(&alert, task).await?, task).await
+    }
+}
+
+impl AlertChannel for Shell {
+    const NAME: &'static str = "shell";
+
+    async fn send(self, alert: Alert, task: &Task) -> Result<(), Failure> {
+        self.run_in(process_for(&alert, task).await?).await
+    }
+}

@@ -1,0 +1,65 @@
+//! Alerts by HTTP.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use workchain::Failure;
+
+use crate::net;
+use crate::run::{Alert, AlertChannel, Task};
+use crate::text::{JsonTemplate, Template};
+
+/// Posts JSON: `event`, `workflow`, `run`, `task`, `error` and `message`.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[schemars(extend("short" = "url"))]
+pub(crate) struct Webhook {
+    url: Template,
+    #[serde(default)]
+    headers: BTreeMap<String, Template>,
+    /// What to post in its place.
+    json: Option<JsonTemplate>,
+}
+
+impl AlertChannel for Webhook {
+    const NAME: &'static str = "webhook";
+
+    async fn send(self, alert: Alert, task: &Task) -> Result<(), Failure> {
+        let body = self.json.as_ref().map_or_else(|| Ok(json!(alert)), |json| task.json(json))?;
+        post(task, &self.url, &self.headers, &body).await
+    }
+}
+
+/// Posts the message to a webhook of Slack, or of a service that takes the same.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[schemars(inline)]
+pub(crate) struct Slack(Template);
+
+impl AlertChannel for Slack {
+    const NAME: &'static str = "slack";
+
+    async fn send(self, alert: Alert, task: &Task) -> Result<(), Failure> {
+        // Otherwise an error's text could be a link, or call on a whole channel.
+        let text = alert.message.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+        post(task, &self.0, &BTreeMap::new(), &json!({ "text": text, "mrkdwn": false })).await
+    }
+}
+
+async fn post(
+    task: &Task,
+    url: &Template,
+    headers: &BTreeMap<String, Template>,
+    body: &Value,
+) -> Result<(), Failure> {
+    let mut request = net::client(false)?
+        .post(net::url(&task.location(url)?)?)
+        .header("content-type", "application/json");
+    for (name, value) in headers {
+        request = request.header(name, task.fill(value)?);
+    }
+    task.unless_stopped(async {
+        net::successful(net::send(request.body(body.to_string())).await?).await.map(drop)
+    })
+    .await
+}

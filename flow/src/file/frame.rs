@@ -1,0 +1,78 @@
+//! What is stored for a run beside its tasks, and what a task leaves for later ones.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use workchain::WorkId;
+
+use super::{Params, Secret, is_default};
+use crate::text::Template;
+
+/// The parameters of a run or expansion, in the library's sense: stored once, and read by each task.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Frame {
+    #[serde(rename = "$workflow")]
+    pub settings: Settings,
+    #[serde(rename = "$within", skip_serializing_if = "is_default")]
+    pub within: Within,
+    /// What the start gave. They are keys of their own, so that a program can start a deployed
+    /// workflow as it starts any definition. `null` is not given.
+    #[serde(flatten)]
+    pub given: BTreeMap<String, Value>,
+}
+
+impl Frame {
+    pub(crate) const SETTINGS: &str = "$workflow";
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Settings {
+    pub name: String,
+    pub dir: PathBuf,
+    /// `None` is the worker's.
+    #[serde(skip_serializing_if = "is_default")]
+    pub zone: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub params: Params,
+    #[serde(skip_serializing_if = "is_default")]
+    pub secrets: BTreeMap<String, Secret>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub sources: BTreeMap<String, Template>,
+    /// The first `user` of any task, who must be able to reach the run's folder.
+    #[serde(skip_serializing_if = "is_default")]
+    pub guest: Option<String>,
+}
+
+/// Where tasks that another task holds stand in their run.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Within {
+    /// What their labels start with, such as `resize[a.png]/`.
+    pub prefix: String,
+    /// The outputs that the holder sees, by the work that set each.
+    #[serde(skip_serializing_if = "is_default")]
+    pub upstream: BTreeMap<String, WorkId>,
+    /// Such as the item of a `for_each`. They go over the holder's outputs.
+    #[serde(skip_serializing_if = "is_default")]
+    pub fixed: BTreeMap<String, String>,
+    /// The conditions of the holders, which their tasks have too.
+    #[serde(skip_serializing_if = "is_default")]
+    pub requires: Vec<String>,
+    /// The deployed workflows that they are inside of.
+    #[serde(skip_serializing_if = "is_default")]
+    pub deployed: Vec<String>,
+}
+
+/// A task's output, in the library's sense.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Outcome {
+    pub outputs: BTreeMap<String, String>,
+    /// The work that set each output of its ancestors. With these, a task reads its parents and
+    /// not all that came before them, and no value is stored twice.
+    pub upstream: BTreeMap<String, WorkId>,
+}

@@ -1,0 +1,21 @@
+//! What a workflow file says, and the chain that it becomes.
+
+mod format;
+mod frame;
+mod plan;
+mod values;
+
+pub(crate) use format::{
+    AlertOptions, Backoff, Event, File, Missed, Nested, OnInterrupt, Overlap, Param, Params,
+    Resource, Secret, TaskOptions, Timing, When,
+};
+pub(crate) use frame::{Frame, Outcome, Settings, Within};
+pub(crate) use plan::{
+    Body, END, GROUP, Inner, JUDGE, Judged, NEXT, Planned, PlannedAlert, Policy, Step, kind_of,
+};
+pub(crate) use values::{ALERT_NAMES, BUILT_IN_NAMES, Resolver, Values};
+
+/// For `skip_serializing_if`, so that stored JSON holds only what differs from the defaults.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

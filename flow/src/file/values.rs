@@ -1,0 +1,110 @@
+//! The values that a task sees, and which of several wins.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
+
+use jiff::ZonedDateTime;
+
+use super::Params;
+use crate::text::Mistake;
+
+pub(crate) type Values = BTreeMap<String, String>;
+
+pub(crate) const BUILT_IN_NAMES: [&str; 16] = [
+    "system.biz.date",
+    "system.biz.curdate",
+    "system.datetime",
+    "system.task.execute.path",
+    "system.task.instance.id",
+    "system.task.definition.name",
+    "system.task.definition.code",
+    "system.workflow.instance.id",
+    "system.workflow.definition.name",
+    "system.workflow.definition.code",
+    "system.project.name",
+    "system.project.code",
+    "WORKCHAIN_RUN_DIR",
+    "WORKCHAIN_SCRATCH",
+    "WORKCHAIN_INPUT",
+    "WORKCHAIN_OUTPUT",
+];
+
+/// What an alert sees besides.
+pub(crate) const ALERT_NAMES: [&str; 5] =
+    ["alert.event", "alert.task", "alert.error", "alert.summary", "alert.message"];
+
+const DEEPEST: usize = 64;
+const MOST_BYTES: usize = 64 << 20;
+
+/// Works out parameters, which can refer to each other.
+pub(crate) struct Resolver<'a> {
+    base: &'a ZonedDateTime,
+    /// Outputs and what the start gave. They win, and are never expanded.
+    settled: &'a Values,
+    /// The task's parameters, and then the workflow's.
+    layers: [&'a Params; 2],
+    built_in: &'a dyn Fn(&str) -> Option<String>,
+    known: HashMap<(usize, &'a str), String>,
+    open: Vec<(usize, &'a str)>,
+    bytes: usize,
+}
+
+impl<'a> Resolver<'a> {
+    pub(crate) fn new(
+        base: &'a ZonedDateTime,
+        settled: &'a Values,
+        layers: [&'a Params; 2],
+        built_in: &'a dyn Fn(&str) -> Option<String>,
+    ) -> Self {
+        Self { base, settled, layers, built_in, known: HashMap::new(), open: Vec::new(), bytes: 0 }
+    }
+
+    pub(crate) fn value(&mut self, name: &str) -> Result<String, Mistake> {
+        if let Some(value) = self.settled.get(name) {
+            return Ok(value.clone());
+        }
+        // A parameter that uses its own name means the one that it hides.
+        let first =
+            self.open.last().filter(|(_, open)| *open == name).map_or(0, |(layer, _)| layer + 1);
+        let layers = self.layers;
+        let found = (first..layers.len()).find_map(|layer| {
+            let (name, param) = layers[layer].get_key_value(name)?;
+            Some(((layer, name.as_str()), param.as_ref()?))
+        });
+        let Some((place, param)) = found else {
+            return match (self.built_in)(name) {
+                Some(value) if first == 0 || BUILT_IN_NAMES.contains(&name) => Ok(value),
+                _ if first > 0 => Err(Mistake::new(format!("`{name}` is made from itself"))),
+                _ => {
+                    Err(Mistake::new(format!("`{name}` has no value: no earlier task has set it")))
+                }
+            };
+        };
+        if let Some(value) = self.known.get(&place) {
+            return Ok(value.clone());
+        }
+        if let Some(start) = self.open.iter().position(|open| *open == place) {
+            let ring: Vec<_> =
+                self.open[start..].iter().chain([&place]).map(|(_, name)| *name).collect();
+            return Err(Mistake::new(format!(
+                "these parameters are made from each other: {}",
+                ring.join(" -> ")
+            )));
+        }
+        if self.open.len() == DEEPEST {
+            return Err(Mistake::new(format!(
+                "parameters refer to each other over {DEEPEST} deep"
+            )));
+        }
+        self.open.push(place);
+        let value = param.0.fill(self.base, &mut |name| self.value(name).map(Cow::Owned));
+        self.open.pop();
+        let value = value?;
+        self.bytes += value.len();
+        if self.bytes > MOST_BYTES {
+            return Err(Mistake::new(format!("the parameters grow past {} MiB", MOST_BYTES >> 20)));
+        }
+        self.known.insert(place, value.clone());
+        Ok(value)
+    }
+}

@@ -1,0 +1,227 @@
+//! The door of the crate: what is registered, reading files with it, and a worker for it.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::de::IgnoredAny;
+use serde_json::Value;
+use workchain::{CleanUp, Context, Queue, WorkerBuilder};
+
+use crate::file::{Step, kind_of};
+use crate::load::{self, ForEach, Loop, Source, SubWorkflow, Workflow};
+use crate::run::{
+    AlertChannel, DataSource, Desk, Entry, Files, Kit, ResourceStore, Shape, Shop, Task, TaskType,
+};
+use crate::{Result, alerts, sql, tasks};
+
+/// The task types, alert channels, data sources and resource stores that workflows can use.
+///
+/// Whatever reads a file and whatever works its runs need the same ones.
+#[derive(Clone)]
+#[must_use]
+pub struct Flow {
+    kit: Kit,
+    keeps_scratch: bool,
+}
+
+impl Flow {
+    /// With all that comes with this build of the crate.
+    pub fn new() -> Self {
+        let flow = Self { kit: Kit::default(), keeps_scratch: false }
+            .task_type::<tasks::Shell>()
+            .task_type::<tasks::Command>()
+            .task_type::<tasks::Python>()
+            .task_type::<tasks::Java>()
+            .task_type::<tasks::Sql>()
+            .task_type::<tasks::Procedure>()
+            .task_type::<tasks::Quality>()
+            .task_type::<tasks::Switch>()
+            .task_type::<SubWorkflow>()
+            .task_type::<ForEach>()
+            .task_type::<Loop>()
+            .task_type::<tasks::Wait>()
+            .alert_channel::<tasks::Command>()
+            .alert_channel::<tasks::Shell>()
+            .data_source(["sqlite"], sql::Sqlite);
+        #[cfg(feature = "http")]
+        let flow = flow
+            .task_type::<tasks::Http>()
+            .alert_channel::<alerts::Webhook>()
+            .alert_channel::<alerts::Slack>()
+            .resource_store(["http", "https"], crate::stores::Web)
+            .resource_store(["webhdfs", "swebhdfs"], crate::stores::WebHdfs);
+        #[cfg(feature = "s3")]
+        let flow = flow.resource_store(["s3"], crate::stores::S3);
+        #[cfg(feature = "email")]
+        let flow = flow.alert_channel::<alerts::Email>();
+        #[cfg(feature = "postgres")]
+        let flow = flow.data_source(["postgres", "postgresql", "redshift"], sql::Postgres);
+        #[cfg(feature = "mysql")]
+        let flow = flow.data_source(["mysql", "mariadb"], sql::MySql);
+        flow
+    }
+
+    /// Adds a task type, in place of any with its name.
+    pub fn task_type<T: TaskType>(mut self) -> Self {
+        self.kit.task_types.insert(T::NAME, Entry::task_type::<T>());
+        self
+    }
+
+    /// Adds an alert channel, in place of any with its name.
+    pub fn alert_channel<C: AlertChannel>(mut self) -> Self {
+        self.kit.channels.insert(C::NAME, Entry::channel::<C>());
+        self
+    }
+
+    /// Adds a kind of database, for URLs with these schemes.
+    pub fn data_source<'a>(
+        mut self,
+        schemes: impl IntoIterator<Item = &'a str>,
+        source: impl DataSource,
+    ) -> Self {
+        let source: Arc<dyn DataSource> = Arc::new(source);
+        self.kit.sources.extend(
+            schemes.into_iter().map(|scheme| (scheme.to_ascii_lowercase(), source.clone())),
+        );
+        self
+    }
+
+    /// Adds a place to fetch resources from, for URLs with these schemes.
+    pub fn resource_store<'a>(
+        mut self,
+        schemes: impl IntoIterator<Item = &'a str>,
+        store: impl ResourceStore,
+    ) -> Self {
+        let store: Arc<dyn ResourceStore> = Arc::new(store);
+        self.kit
+            .stores
+            .extend(schemes.into_iter().map(|scheme| (scheme.to_ascii_lowercase(), store.clone())));
+        self
+    }
+
+    /// Whether its workers keep each attempt's scratch folder, and name it in the log.
+    pub fn keep_scratch(self, keeps_scratch: bool) -> Self {
+        Self { keeps_scratch, ..self }
+    }
+
+    /// Reads and checks a file of YAML or JSON, and the files that it includes.
+    ///
+    /// # Errors
+    /// [`Error::Io`](crate::Error::Io) if it cannot be read, is not UTF-8 or is over 8 MiB, and
+    /// [`Error::Invalid`](crate::Error::Invalid).
+    pub fn load(&self, path: impl AsRef<Path>) -> Result<Workflow> {
+        self.load_given(path, [])
+    }
+
+    /// As [`load`](Self::load), but the file may use these names without declaring them, since the
+    /// start will give them.
+    ///
+    /// # Errors
+    /// Those of [`load`](Self::load).
+    pub fn load_given<'a>(
+        &self,
+        path: impl AsRef<Path>,
+        given: impl IntoIterator<Item = &'a str>,
+    ) -> Result<Workflow> {
+        load::load_file(&self.kit, path.as_ref(), &given.into_iter().collect::<Vec<_>>())
+    }
+
+    /// A version of a deployed workflow, or `None` for a definition that no file gave.
+    ///
+    /// # Errors
+    /// [`Error::Queue`](crate::Error::Queue) if there is no such version, and
+    /// [`Error::Invalid`](crate::Error::Invalid) if it uses what this `Flow` lacks.
+    pub async fn deployed(
+        &self,
+        queue: &Queue,
+        name: &str,
+        version: u32,
+    ) -> Result<Option<Workflow>> {
+        let source = serde_json::from_value::<Source>(queue.source::<Value>(name, version).await?);
+        source.ok().map(|source| load::load_source(&self.kit, source)).transpose()
+    }
+
+    /// Makes an earlier version of a definition the current one, with the schedule that it had.
+    ///
+    /// # Errors
+    /// Those of [`deployed`](Self::deployed).
+    pub async fn rollback(&self, queue: &Queue, name: &str, version: u32) -> Result<()> {
+        let workflow = self.deployed(queue, name, version).await?;
+        queue.rollback(name, version).await?;
+        match workflow {
+            Some(workflow) => workflow.save_schedule(queue).await,
+            None => Ok(()),
+        }
+    }
+
+    /// The JSON Schema of the files that it reads, for editors.
+    pub fn schema(&self) -> Value {
+        load::schema(&self.kit)
+    }
+
+    /// A worker with a handler for every kind of task, ready to be given options and started. It
+    /// first ends what dead workers left running.
+    ///
+    /// # Errors
+    /// [`Error::Io`](crate::Error::Io) if its folder beside the queue cannot be made.
+    pub async fn worker(&self, queue: &Queue) -> Result<WorkerBuilder> {
+        let (kit, files) = (Arc::new(self.kit.clone()), Files::of(queue));
+        let desk = Desk::open(&files)?;
+        // It is tried again before each process, which fails on it. Other tasks can go on.
+        desk.end_orphans(&files)
+            .await
+            .unwrap_or_else(|error| tracing::warn!(?error, "could not tidy up after a worker"));
+        let shop = Arc::new(Shop {
+            kit,
+            queue: queue.clone(),
+            files,
+            desk,
+            keeps_scratch: self.keeps_scratch,
+            watched: Default::default(),
+        });
+
+        fn own<T: TaskType>() -> (String, Entry) {
+            (T::NAME.to_owned(), Entry::task_type::<T>())
+        }
+        let task_types = self.kit.task_types.iter().map(|(name, entry)| (name.to_string(), *entry));
+        let channels =
+            self.kit.channels.iter().map(|(name, entry)| (format!("alert.{name}"), *entry));
+        let unnamed = [
+            own::<tasks::Group>(),
+            own::<tasks::End>(),
+            own::<tasks::Next>(),
+            own::<alerts::Judge>(),
+        ];
+        // Longer than a process is given between TERM and KILL.
+        let mut worker = queue.worker().grace(Duration::from_secs(10));
+        for (name, entry) in task_types.chain(channels).chain(unnamed) {
+            let (of_task, of_clean_up) = (shop.clone(), shop.clone());
+            worker = worker.handle_named(kind_of(&name), move |context: Context, step: Step| {
+                Task::attempt(of_task, entry, context, step)
+            });
+            if entry.shape == Shape::Process {
+                worker =
+                    worker.clean_up(kind_of(&name), move |_, _: CleanUp<IgnoredAny>| async move {
+                        Ok(of_clean_up.desk.end_orphans(&of_clean_up.files).await?)
+                    });
+            }
+        }
+        Ok(worker)
+    }
+}
+
+impl Default for Flow {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Flow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Flow")
+            .field("task_types", &self.kit.task_types.keys())
+            .finish_non_exhaustive()
+    }
+}

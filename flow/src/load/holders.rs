@@ -1,0 +1,260 @@
+//! The keys of the logic tasks, and reading the tasks that they hold or choose among.
+
+use std::collections::{HashMap, HashSet};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::Checker;
+use super::names::Wanted;
+use super::task::Read;
+use crate::Error;
+use crate::file::{Body, Inner, Nested, Params, Step};
+use crate::text::{Expression, Form, Length, Mistake, Node, Reader, Template, did_you_mean};
+
+/// Each level takes five of the hundred that stored JSON may have.
+const DEEPEST: usize = 10;
+
+/// One branch of a `switch`. The first that holds is taken.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[schemars(extend("short" = "then"))]
+pub(crate) struct Case {
+    /// The tasks that go on. The others that need the switch are skipped.
+    pub then: Vec<String>,
+    /// Without it, the case always holds.
+    #[serde(rename = "if")]
+    pub condition: Option<Expression>,
+}
+
+/// Runs another workflow as part of this run. Give `file` or `name`.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[schemars(extend("short" = "file"))]
+pub(crate) struct SubWorkflow {
+    /// A workflow file, which is read with this one.
+    pub file: Option<String>,
+    /// A deployed workflow, in the version that is current when the task starts.
+    pub name: Option<Template>,
+    /// Values for its parameters. It also gets those of this task's values that it declares.
+    #[serde(default)]
+    pub params: Params,
+}
+
+/// Runs tasks once for each item. Give `tasks` or `do`.
+#[derive(Debug, Deserialize, JsonSchema)]
+pub(crate) struct ForEach {
+    /// The items. One that is just a `${name}` is split: as a JSON array, or else into lines.
+    pub items: Vec<Template>,
+    /// What the item is called. The default is `item`.
+    #[serde(rename = "as")]
+    pub name: Option<String>,
+    /// What to split a `${name}` at, in place of line breaks.
+    pub separator: Option<String>,
+    /// The most items that go at once, up to 1,000. The default is as many as the workers take.
+    pub parallel: Option<u32>,
+    /// The tasks of one item, by name.
+    #[expect(dead_code, reason = "the loader reads it from the node")]
+    tasks: Option<Nested>,
+    /// The one task of an item.
+    #[serde(rename = "do")]
+    #[expect(dead_code, reason = "the loader reads it from the node")]
+    task: Option<Nested<'T'>>,
+}
+
+/// Runs tasks again and again. Each round sees the outputs of the last. Give `tasks` or `do`.
+#[derive(Debug, Deserialize, JsonSchema)]
+pub(crate) struct Loop {
+    /// The most rounds, up to 10,000. The loop fails if `until` does not hold by then.
+    pub max: u32,
+    /// Ends the loop when it holds after a round. Without it, there are `max` rounds.
+    pub until: Option<Expression>,
+    /// The pause between rounds.
+    pub every: Option<Length>,
+    /// What the number of the round, from 1, is called. The default is `round`.
+    #[serde(rename = "as")]
+    pub name: Option<String>,
+    /// The tasks of one round, by name.
+    #[expect(dead_code, reason = "the loader reads it from the node")]
+    tasks: Option<Nested>,
+    /// The one task of a round.
+    #[serde(rename = "do")]
+    #[expect(dead_code, reason = "the loader reads it from the node")]
+    task: Option<Nested<'T'>>,
+}
+
+impl Checker<'_, '_> {
+    /// Reads the tasks that a task holds, if its type does. `wanted` are the names that its own
+    /// keys use, and gains those that the held tasks need from outside.
+    pub(super) fn hold(
+        &mut self,
+        task_type: &str,
+        task: &Node,
+        step: &mut Step,
+        wanted: &mut Vec<Wanted>,
+    ) {
+        if !["workflow", "for_each", "loop"].contains(&task_type) {
+            return;
+        }
+        let node = task.near(task_type);
+        if self.loading.depth == DEEPEST {
+            return self
+                .report(Mistake::new(format!("tasks hold each other over {DEEPEST} deep")), node);
+        }
+        self.loading.depth += 1;
+        let inner = if task_type == "workflow" {
+            self.included(node)
+        } else {
+            self.repeated(task_type, node, step, wanted)
+        };
+        self.loading.depth -= 1;
+        let Some(inner) = inner else { return };
+        let offered = inner.body.outputs();
+        for name in task.get("outputs").iter().flat_map(|outputs| outputs.items()) {
+            // What a deployed workflow offers is known only when it starts.
+            if !inner.body.tasks.is_empty() && !offered.iter().any(|it| it == name.key()) {
+                let help = did_you_mean(name.key(), offered.iter().map(String::as_str));
+                self.report(
+                    Mistake::new(format!("no task inside has the output `{}`", name.key()))
+                        .maybe_help(help),
+                    name,
+                );
+            }
+        }
+        step.inner = Some(Box::new(inner));
+    }
+
+    fn included(&mut self, node: &Node) -> Option<Inner> {
+        let SubWorkflow { file, name, params } = Reader::default().read(node).ok()?;
+        if name.as_ref().and_then(Template::as_literal) == Some(&self.settings.name) {
+            self.report(Mistake::new("a workflow includes itself").under("name"), node);
+        }
+        let Some(file) = file else { return Some(Inner::default()) };
+        let path = self.settings.dir.join(file);
+        let given: Vec<&str> = params.keys().map(String::as_str).collect();
+        let workflow = self.loading.file(&path, &given).map_err(|error| {
+            let mistake = match error {
+                Error::Io { source, .. } => {
+                    Mistake::new(format!("could not read {}: {source}", path.display())).maybe_help(
+                        path.extension()
+                            .is_none()
+                            .then(|| "for a deployed workflow, write `{ name: ... }`".into()),
+                    )
+                }
+                other => Mistake::new(other.to_string()),
+            };
+            self.report(mistake.under("file"), node);
+        });
+        let workflow = workflow.ok()??;
+        let declared = workflow.params();
+        for (name, _) in node.get("params").iter().flat_map(|params| params.entries()) {
+            if !declared.contains_key(name.key()) {
+                let help = did_you_mean(name.key(), declared.keys().copied());
+                self.report(
+                    Mistake::new(format!("{} has no parameter `{}`", workflow.name(), name.key()))
+                        .maybe_help(help),
+                    name,
+                );
+            }
+        }
+        Some(Inner { body: workflow.body, settings: Some(workflow.settings), ..Inner::default() })
+    }
+
+    fn repeated(
+        &mut self,
+        task_type: &str,
+        node: &Node,
+        step: &mut Step,
+        wanted: &mut Vec<Wanted>,
+    ) -> Option<Inner> {
+        let (body, mut of_body): (Body, _) = match (node.get("tasks"), node.entry("do")) {
+            (Some(tasks), None) => self.body(tasks, None)?,
+            (None, Some((key, task))) => {
+                let form = Form::Map([(Node::scalar("do", key.span.clone()), task.clone())].into());
+                self.body(&Node { span: task.span.clone(), form }, None)?
+            }
+            _ => {
+                self.report(
+                    Mistake::new(format!("a `{task_type}` has either `tasks` or `do`")),
+                    node,
+                );
+                return None;
+            }
+        };
+        let own_name = node.get("as").and_then(Node::text).unwrap_or(if task_type == "loop" {
+            "round"
+        } else {
+            "item"
+        });
+        self.declare(own_name, node.near("as"));
+        of_body.retain(|it| it.name != own_name);
+        if task_type == "loop" {
+            let outputs = body.outputs();
+            wanted.retain(|it| it.name != own_name && outputs.binary_search(&it.name).is_err());
+        }
+        wanted.extend(of_body);
+        // The tasks are stored once, as they were checked.
+        step.spec.as_object_mut()?.retain(|key, _| {
+            !crate::text::same_word(key, "tasks") && !crate::text::same_word(key, "do")
+        });
+        Some(Inner { body, ..Inner::default() })
+    }
+
+    pub(super) fn check_switches(&mut self, all: &[Read<'_>]) {
+        if all.iter().all(|read| read.planned.task_type != "switch") {
+            return;
+        }
+        let places: HashMap<&str, usize> =
+            all.iter().enumerate().map(|(place, read)| (&*read.planned.name, place)).collect();
+        let mut children = vec![Vec::new(); all.len()];
+        for (place, read) in all.iter().enumerate() {
+            read.planned.needs.iter().for_each(|&need| children[need].push(place));
+        }
+        for (place, read) in
+            all.iter().enumerate().filter(|(_, read)| read.planned.task_type == "switch")
+        {
+            let (switch, problems, mut reached) =
+                (&read.planned.name, self.loading.problems.len(), Vec::new());
+            for target in
+                read.node.near("switch").items().iter().flat_map(|case| case.near("then").items())
+            {
+                let (name, Some(_)) = (target.key(), target.text()) else { continue };
+                match places.get(name) {
+                    Some(&child) if all[child].planned.needs.contains(&place) => {
+                        reached.push(child)
+                    }
+                    Some(_) => self.report(
+                        Mistake::new(format!("`{name}` does not need `{switch}`"))
+                            .help(format!("give it `needs: [{switch}]`")),
+                        target,
+                    ),
+                    None => {
+                        let help = did_you_mean(
+                            name,
+                            children[place].iter().map(|&child| &*all[child].planned.name),
+                        );
+                        self.report(
+                            Mistake::new(format!("there is no task `{name}`")).maybe_help(help),
+                            target,
+                        );
+                    }
+                }
+            }
+            let (last, mut seen) = (children[place].last().copied().unwrap_or(0), HashSet::new());
+            while let Some(task) = reached.pop() {
+                if task <= last && seen.insert(task) {
+                    reached.extend(&children[task]);
+                }
+            }
+            let never = children[place].iter().find(|child| !seen.contains(child));
+            if let Some(&child) = never.filter(|_| problems == self.loading.problems.len()) {
+                let message = format!(
+                    "no case of `{switch}` leads to `{}`, so it would never run",
+                    all[child].planned.name
+                );
+                self.report(
+                    Mistake::new(message).help("name it in a case's `then`").under("needs"),
+                    all[child].node,
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,264 @@
+//! Reading a workflow file, with the files that it includes, and checking all that can be checked
+//! before anything runs.
+
+mod alerts;
+mod holders;
+mod names;
+mod order;
+mod schema;
+mod source;
+mod task;
+mod workflow;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use jiff::tz::TimeZone;
+use serde::de::DeserializeOwned;
+
+pub(crate) use self::holders::{Case, ForEach, Loop, SubWorkflow};
+use self::names::Wanted;
+pub(crate) use self::schema::schema;
+pub use self::source::Source;
+pub use self::workflow::{Outline, Workflow};
+use crate::error::{Problem, Problems};
+use crate::file::{File, Settings, Timing};
+use crate::run::{Kit, scheme_of};
+use crate::text::{Form, Mistake, Node, Reader, did_you_mean, parse_yaml};
+use crate::{Error, Result};
+
+const MOST_PROBLEMS: usize = 20;
+/// Of a file and all that it includes, each counted as often as it is included.
+const MOST_BYTES: usize = 8 << 20;
+
+/// What the files of one workflow share while they are read.
+struct Loading<'a> {
+    kit: &'a Kit,
+    source: Source,
+    /// Whether a file that `source` lacks is read from the disk.
+    reads_disk: bool,
+    bytes: usize,
+    /// The files that include the one being read, and that one.
+    open: Vec<PathBuf>,
+    /// How many tasks hold the one being read.
+    depth: usize,
+    guest: Option<String>,
+    problems: Vec<Problem>,
+}
+
+/// One file while it is read.
+struct Checker<'a, 'b> {
+    loading: &'a mut Loading<'b>,
+    reader: Reader,
+    shown_path: PathBuf,
+    text: Arc<str>,
+    settings: Settings,
+    /// Every name that the file declares, to suggest from.
+    declared: BTreeSet<String>,
+}
+
+/// `given` are names that the start will give, which the file may use without declaring them.
+pub(crate) fn load_file(kit: &Kit, path: &Path, given: &[&str]) -> Result<Workflow> {
+    load(kit, Source::empty(path), true, given)
+}
+
+pub(crate) fn load_source(kit: &Kit, source: Source) -> Result<Workflow> {
+    load(kit, source, false, &[])
+}
+
+fn load(kit: &Kit, source: Source, reads_disk: bool, given: &[&str]) -> Result<Workflow> {
+    let path = source.path().to_owned();
+    let mut loading = Loading {
+        kit,
+        source,
+        reads_disk,
+        bytes: 0,
+        open: Vec::new(),
+        depth: 0,
+        guest: None,
+        problems: Vec::new(),
+    };
+    let workflow = loading.file(&path, given)?;
+    let Loading { source, guest, mut problems, .. } = loading;
+    match workflow {
+        Some(mut workflow) if problems.is_empty() => {
+            (workflow.settings.guest, workflow.source) = (guest, source.settled());
+            Ok(workflow)
+        }
+        _ => {
+            problems.sort_by_cached_key(|problem| (problem.path.clone(), problem.place()));
+            Err(Error::Invalid(Problems(problems)))
+        }
+    }
+}
+
+impl Loading<'_> {
+    /// `None` if it has a problem that leaves nothing more to check.
+    fn file(&mut self, path: &Path, given: &[&str]) -> Result<Option<Workflow>> {
+        let (real, text) = self.source.read(path, self.reads_disk)?;
+        self.bytes += text.len();
+        if self.bytes > MOST_BYTES {
+            let message = format!(
+                "{} and what it includes are over the limit of {} MiB",
+                self.source.path().display(),
+                MOST_BYTES >> 20
+            );
+            return Err(Mistake::new(message).into());
+        }
+        if let Some(first) = self.open.iter().position(|open| *open == real) {
+            let ring = self.open[first..]
+                .iter()
+                .chain([&real])
+                .map(|path| path.file_name().unwrap_or_default().to_string_lossy());
+            return Err(Mistake::new(format!(
+                "a workflow includes itself: {}",
+                ring.collect::<Vec<_>>().join(" -> ")
+            ))
+            .into());
+        }
+        let name = real.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        let settings = Settings {
+            name,
+            dir: real.parent().unwrap_or(&real).to_owned(),
+            ..Settings::default()
+        };
+        self.open.push(real);
+        let (reader, declared) = Default::default();
+        let workflow = Checker {
+            loading: self,
+            reader,
+            shown_path: path.to_owned(),
+            text,
+            settings,
+            declared,
+        }
+        .workflow(given);
+        self.open.pop();
+        Ok(workflow)
+    }
+}
+
+impl Checker<'_, '_> {
+    fn report(&mut self, mistake: Mistake, node: &Node) {
+        let mistake = mistake.in_node(node);
+        let problems = &mut self.loading.problems;
+        // An alias can bring one mistake to many tasks.
+        if problems.len() < MOST_PROBLEMS && problems.iter().all(|known| known.mistake != mistake) {
+            problems.push(Problem {
+                path: self.shown_path.clone(),
+                source: self.text.clone(),
+                mistake,
+            });
+        }
+    }
+
+    /// Past that, suggestions are not worth their cost.
+    fn has_enough_problems(&self) -> bool {
+        self.loading.problems.len() >= MOST_PROBLEMS
+    }
+
+    fn ok<T>(&mut self, outcome: Result<T, Mistake>, node: &Node) -> Option<T> {
+        outcome.map_err(|mistake| self.report(mistake, node)).ok()
+    }
+
+    fn read<T: DeserializeOwned>(&mut self, node: &Node, others: &[&str]) -> Option<T> {
+        let outcome = self.reader.read_beside(node, others);
+        self.ok(outcome, node)
+    }
+
+    fn workflow(mut self, given: &[&str]) -> Option<Workflow> {
+        let start = Node::scalar("", 0..0);
+        let root = parse_yaml(&self.text);
+        let root = self.ok(root, &start)?;
+        if !matches!(root.form, Form::Map(_)) {
+            let help =
+                "a workflow needs `tasks`, such as `tasks: { hello: { shell: echo hello } }`";
+            self.report(
+                Mistake::new(format!("expected keys and values, and found {}", root.describe()))
+                    .help(help),
+                &root,
+            );
+            return None;
+        }
+        // A place for anchors, and for other tools.
+        let keys = root.entries().iter().map(|(key, _)| key.key());
+        let ignored: Vec<&str> =
+            keys.filter(|key| key.starts_with("x-") || *key == "$schema").take(100).collect();
+        let file: File = self.read(&root, &ignored)?;
+        self.reader.take_references();
+        let schedule = file.schedule.clone();
+        let mut wanted = self.settle(&file, &root);
+        let (body, of_tasks) = self.body(root.near("tasks"), root.get("alerts"))?;
+        wanted.extend(of_tasks);
+        self.check_wanted(wanted, given);
+        let body = crate::file::Body { fail_fast: file.fail_fast, ..body };
+        let workflow = Workflow {
+            settings: self.settings.clone(),
+            body,
+            schedule,
+            source: Source::empty(&self.shown_path),
+        };
+        if let (Some(node), Err(error)) = (root.get("schedule"), workflow.schedule()) {
+            self.report(error.under("cron"), node);
+        }
+        Some(workflow)
+    }
+
+    /// Takes in all but the tasks and alerts, and returns the names that those parts use.
+    fn settle(&mut self, file: &File, root: &Node) -> Vec<Wanted> {
+        if let Some(name) = file.name.clone() {
+            self.check_label(&name, root.near("name"));
+            self.settings.name = name;
+        }
+        let of_schedule = file.schedule.as_ref().and_then(|timing| timing.zone.clone());
+        if let Some(zone) = file.zone.as_ref().or(of_schedule.as_ref()) {
+            let node = root.get("zone").unwrap_or_else(|| root.near("schedule").near("zone"));
+            self.settings.zone = self.ok(zone_named(zone), node);
+        }
+        if let (Some(Timing { zone: Some(zone), .. }), Some(_)) = (&file.schedule, &file.zone) {
+            self.ok(zone_named(zone), root.near("schedule").near("zone"));
+        }
+        self.settings.params.clone_from(&file.params);
+        self.settings.secrets.clone_from(&file.secrets.0);
+        self.settings.sources.clone_from(&file.sources);
+        let mut wanted = self.check_values(root, &Default::default(), &file.secrets.0);
+        for (_, node) in root.get("sources").iter().flat_map(|sources| sources.entries()) {
+            let (scheme, known) = (scheme_of(node.key()), &self.loading.kit.sources);
+            if let Some(scheme) = scheme.filter(|scheme| !known.contains_key(scheme)) {
+                let help = did_you_mean(&scheme, known.keys().map(String::as_str));
+                self.report(
+                    Mistake::new(format!("this build has no data source for `{scheme}://`"))
+                        .maybe_help(help),
+                    node,
+                );
+            }
+            self.read::<crate::Template>(node, &[]);
+        }
+        wanted.extend(self.take_wanted(true));
+        wanted
+    }
+
+    fn check_label(&mut self, name: &str, node: &Node) {
+        if !(1..=200).contains(&name.len()) || name.contains(char::is_control) {
+            self.report(Mistake::new("a name must be 1 to 200 bytes long, and on one line"), node);
+        }
+    }
+}
+
+fn zone_named(typed: &str) -> Result<String, Mistake> {
+    match TimeZone::get(typed) {
+        Ok(zone) => Ok(zone.iana_name().unwrap_or(typed).to_owned()),
+        Err(_) => {
+            let zones: Vec<_> = jiff::tz::db().available().map(|name| name.to_string()).collect();
+            let by_city = zones.iter().find(|zone| {
+                zone.rsplit('/').next().is_some_and(|city| crate::text::same_word(typed, city))
+            });
+            let help = did_you_mean(
+                by_city.map_or(typed, String::as_str),
+                zones.iter().map(String::as_str),
+            );
+            Err(Mistake::new(format!("there is no time zone `{typed}`")).maybe_help(help))
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! A workflow that has been read and checked, and the ways to start or save it.
+
+use std::collections::BTreeMap;
+
+use jiff::tz::TimeZone;
+use serde_json::Value;
+use workchain::{Chain, Definition, Queue, Schedule};
+
+use super::Source;
+use crate::Result;
+use crate::file::{Body, Frame, Missed, Overlap, Settings, Timing};
+use crate::text::{Mistake, did_you_mean};
+
+/// A workflow that has passed its checks. From [`Flow::load`](crate::Flow::load).
+#[derive(Debug, Clone)]
+pub struct Workflow {
+    pub(crate) settings: Settings,
+    pub(crate) body: Body,
+    pub(super) schedule: Option<Timing>,
+    pub(super) source: Source,
+}
+
+/// One task of a [`Workflow`], to draw it by.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Outline<'a> {
+    /// Its name.
+    pub name: &'a str,
+    /// The key of its type, such as `shell`.
+    pub task_type: &'a str,
+    /// The places of the tasks that it needs, which all come before it.
+    pub needs: &'a [usize],
+}
+
+impl Workflow {
+    /// What its runs are called.
+    pub fn name(&self) -> &str {
+        &self.settings.name
+    }
+
+    /// The text that it was read from.
+    pub fn source(&self) -> &Source {
+        &self.source
+    }
+
+    /// The time zone of its dates.
+    pub fn zone(&self) -> TimeZone {
+        self.settings
+            .zone
+            .as_deref()
+            .and_then(|zone| TimeZone::get(zone).ok())
+            .unwrap_or_else(TimeZone::system)
+    }
+
+    /// Its tasks, each after those that it needs.
+    pub fn tasks(&self) -> impl ExactSizeIterator<Item = Outline<'_>> {
+        self.body.tasks.iter().map(|task| Outline {
+            name: &task.name,
+            task_type: &task.task_type,
+            needs: &task.needs,
+        })
+    }
+
+    /// The chain of one run, with these values over the file's parameters.
+    ///
+    /// # Errors
+    /// Those of [`check_params`](Self::check_params).
+    pub fn chain(&self, params: &BTreeMap<String, String>) -> Result<Chain> {
+        self.check_params(params)?;
+        let given =
+            params.iter().map(|(name, value)| (name.clone(), Value::from(&**value))).collect();
+        let frame = Frame { settings: self.settings.clone(), given, ..Frame::default() };
+        Ok(self.body.chain(&frame).label(self.name()).params(&frame))
+    }
+
+    /// Checks the values that a start is to give.
+    ///
+    /// # Errors
+    /// [`Error::Refused`](crate::Error::Refused) for a name that the workflow does not have, or a
+    /// parameter that has no value.
+    pub fn check_params(&self, params: &BTreeMap<String, String>) -> Result<()> {
+        let known = self.params();
+        if let Some(name) = params.keys().find(|name| !known.contains_key(name.as_str())) {
+            let help = did_you_mean(name, known.keys().copied())
+                .unwrap_or_else(|| "declare it under `params`".into());
+            return Err(Mistake::new(format!("{} has no parameter `{name}`", self.name()))
+                .help(help)
+                .into());
+        }
+        match known.iter().find(|(name, is_required)| **is_required && !params.contains_key(**name))
+        {
+            Some((name, _)) => Err(Mistake::new(format!("the parameter `{name}` has no value"))
+                .help(format!("give one with `--param {name}=...`, or in the file"))
+                .into()),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn params(&self) -> BTreeMap<&str, bool> {
+        self.body.params(&self.settings)
+    }
+
+    /// Saves it in the queue under its name, with its schedule, and returns its version. If that
+    /// version is there already, it becomes the current one.
+    ///
+    /// # Errors
+    /// [`Error::Refused`](crate::Error::Refused) if it has a schedule and a parameter with no
+    /// value, and [`Error::Queue`](crate::Error::Queue).
+    pub async fn deploy(&self, queue: &Queue) -> Result<u32> {
+        if self.schedule.is_some() {
+            self.check_params(&BTreeMap::new())?;
+        }
+        let frame = Frame { settings: self.settings.clone(), ..Frame::default() };
+        let definition = Definition::new(self.name(), self.body.chain(&frame))
+            .source(&self.source)
+            .param(Frame::SETTINGS, &self.settings);
+        let definition =
+            self.params().into_iter().fold(definition, |definition, (name, is_required)| {
+                if is_required {
+                    definition.required_param(name)
+                } else {
+                    definition.param(name, ())
+                }
+            });
+        let mut version = queue.define(definition).await?;
+        if queue.source::<Option<Source>>(self.name(), version).await?.as_ref()
+            != Some(&self.source)
+        {
+            // It equals the latest version, which a rollback had set aside.
+            let saved =
+                queue.definitions().await?.into_iter().find(|saved| saved.name() == self.name());
+            version = saved.map_or(version, |saved| saved.versions().len() as u32);
+            queue.rollback(self.name(), version).await?;
+        }
+        self.save_schedule(queue).await.map(|()| version)
+    }
+
+    pub(crate) async fn save_schedule(&self, queue: &Queue) -> Result<()> {
+        match self.schedule()? {
+            Some(schedule) => queue.schedule(schedule).await?,
+            None => drop(queue.remove_schedule(self.name()).await?),
+        }
+        Ok(())
+    }
+
+    pub(super) fn schedule(&self) -> Result<Option<Schedule>, Mistake> {
+        let Some(timing) = &self.schedule else { return Ok(None) };
+        let zone = timing
+            .zone
+            .as_deref()
+            .and_then(|zone| TimeZone::get(zone).ok())
+            .unwrap_or_else(|| self.zone());
+        let schedule = match (&timing.cron, timing.every) {
+            (Some(cron), None) => Schedule::cron(self.name(), cron, zone_name(&zone)?),
+            (None, Some(every)) => Schedule::every(self.name(), every.0),
+            _ => return Err(Mistake::new("a schedule has either `cron` or `every`")),
+        };
+        let instant = |at: jiff::Timestamp| {
+            std::time::SystemTime::try_from(at).map_err(|error| Mistake::new(error.to_string()))
+        };
+        let start = timing.start.as_ref().map(|start| instant(start.start(&zone)?)).transpose()?;
+        let end = timing.end.as_ref().map(|end| instant(end.end(&zone)?)).transpose()?;
+        let schedule = end
+            .into_iter()
+            .fold(start.into_iter().fold(schedule, Schedule::starting), Schedule::ending);
+        let schedule = schedule
+            .definition(self.name(), ())
+            .missed(timing.missed.into())
+            .overlap(timing.overlap.into());
+        let slots = schedule
+            .slots_after(std::time::UNIX_EPOCH)
+            .map_err(|error| <Mistake as serde::de::Error>::custom(error));
+        slots.map(|_| Some(schedule))
+    }
+}
+
+/// A machine with no zone set keeps UTC.
+fn zone_name(zone: &TimeZone) -> Result<&str, Mistake> {
+    let is_utc = || {
+        zone.following(jiff::Timestamp::UNIX_EPOCH).next().is_none()
+            && zone.to_offset(jiff::Timestamp::UNIX_EPOCH).seconds() == 0
+    };
+    let name = zone.iana_name().or_else(|| is_utc().then_some("UTC"));
+    name.ok_or_else(|| {
+        Mistake::new("this machine's time zone has no name").help("give the schedule a `zone`")
+    })
+}
+
+impl From<Missed> for workchain::Missed {
+    fn from(missed: Missed) -> Self {
+        match missed {
+            Missed::Latest => Self::Latest,
+            Missed::All => Self::All(1000),
+            Missed::None => Self::None,
+        }
+    }
+}
+
+impl From<Overlap> for workchain::Overlap {
+    fn from(overlap: Overlap) -> Self {
+        match overlap {
+            Overlap::Skip => Self::Skip,
+            Overlap::Wait => Self::Wait,
+            Overlap::Replace => Self::Replace,
+            Overlap::Parallel => Self::Parallel,
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! What the HTTP clients share.
+
+use std::time::Duration;
+
+use reqwest::{Client, Response, redirect};
+use url::Url;
+use workchain::{Failure, Verdict};
+
+use crate::run::for_good;
+
+/// A request that has headers of its own, which may be keys, must not follow a redirect to
+/// another host.
+pub(crate) fn client(may_change_host: bool) -> Result<Client, Failure> {
+    let redirects = redirect::Policy::custom(move |next| match next.previous() {
+        previous if previous.len() > 10 => next.error("too many redirects"),
+        [first, ..] if !may_change_host && first.origin() != next.url().origin() => next.stop(),
+        _ => next.follow(),
+    });
+    let client = Client::builder()
+        .tls_backend_preconfigured(crate::tls::verifying()?)
+        .user_agent(concat!("workchain/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(Duration::from_secs(30))
+        .redirect(redirects)
+        .referer(false);
+    Ok(client.build()?)
+}
+
+pub(crate) fn url(text: &str) -> Result<Url, Failure> {
+    match Url::parse(text) {
+        Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
+        Err(error) if text.contains("://") => {
+            Err(for_good(format!("the URL is not valid: {error}")))
+        }
+        _ => Err(for_good("the URL must start with http:// or https://")),
+    }
+}
+
+/// The error names the host alone, since the rest of a URL is often a key.
+pub(crate) async fn send(request: reqwest::RequestBuilder) -> Result<Response, Failure> {
+    request.send().await.map_err(|error| {
+        let host = error
+            .url()
+            .map_or_else(|| "the server".into(), |url| url.origin().ascii_serialization());
+        anyhow::Error::from(error.without_url()).context(format!("could not reach {host}")).into()
+    })
+}
+
+/// Up to `most` bytes, and whether there were more.
+pub(crate) async fn body(response: &mut Response, most: usize) -> Result<(Vec<u8>, bool), Failure> {
+    let mut body = Vec::new();
+    while body.len() <= most
+        && let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)?
+    {
+        body.extend_from_slice(&chunk);
+    }
+    let is_cut = body.len() > most;
+    body.truncate(most);
+    Ok((body, is_cut))
+}
+
+/// The failure for a status that was not wanted. The next attempt honours `Retry-After`.
+pub(crate) async fn refusal(mut response: Response) -> Failure {
+    const SHOWN: usize = 300;
+    let wait =
+        response.headers().get("retry-after").and_then(|value| retry_after(value.to_str().ok()?));
+    let (start, is_cut) = body(&mut response, SHOWN).await.unwrap_or_default();
+    let start = String::from_utf8_lossy(&start);
+    let mut words: Vec<&str> = start.split_whitespace().collect();
+    // A secret that is cut in two would not be masked.
+    words.truncate(words.len().saturating_sub(is_cut.into()));
+    let message = format!(
+        "the server answered {}{}{}",
+        response.status(),
+        if words.is_empty() { "" } else { ": " },
+        words.join(" ")
+    );
+    wait.map_or_else(
+        || message.clone().into(),
+        |wait| Verdict::retry_after(wait, message.clone()).into(),
+    )
+}
+
+pub(crate) async fn successful(response: Response) -> Result<Response, Failure> {
+    if response.status().is_success() { Ok(response) } else { Err(refusal(response).await) }
+}
+
+/// Seconds, or a date. A server cannot put a task off by more than a day.
+fn retry_after(text: &str) -> Option<Duration> {
+    let by_date = || {
+        let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok()?;
+        Some(Duration::try_from(date.duration_since(jiff::Timestamp::now())).unwrap_or_default())
+    };
+    Some(
+        text.trim()
+            .parse()
+            .ok()
+            .map(Duration::from_secs)
+            .or_else(by_date)?
+            .min(Duration::from_secs(86_400)),
+    )
+}

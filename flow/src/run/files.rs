@@ -1,0 +1,263 @@
+//! The folder beside a queue that holds logs, run folders and what each worker has going.
+//!
+//! ```text
+//! jobs.db-flow/
+//!   logs/<run>/<work>.log   and the folders that debugging keeps; until the run is pruned
+//!   runs/<run>/             $WORKCHAIN_RUN_DIR; until the run succeeds or is pruned
+//!   workers/<name>/         a lock, and a record and a folder for each process that is going
+//! ```
+
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
+
+use tokio::sync::watch;
+use workchain::{Queue, RunId, RunInfo, State, WorkId};
+
+use super::process::{Account, end_recorded};
+use crate::{Error, Result};
+
+/// The logs and folders of a queue's workflow runs on this machine.
+#[derive(Debug, Clone)]
+pub struct Files {
+    root: PathBuf,
+    queue: Queue,
+}
+
+impl Files {
+    /// Those beside this queue's file. Nothing is made until a task needs it.
+    pub fn of(queue: &Queue) -> Self {
+        let mut root = queue.path().as_os_str().to_owned();
+        root.push("-flow");
+        Self { root: root.into(), queue: queue.clone() }
+    }
+
+    /// Up to `most` bytes of a work's log, from the byte `from` on. No log reads as an empty one.
+    ///
+    /// # Errors
+    /// [`Error::Io`].
+    pub async fn log(&self, run: &RunInfo, work: WorkId, from: u64, most: u64) -> Result<Vec<u8>> {
+        let (path, mut bytes) = (self.log_path(run, work), Vec::new());
+        let read = File::open(&path).and_then(|mut file| {
+            file.seek(SeekFrom::Start(from))?;
+            file.take(most).read_to_end(&mut bytes)
+        });
+        unless_missing(read).map_err(Error::io("read", &path)).map(|_| bytes)
+    }
+
+    /// Ends the processes that dead workers left running, and removes their folders. Each worker
+    /// does this when it starts, and before each process.
+    ///
+    /// # Errors
+    /// [`Error::Io`], also if a process would not end.
+    pub async fn end_orphans(&self) -> Result<()> {
+        self.end_orphans_beside(None).await
+    }
+
+    async fn end_orphans_beside(&self, own: Option<&Path>) -> Result<()> {
+        for desk in
+            entries(&self.root.join("workers"))?.into_iter().filter(|desk| Some(&**desk) != own)
+        {
+            // Shared, so that two who look at once both find it dead, and both wait for the end.
+            let lock = File::open(desk.join(Desk::LOCK));
+            if lock.is_ok_and(|lock| lock.try_lock_shared().is_ok()) {
+                let records = entries(&desk)?
+                    .into_iter()
+                    .filter(|path| path.extension().is_some_and(|it| it == "json"));
+                futures_util::future::try_join_all(records.map(end_recorded)).await?;
+                remove(desk).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes the folders of runs that have succeeded, and all that is left of pruned runs.
+    ///
+    /// # Errors
+    /// [`Error::Io`] and [`Error::Queue`].
+    pub async fn tidy(&self) -> Result<()> {
+        for (kind, ends_with_success) in [("runs", true), ("logs", false)] {
+            for folder in entries(&self.root.join(kind))? {
+                let name = folder.file_name().unwrap_or_default().to_string_lossy();
+                let Some(id) = name.split('-').next().and_then(|id| id.parse::<RunId>().ok())
+                else {
+                    continue;
+                };
+                let run = self.queue.get_run(id).await?.filter(|run| folder_name(run) == name);
+                if run.is_none_or(|run| ends_with_success && run.state() == State::Succeeded) {
+                    remove_run_folder(folder).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes the run's shared folder if the run has succeeded.
+    ///
+    /// # Errors
+    /// [`Error::Io`].
+    pub async fn tidy_run(&self, run: &RunInfo) -> Result<()> {
+        if run.state() == State::Succeeded {
+            remove_run_folder(self.run_folder(run)).await
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(super) fn logs_of(&self, run: &RunInfo) -> PathBuf {
+        self.root.join("logs").join(folder_name(run))
+    }
+
+    pub(super) fn log_path(&self, run: &RunInfo, work: WorkId) -> PathBuf {
+        self.logs_of(run).join(format!("{work}.log"))
+    }
+
+    fn run_folder(&self, run: &RunInfo) -> PathBuf {
+        self.root.join("runs").join(folder_name(run))
+    }
+
+    /// Makes the run's shared folder if need be. Another account cannot reach ours, so with a
+    /// `guest` it is made where they can, and a link to it stands here.
+    pub(super) fn make_run_folder(
+        &self,
+        run: &RunInfo,
+        guest: Option<&str>,
+    ) -> anyhow::Result<PathBuf> {
+        let path = self.run_folder(run);
+        if !path.exists() {
+            private_folders(&self.root.join("runs"))?;
+            match guest.map(Account::named).transpose()?.flatten() {
+                Some(guest) => guest.share_folder(&path)?,
+                None => private_folders(&path)?,
+            }
+        }
+        Ok(fs::read_link(&path).unwrap_or(path))
+    }
+}
+
+/// A queue that is made anew in the same place starts its ids again, and must not find old files.
+fn folder_name(run: &RunInfo) -> String {
+    format!(
+        "{}-{}",
+        run.id(),
+        run.created_at().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis()
+    )
+}
+
+/// One worker's folder. Its lock shows that the worker lives.
+#[derive(Debug)]
+pub(crate) struct Desk {
+    pub(super) path: PathBuf,
+    _lock: File,
+    open: watch::Sender<()>,
+}
+
+impl Desk {
+    const LOCK: &str = "lock";
+
+    pub(crate) fn open(files: &Files) -> Result<Self> {
+        let path = files.root.join("workers").join(random_name());
+        let lock = || {
+            private_folders(&path)?;
+            // Locked before it has its name, so that nobody takes a new worker for dead.
+            let lock = private_file().write(true).create_new(true).open(path.join("new"))?;
+            lock.lock()?;
+            fs::rename(path.join("new"), path.join(Self::LOCK)).map(|()| lock)
+        };
+        let lock = lock().map_err(Error::io("make", &path))?;
+        Ok(Self { path, _lock: lock, open: watch::Sender::default() })
+    }
+
+    /// Ends when the worker has gone, so that nothing in the background keeps its queue open.
+    pub(crate) fn closed(&self) -> impl Future<Output = ()> + use<> {
+        let mut open = self.open.subscribe();
+        async move { drop(open.changed().await) }
+    }
+
+    pub(crate) async fn end_orphans(&self, files: &Files) -> Result<()> {
+        files.end_orphans_beside(Some(&self.path)).await
+    }
+}
+
+impl Drop for Desk {
+    /// A record that is still there is for the next worker to act on.
+    fn drop(&mut self) {
+        if entries(&self.path).is_ok_and(|entries| entries.len() == 1) {
+            let _ = fs::remove_dir_all(&self.path);
+        }
+    }
+}
+
+pub(super) fn random_name() -> String {
+    format!(
+        "{:016x}",
+        std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), std::process::id())
+    )
+}
+
+pub(super) fn private_folders(path: &Path) -> io::Result<()> {
+    let mut builder = DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(path)
+}
+
+pub(super) fn private_file() -> OpenOptions {
+    #[cfg_attr(not(unix), expect(unused_mut))]
+    let mut options = OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options
+}
+
+async fn remove_run_folder(path: PathBuf) -> Result<()> {
+    // Our own link, which names a guest's folder inside one that we made for it.
+    if let Some(made) = fs::read_link(&path).ok().as_deref().and_then(Account::made_for) {
+        remove(made).await?;
+    }
+    remove(path).await
+}
+
+/// Never follows a link.
+pub(super) async fn remove(folder: PathBuf) -> Result<()> {
+    let path = folder.clone();
+    let removed = tokio::task::spawn_blocking(move || remove_now(&path)).await;
+    removed.map_err(io::Error::other).flatten().map_err(Error::io("remove", &folder))
+}
+
+pub(super) fn remove_now(folder: &Path) -> io::Result<()> {
+    match unless_missing(fs::remove_dir_all(folder)) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            unlock(folder);
+            unless_missing(fs::remove_dir_all(folder)).map(drop)
+        }
+        removed => removed.map(drop),
+    }
+}
+
+/// Some tools leave folders that even their owner cannot write to.
+fn unlock(folder: &Path) {
+    let mut folders = vec![folder.to_owned()];
+    while let Some(folder) = folders.pop() {
+        if fs::symlink_metadata(&folder).is_ok_and(|it| it.is_dir()) {
+            #[cfg(unix)]
+            let _ =
+                fs::set_permissions(&folder, std::os::unix::fs::PermissionsExt::from_mode(0o700));
+            folders.extend(entries(&folder).unwrap_or_default());
+        }
+    }
+}
+
+fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
+    let paths =
+        fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    unless_missing(paths).map(Option::unwrap_or_default).map_err(Error::io("read", folder))
+}
+
+pub(super) fn unless_missing<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}

@@ -1,0 +1,203 @@
+//! What another crate can add: task types, alert channels, data sources and resource stores.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::future::BoxFuture;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::de::DeserializeOwned;
+use url::Url;
+use workchain::Failure;
+
+use super::Task;
+use crate::text::{Mistake, Node, Reader};
+
+/// A type of task. The implementing type is what a file writes under the key [`NAME`](Self::NAME).
+///
+/// A field that is a [`Template`](crate::Template), an [`Expression`](crate::Expression) or a
+/// [`SourceName`](crate::SourceName) has its names checked with the file. A file can write one
+/// value for a list of one, and for a struct whose first field that is. serde's `flatten` and
+/// `untagged` lose all of this.
+pub trait TaskType: DeserializeOwned + JsonSchema + Send + 'static {
+    /// Its key in a task. Work is stored under the kind `flow.<NAME>`.
+    const NAME: &'static str;
+    /// Which options of a task apply to it.
+    const SHAPE: Shape = Shape::Call;
+
+    /// Checks what its fields' types cannot, when a file is read.
+    ///
+    /// # Errors
+    /// What is to be shown at its place in the file.
+    fn check(&self) -> Result<(), Mistake> {
+        Ok(())
+    }
+
+    /// One attempt. It can return a [`Verdict`](workchain::Verdict), as any handler can. When it is
+    /// told to [stop](Task::unless_stopped), it has ten seconds before it is dropped.
+    fn run(self, task: &Task) -> impl Future<Output = Result<(), Failure>> + Send;
+}
+
+/// How a [`TaskType`] does its work.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Shape {
+    /// It starts a [`Process`](crate::Process), so it can have a `user` and `resources`.
+    Process,
+    /// It works within the worker.
+    Call,
+    /// It snoozes until something has happened, and its `timeout` covers the whole wait.
+    Wait,
+    /// It only steers other tasks, so it has no `retries` and sees no secrets.
+    Logic,
+}
+
+/// A way to send alerts. The implementing type is what a file writes under the key
+/// [`NAME`](Self::NAME) of an alert, and is read as a [`TaskType`] is.
+pub trait AlertChannel: DeserializeOwned + JsonSchema + Send + 'static {
+    /// Its key in an alert.
+    const NAME: &'static str;
+
+    /// Sends it. After an error or a crash it is called again.
+    fn send(self, alert: Alert, task: &Task) -> impl Future<Output = Result<(), Failure>> + Send;
+}
+
+/// What an alert tells.
+#[derive(Debug, Clone, serde::Serialize)]
+#[non_exhaustive]
+pub struct Alert {
+    /// `failure`, `timeout` or `success`.
+    pub event: String,
+    /// The workflow's name.
+    pub workflow: String,
+    /// The run.
+    pub run: workchain::RunId,
+    /// The task that failed or that the alert belongs to, if there is one.
+    pub task: Option<String>,
+    /// The task's error, if there is one.
+    pub error: Option<String>,
+    /// The text to show.
+    pub message: String,
+}
+
+/// A kind of database, for the `sources` whose URLs have its scheme.
+#[async_trait]
+pub trait DataSource: Send + Sync + 'static {
+    /// The SQL that it speaks, or the nearest.
+    fn dialect(&self) -> Dialect;
+
+    /// `dir` is what a relative path counts from. An error must not show the URL's password.
+    async fn connect(&self, url: &str, dir: &Path) -> Result<Box<dyn Connection>, Failure>;
+}
+
+/// Decides how statements are split, and how their parameters and quotes are written.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Dialect {
+    /// Parameters are `?`.
+    Sqlite,
+    /// Parameters are `$1`, `$2` and so on.
+    Postgres,
+    /// Parameters are `?`, and a backslash escapes in strings.
+    MySql,
+}
+
+/// A parameter of a statement.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Bound {
+    /// Its value.
+    pub text: String,
+    /// The statement had it in quotes, so it is meant as text even if it looks like a number.
+    pub is_quoted: bool,
+}
+
+/// Is given the names of the columns, and one row as text.
+pub type OnRow<'a> =
+    &'a mut (dyn FnMut(&[String], Vec<Option<String>>) -> Result<(), Failure> + Send);
+
+/// One connection to a [`DataSource`]. Dropping it rolls back any open transaction.
+#[async_trait]
+pub trait Connection: Send {
+    /// Runs one statement, and returns how many rows it gave or changed.
+    async fn run(
+        &mut self,
+        sql: &str,
+        params: &[Bound],
+        on_row: Option<OnRow<'_>>,
+    ) -> Result<u64, Failure>;
+
+    /// A future that, when it is awaited, makes the server stop the statement that is running then.
+    fn canceller(&self) -> BoxFuture<'static, Result<(), Failure>>;
+}
+
+/// A place that `resources` are fetched from, for the URLs with its scheme.
+#[async_trait]
+pub trait ResourceStore: Send + Sync + 'static {
+    /// The keys that a resource's `with` can have, or `None` for any.
+    fn settings(&self) -> Option<&[&str]>;
+
+    /// Makes the file or folder `to`, which does not exist yet.
+    async fn fetch(
+        &self,
+        from: &Url,
+        with: &BTreeMap<String, String>,
+        to: &Path,
+    ) -> Result<(), Failure>;
+}
+
+/// All that is registered.
+#[derive(Clone, Default)]
+pub(crate) struct Kit {
+    pub task_types: BTreeMap<&'static str, Entry>,
+    pub channels: BTreeMap<&'static str, Entry>,
+    pub sources: BTreeMap<String, Arc<dyn DataSource>>,
+    pub stores: BTreeMap<String, Arc<dyn ResourceStore>>,
+}
+
+/// A task type or an alert channel, without its Rust type.
+#[derive(Clone, Copy)]
+pub(crate) struct Entry {
+    pub shape: Shape,
+    pub check: fn(&Reader, &Node) -> Result<(), Mistake>,
+    pub schema: fn(&mut SchemaGenerator) -> Schema,
+    pub run: for<'a> fn(&'a Task) -> BoxFuture<'a, Result<(), Failure>>,
+}
+
+impl Entry {
+    pub(crate) fn task_type<T: TaskType>() -> Self {
+        Self {
+            shape: T::SHAPE,
+            check: |reader, node| {
+                reader.read::<T>(node)?.check().map_err(|mistake| mistake.in_node(node))
+            },
+            schema: SchemaGenerator::subschema_for::<T>,
+            run: |task| Box::pin(async move { task.spec::<T>()?.run(task).await }),
+        }
+    }
+
+    pub(crate) fn channel<C: AlertChannel>() -> Self {
+        Self {
+            shape: Shape::Call,
+            check: |reader, node| reader.read::<C>(node).map(drop),
+            schema: SchemaGenerator::subschema_for::<C>,
+            run: |task| {
+                Box::pin(async move {
+                    let value = |name| {
+                        task.value(name).filter(|value| !value.is_empty()).map(str::to_owned)
+                    };
+                    let alert = Alert {
+                        event: value("alert.event").unwrap_or_default(),
+                        workflow: task.frame.settings.name.clone(),
+                        run: task.context().run(),
+                        task: value("alert.task"),
+                        error: value("alert.error"),
+                        message: value("alert.message").unwrap_or_default(),
+                    };
+                    task.spec::<C>()?.send(alert, task).await
+                })
+            },
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! One attempt of one task: its values, folders, log and processes, and the traits that it calls.
+
+mod files;
+mod inherit;
+mod kit;
+mod location;
+mod log;
+mod process;
+mod secrets;
+mod task;
+
+pub use files::Files;
+pub use kit::{
+    Alert, AlertChannel, Bound, Connection, DataSource, Dialect, OnRow, ResourceStore, Shape,
+    TaskType,
+};
+pub use process::Process;
+pub use task::Task;
+
+pub(crate) use files::Desk;
+pub(crate) use kit::{Entry, Kit};
+pub(crate) use location::scheme_of;
+pub(crate) use task::{Shop, for_good};

@@ -1,0 +1,253 @@
+//! What a program prints, and the outputs that it sets by printing or by its file.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::sync::LazyLock;
+
+use aho_corasick::AhoCorasick;
+use anyhow::Context as _;
+use serde_json::value::RawValue;
+use workchain::Failure;
+
+use crate::run::Task;
+use crate::run::files::unless_missing;
+use crate::text::did_you_mean;
+
+const LONGEST_FILE: u64 = 8 << 20;
+const MOST_WARNINGS: usize = 20;
+
+/// A program's output on its way to the log.
+pub(super) struct Printed<'a> {
+    task: &'a Task,
+    unmasked: Vec<u8>,
+    markers: Markers,
+    warnings: usize,
+    end: Vec<u8>,
+}
+
+impl<'a> Printed<'a> {
+    pub(super) fn new(task: &'a Task) -> Self {
+        Self {
+            task,
+            unmasked: Vec::new(),
+            markers: Markers::default(),
+            warnings: 0,
+            end: Vec::new(),
+        }
+    }
+
+    pub(super) fn take(&mut self, bytes: &[u8]) {
+        self.unmasked.extend_from_slice(bytes);
+        self.pass_on(false);
+    }
+
+    /// Returns its last line, which often says why it failed.
+    pub(super) fn finish(mut self) -> String {
+        self.pass_on(true);
+        if self.markers.open.is_some() {
+            self.task.warn(Markers::UNCLOSED);
+        }
+        let end = String::from_utf8_lossy(&self.end);
+        let line =
+            end.split(['\n', '\r']).map(str::trim).rfind(|line| !line.is_empty()).unwrap_or("");
+        anstream::adapter::strip_str(line).to_string()
+    }
+
+    fn pass_on(&mut self, is_all: bool) {
+        const KEPT: usize = 300;
+        let bytes = self.task.mask.drain(&mut self.unmasked, is_all);
+        self.task.open_log().write(&bytes);
+        self.end.extend_from_slice(&bytes[bytes.len().saturating_sub(KEPT)..]);
+        self.end.drain(..self.end.len().saturating_sub(KEPT));
+        for found in self.markers.feed(&bytes) {
+            let set = found.and_then(|text| match text.split_once('=') {
+                Some((name, value)) => set(self.task, name, value),
+                None => Err("a `setValue` has no `=`, and is ignored".to_owned()),
+            });
+            if let (Err(warning), ..MOST_WARNINGS) = (set, self.warnings) {
+                self.warnings += 1;
+                self.task.warn(warning);
+            }
+        }
+    }
+}
+
+fn set(task: &Task, name: &str, value: &str) -> Result<(), String> {
+    let name = name.trim();
+    if task.outputs().iter().any(|declared| declared == name) {
+        task.set_output(name, value);
+        return Ok(());
+    }
+    let help = did_you_mean(name, task.outputs().iter().map(String::as_str))
+        .map(|help| format!("; {help}"));
+    Err(format!(
+        "`{name:.100}` is not in the task's `outputs`, and is ignored{}",
+        help.unwrap_or_default()
+    ))
+}
+
+/// Finds `${setValue(...)}` and `#{setValue(...)}` in a stream, in bounded memory.
+#[derive(Default)]
+struct Markers {
+    /// An end that may be the start of a marker.
+    carried: Vec<u8>,
+    /// What the open marker holds so far, and in how many lines.
+    open: Option<(Vec<u8>, usize)>,
+}
+
+impl Markers {
+    const SIGNS: [&str; 3] = ["${setValue(", "#{setValue(", ")}"];
+    const MOST_BYTES: usize = 1 << 20;
+    const MOST_LINES: usize = 1024;
+    const UNCLOSED: &str =
+        "a `setValue` is not closed within 1,024 lines and 1 MiB, and is ignored";
+
+    /// What each marker that has ended holds, or a warning.
+    fn feed(&mut self, bytes: &[u8]) -> Vec<Result<String, String>> {
+        static SIGNS: LazyLock<Option<AhoCorasick>> =
+            LazyLock::new(|| AhoCorasick::new(Markers::SIGNS).ok());
+        let mut text = std::mem::take(&mut self.carried);
+        text.extend_from_slice(bytes);
+        let (mut found, mut from) = (Vec::new(), 0);
+        for sign in SIGNS.iter().flat_map(|signs| signs.find_iter(&text)) {
+            self.gather(&text[from..sign.start()], &mut found);
+            from = sign.end();
+            if sign.len() == 2 {
+                found.extend(
+                    self.open.take().map(|(inside, _)| {
+                        Ok(String::from_utf8_lossy(&inside).replace("\r\n", "\n"))
+                    }),
+                );
+            } else if self.open.replace(Default::default()).is_some() {
+                found.push(Err(Self::UNCLOSED.to_owned()));
+            }
+        }
+        let sure = text.len().saturating_sub(Self::SIGNS[0].len() - 1).max(from);
+        self.gather(&text[from..sure], &mut found);
+        self.carried = text[sure..].to_vec();
+        found
+    }
+
+    fn gather(&mut self, bytes: &[u8], found: &mut Vec<Result<String, String>>) {
+        let Some((inside, lines)) = &mut self.open else { return };
+        inside.extend_from_slice(bytes);
+        *lines += memchr::memchr_iter(b'\n', bytes).count();
+        if inside.len() > Self::MOST_BYTES || *lines > Self::MOST_LINES {
+            self.open = None;
+            found.push(Err(Self::UNCLOSED.to_owned()));
+        }
+    }
+}
+
+/// Reads `$WORKCHAIN_OUTPUT`, which goes over what was printed.
+pub(super) fn read_file(task: &Task) -> Result<(), Failure> {
+    let read = std::fs::metadata(task.places.output()).and_then(|found| {
+        if !found.is_file() || found.len() > LONGEST_FILE {
+            return Err(std::io::Error::other(format!(
+                "it must be a file of at most {} MiB",
+                LONGEST_FILE >> 20
+            )));
+        }
+        std::io::read_to_string(std::fs::File::open(task.places.output())?.take(LONGEST_FILE))
+    });
+    let text =
+        unless_missing(read).context("could not read $WORKCHAIN_OUTPUT")?.unwrap_or_default();
+    let values = parse_file(&text)
+        .map_err(|reason| format!("could not read $WORKCHAIN_OUTPUT: {reason}"))?;
+    let warnings: Vec<_> =
+        values.iter().filter_map(|(name, value)| set(task, name, value).err()).collect();
+    warnings.iter().take(MOST_WARNINGS).for_each(|warning| task.warn(warning));
+    Ok(())
+}
+
+fn parse_file(text: &str) -> Result<BTreeMap<String, String>, String> {
+    let text = text.trim_start_matches('\u{feff}');
+    if text.trim_start().starts_with('{') {
+        let fields: BTreeMap<String, &RawValue> = serde_json::from_str(text)
+            .map_err(|error| format!("it is not one JSON object: {error}"))?;
+        return Ok(fields
+            .into_iter()
+            .map(|(name, value)| (name, crate::text::json_as_text(value)))
+            .collect());
+    }
+    let (mut values, mut lines) = (BTreeMap::new(), text.lines().zip(1..));
+    while let Some((line, number)) = lines.next() {
+        if line.trim().is_empty() || line.starts_with('#') {
+            continue;
+        }
+        let (name, value) = match (line.split_once('='), line.split_once("<<")) {
+            (_, Some((name, end))) if !name.contains('=') => {
+                let length = lines.clone().position(|(line, _)| line == end.trim());
+                let length = length
+                    .ok_or_else(|| format!("the value that starts on line {number} never ends"))?;
+                let inside: Vec<_> =
+                    lines.by_ref().take(length + 1).map(|(line, _)| line).collect();
+                (name, inside[..length].join("\n"))
+            }
+            (Some((name, value)), _) => (name, value.to_owned()),
+            _ => {
+                return Err(format!(
+                    "line {number} is not `name=value`; put a value of several lines between `name<<END` and `END`"
+                ));
+            }
+        };
+        values.insert(name.trim().to_owned(), value);
+    }
+    Ok(values)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn markers(text: &[u8], size: usize) -> Vec<String> {
+        let mut markers = Markers::default();
+        let found = text.chunks(size).flat_map(|chunk| markers.feed(chunk));
+        found.map(|found| found.unwrap_or_else(|_| "unclosed".into())).collect()
+    }
+
+    #[test]
+    fn markers_are_found_however_the_output_is_cut() {
+        let text = b"INFO: #{setValue(a=1)} x ${setValue(name=name=tom)} )}\n${setValue(b=l1\r\nl2\n)}${setValue(c= )}\xff${setValue(lost ${setValue(d=)}";
+        for size in 1..=text.len() {
+            assert_eq!(
+                markers(text, size),
+                ["a=1", "name=name=tom", "b=l1\nl2\n", "c= ", "unclosed", "d="],
+                "chunks of {size}"
+            );
+        }
+    }
+
+    /// DolphinScheduler report 15264: it buffers until memory runs out.
+    #[test]
+    fn an_unclosed_marker_is_dropped_by_lines_and_by_bytes_and_later_ones_count() {
+        for filler in ["\n".repeat(1025), "x".repeat(2 << 20)] {
+            let text = format!("${{setValue(a={filler})}} ${{setValue(b=2)}}");
+            assert_eq!(markers(text.as_bytes(), 4096), ["unclosed", "b=2"]);
+        }
+    }
+
+    #[test]
+    fn random_output_gives_the_same_markers_whole_and_in_chunks() {
+        let words: [&[u8]; 9] =
+            [b"${setValue(", b"#{setValue(", b")}", b")", b"$", b"{set", b"a=", b"\n", b"\xc3"];
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..3000 {
+            let text: Vec<u8> =
+                (0..12).flat_map(|_| words[random.usize(..words.len())]).copied().collect();
+            assert_eq!(markers(&text, random.usize(1..12)), markers(&text, text.len()), "{text:?}");
+            drop(parse_file(&String::from_utf8_lossy(&text).replace(')', "<<")));
+        }
+    }
+
+    #[test]
+    fn the_file_is_lines_or_one_object_and_values_stay_as_written() {
+        let read = |text| parse_file(text).map(|values| format!("{values:?}"));
+        let lines = "\u{feff}a=1\r\n\r\n# note\nb = x=y<<z \nc<<END\n1\n\n2\nEND\na=007\n";
+        assert_eq!(read(lines).unwrap(), r#"{"a": "007", "b": " x=y<<z ", "c": "1\n\n2"}"#);
+        let object = r#" {"a": 1.10, "b": "x\n", "c": [1, 2], "d": null}"#;
+        assert_eq!(read(object).unwrap(), r#"{"a": "1.10", "b": "x\n", "c": "[1, 2]", "d": ""}"#);
+        assert!(read("a=1\n2\n").unwrap_err().contains("line 2"));
+        assert!(read("a<<END\n1\n").unwrap_err().contains("never ends"));
+    }
+}

@@ -1,0 +1,75 @@
+//! A child in a job object, which the system ends when the worker does.
+
+use std::io;
+use std::path::PathBuf;
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
+
+use process_wrap::tokio::{ChildWrapper, CommandWrap, JobObject, KillOnDrop};
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::process::{ChildStderr, ChildStdout, Command};
+
+use super::outputs::Printed;
+use super::workspace::Leader;
+
+pub(super) struct Child {
+    process: Box<dyn ChildWrapper>,
+    out: Option<ChildStdout>,
+    errors: Option<ChildStderr>,
+}
+
+impl Child {
+    pub(super) fn spawn(mut command: Command, _scratch: PathBuf) -> io::Result<Self> {
+        command.stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut process = CommandWrap::from(command).wrap(KillOnDrop).wrap(JobObject).spawn()?;
+        Ok(Self { out: process.stdout().take(), errors: process.stderr().take(), process })
+    }
+
+    pub(super) fn id(&self) -> u32 {
+        self.process.id().unwrap_or(0)
+    }
+
+    /// Looks now and then, since the wrapper's own wait is for all of the job.
+    pub(super) async fn wait(&mut self, printed: &mut Printed<'_>) -> io::Result<ExitStatus> {
+        loop {
+            if let Some(status) = self.process.try_wait()? {
+                return Ok(status);
+            }
+            tokio::select! {
+                bytes = read(&mut self.out) => printed.take(&bytes),
+                bytes = read(&mut self.errors) => printed.take(&bytes),
+                () = tokio::time::sleep(Duration::from_millis(20)) => {}
+            }
+        }
+    }
+
+    /// Windows has no gentle way to ask, so all of the job is ended at once.
+    pub(super) async fn end(
+        &mut self,
+        _is_stopped: bool,
+        printed: &mut Printed<'_>,
+    ) -> io::Result<()> {
+        self.process.start_kill()?;
+        while self.out.is_some() || self.errors.is_some() {
+            tokio::select! {
+                bytes = read(&mut self.out) => printed.take(&bytes),
+                bytes = read(&mut self.errors) => printed.take(&bytes),
+            }
+        }
+        self.process.wait().await.map(drop)
+    }
+}
+
+async fn read(stream: &mut Option<impl AsyncRead + Unpin>) -> Vec<u8> {
+    let Some(open) = stream else { return std::future::pending().await };
+    let mut bytes = Vec::with_capacity(64 << 10);
+    if !matches!(open.read_buf(&mut bytes).await, Ok(1..)) {
+        *stream = None;
+    }
+    bytes
+}
+
+/// A dead worker's job objects have closed, so it has no orphans.
+pub(super) async fn end_orphans(_scratch: PathBuf, _leader: Option<Leader>) -> io::Result<()> {
+    Ok(())
+}

@@ -1,0 +1,145 @@
+//! An attempt's folder, and the record by which another worker tidies up if this one dies.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use workchain::{RunInfo, WorkId};
+
+use super::Account;
+use crate::run::files::{
+    private_file, private_folders, random_name, remove, remove_now, unless_missing,
+};
+use crate::run::{Desk, Shop};
+use crate::{Error, Result};
+
+/// Where an attempt's files will be, if it runs a program.
+#[derive(Debug)]
+pub(in crate::run) struct Places {
+    pub(super) folder: PathBuf,
+    pub(super) account: Option<Account>,
+    pub(super) is_kept: bool,
+    name: String,
+}
+
+impl Places {
+    pub(in crate::run) fn choose(
+        shop: &Shop,
+        run: &RunInfo,
+        work: WorkId,
+        user: Option<&str>,
+    ) -> anyhow::Result<Self> {
+        let (account, name) =
+            (user.map(Account::named).transpose()?.flatten(), format!("{work}-{}", random_name()));
+        let folder = match &account {
+            Some(_) => Account::reachable(&name),
+            None if shop.keeps_scratch => shop.files.logs_of(run).join(&name),
+            None => shop.desk.path.join(&name),
+        };
+        Ok(Self { folder, account, is_kept: shop.keeps_scratch, name })
+    }
+
+    pub(in crate::run) fn scratch(&self) -> PathBuf {
+        self.folder.join("scratch")
+    }
+
+    pub(in crate::run) fn input(&self) -> PathBuf {
+        self.folder.join("input.json")
+    }
+
+    pub(in crate::run) fn output(&self) -> PathBuf {
+        self.folder.join("output")
+    }
+}
+
+/// The first line of a record, written before anything is made or started.
+#[derive(Debug, Serialize, Deserialize)]
+struct Made {
+    folder: PathBuf,
+    scratch: PathBuf,
+    is_kept: bool,
+}
+
+/// The second line: the program's id, and when it started in seconds since 1970.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Leader {
+    pub id: u32,
+    pub started_at: u64,
+}
+
+#[derive(Debug)]
+pub(super) struct Workspace {
+    record: File,
+    /// The record, and the folder unless that is kept. `None` once they are dealt with.
+    to_remove: Option<(PathBuf, Option<PathBuf>)>,
+}
+
+impl Workspace {
+    pub(super) fn make(places: &Places, desk: &Desk) -> io::Result<Self> {
+        let path = desk.path.join(format!("{}.json", places.name));
+        let record = private_file().append(true).create_new(true).open(&path)?;
+        let Places { folder, is_kept, .. } = places;
+        let workspace =
+            Self { record, to_remove: Some((path, (!is_kept).then(|| folder.clone()))) };
+        workspace.add(&Made {
+            folder: folder.clone(),
+            scratch: places.scratch(),
+            is_kept: *is_kept,
+        })?;
+        private_folders(folder)?;
+        private_folders(&places.scratch()).map(|()| workspace)
+    }
+
+    pub(super) fn record(&self, id: u32) -> io::Result<()> {
+        let started_at = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        self.add(&Leader { id, started_at })
+    }
+
+    fn add(&self, line: &impl Serialize) -> io::Result<()> {
+        (&self.record).write_all((serde_json::to_string(line)? + "\n").as_bytes())
+    }
+
+    /// Some process would not end, so its folder and record stay for a later worker.
+    pub(super) fn abandon(mut self) {
+        self.to_remove = None;
+    }
+
+    pub(super) async fn remove(mut self) -> Result<()> {
+        let Some((record, folder)) = self.to_remove.take() else { return Ok(()) };
+        if let Some(folder) = folder {
+            // An empty scratch folder, as most are, is not worth the trip to another thread.
+            match fs::remove_dir(folder.join("scratch")) {
+                Ok(()) => remove_now(&folder).map_err(Error::io("remove", &folder))?,
+                Err(_) => remove(folder).await?,
+            }
+        }
+        fs::remove_file(&record).map_err(Error::io("remove", &record))
+    }
+}
+
+impl Drop for Workspace {
+    fn drop(&mut self) {
+        if let Some((record, folder)) = self.to_remove.take() {
+            let _ =
+                folder.as_deref().map_or(Ok(()), remove_now).and_then(|()| fs::remove_file(record));
+        }
+    }
+}
+
+/// Ends the processes of a dead worker's record, and then removes their folder.
+pub(in crate::run) async fn end_recorded(record: PathBuf) -> Result<()> {
+    let text = unless_missing(fs::read_to_string(&record))
+        .map_err(Error::io("read", &record))?
+        .unwrap_or_default();
+    let mut lines = text.lines();
+    // It was cut short, so nothing came after it.
+    let Some(made) = lines.next().and_then(|line| serde_json::from_str::<Made>(line).ok()) else {
+        return Ok(());
+    };
+    let leader = lines.next().and_then(|line| serde_json::from_str(line).ok());
+    super::child::end_orphans(made.scratch, leader)
+        .await
+        .map_err(Error::io("end the processes of", &record))?;
+    if made.is_kept { Ok(()) } else { remove(made.folder).await }
+}

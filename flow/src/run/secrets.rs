@@ -1,0 +1,104 @@
+//! Reading secrets on the worker, and keeping them out of all that is stored.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use aho_corasick::{AhoCorasick, MatchKind};
+use anyhow::{Context as _, Result, bail};
+
+use super::location::percent_encoded;
+use crate::file::Secret;
+
+const STARS: &[u8] = b"***";
+const LONGEST: u64 = 64 << 10;
+
+pub(super) fn read(name: &str, secret: &Secret, dir: &Path) -> Result<String> {
+    let Some(file) = &secret.file else {
+        let variable = secret.env.as_deref().unwrap_or(name);
+        // The library's error would show a value that is not Unicode.
+        let value = std::env::var(variable).ok();
+        return value.with_context(|| {
+            format!("the secret `{name}` needs the worker's environment variable {variable}")
+        });
+    };
+    let path = dir.join(file);
+    let text = std::fs::File::open(&path)
+        .and_then(|file| std::io::read_to_string(std::io::Read::take(file, LONGEST + 1)));
+    let text = text
+        .with_context(|| format!("could not read the secret `{name}` from {}", path.display()))?;
+    if text.len() as u64 > LONGEST {
+        bail!("the secret `{name}` is over {} KiB", LONGEST >> 10);
+    }
+    Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
+}
+
+/// Finds secrets as they are, and as a URL or JSON would write them. It works a line at a time, so
+/// that a finished line is never held back.
+#[derive(Debug, Default)]
+pub(super) struct Mask(Option<AhoCorasick>);
+
+impl Mask {
+    pub(super) fn new<'a>(secrets: impl Iterator<Item = &'a str>) -> Result<Self> {
+        let mut patterns = BTreeSet::new();
+        for secret in secrets {
+            // A line such as `{` tells nothing, and would blot out every other.
+            let shortest = if secret.contains('\n') { 4 } else { 1 };
+            let lines = secret.lines().map(str::trim).filter(|line| line.len() >= shortest);
+            let json = serde_json::to_string(secret)?;
+            patterns.extend(lines.map(str::to_owned));
+            patterns.extend([percent_encoded(secret), json[1..json.len() - 1].to_owned()]);
+        }
+        patterns.remove("");
+        let build =
+            || AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&patterns);
+        Ok(Self((!patterns.is_empty()).then(build).transpose()?))
+    }
+
+    pub(super) fn text(&self, text: &str) -> String {
+        String::from_utf8_lossy(&self.drain(&mut text.as_bytes().to_vec(), true)).into_owned()
+    }
+
+    /// Takes from `pending` what can be shown. Unless it `is_all`, an end that may be the start of
+    /// a secret stays there.
+    pub(super) fn drain(&self, pending: &mut Vec<u8>, is_all: bool) -> Vec<u8> {
+        let Some(patterns) = &self.0 else { return std::mem::take(pending) };
+        let last_line = memchr::memrchr(b'\n', pending).map_or(0, |end| end + 1);
+        let unsure = last_line.max((pending.len() + 1).saturating_sub(patterns.max_pattern_len()));
+        let safe = if is_all { pending.len() } else { unsure };
+        let (mut shown, mut from) = (Vec::with_capacity(safe), 0);
+        for found in patterns.find_iter(&pending[..]).take_while(|found| found.start() < safe) {
+            shown.extend_from_slice(&pending[from..found.start()]);
+            shown.extend_from_slice(STARS);
+            from = found.end();
+        }
+        shown.extend_from_slice(&pending[from..safe.max(from)]);
+        pending.drain(..safe.max(from));
+        shown
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_is_masked_however_the_output_is_cut() {
+        let mask =
+            Mask::new(["p@ss word", "p@ss word 2", "{\n  first-line\n}", ""].into_iter()).unwrap();
+        let text = b"a p@ss word 2 b\np%40ss%20word {\nfirst-line p@ss word";
+        for size in 1..=text.len() {
+            let (mut pending, mut shown) = (Vec::new(), Vec::new());
+            for chunk in text.chunks(size) {
+                pending.extend_from_slice(chunk);
+                shown.extend(mask.drain(&mut pending, false));
+                assert!(!pending.contains(&b'\n'));
+            }
+            shown.extend(mask.drain(&mut pending, true));
+            assert_eq!(
+                String::from_utf8(shown).unwrap(),
+                "a *** b\n*** {\n*** ***",
+                "chunks of {size}"
+            );
+        }
+    }
+}

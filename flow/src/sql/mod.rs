@@ -1,0 +1,181 @@
+//! Talking to a workflow's data sources.
+
+#[cfg(feature = "mysql")]
+mod mysql;
+#[cfg(feature = "postgres")]
+mod postgres;
+#[cfg(feature = "postgres")]
+mod postgres_tls;
+mod sqlite;
+mod statements;
+
+use std::time::Duration;
+
+use workchain::Failure;
+
+#[cfg(feature = "mysql")]
+pub(crate) use self::mysql::MySql;
+#[cfg(feature = "postgres")]
+pub(crate) use self::postgres::Postgres;
+pub(crate) use self::sqlite::Sqlite;
+pub(crate) use self::statements::{Statement, check_script, quoted_name, split};
+use crate::run::{Connection, Dialect, OnRow, Task, for_good, scheme_of};
+use crate::text::{Piece, SourceName, Template};
+
+/// A connection for one attempt. A stop of the task reaches the server.
+pub(crate) struct Database<'a> {
+    task: &'a Task,
+    connection: Box<dyn Connection>,
+    pub dialect: Dialect,
+}
+
+/// What a statement gave.
+#[derive(Debug, Default)]
+pub(crate) struct Table {
+    pub columns: Vec<String>,
+    pub rows: Vec<Vec<Option<String>>>,
+    /// The rows that it gave or changed, which can be more than were kept.
+    pub count: u64,
+    limit: usize,
+    bytes: usize,
+    pub is_cut: bool,
+}
+
+impl Table {
+    pub(crate) const USUAL_LIMIT: usize = 10_000;
+    pub(crate) const MOST_BYTES: usize = 8 << 20;
+
+    pub(crate) fn up_to(limit: usize) -> Self {
+        Self { limit, ..Self::default() }
+    }
+
+    fn add(&mut self, columns: &[String], row: Vec<Option<String>>) {
+        if self.columns.is_empty() {
+            self.columns = columns.to_vec();
+        }
+        self.bytes += row.iter().flatten().map(String::len).sum::<usize>();
+        self.is_cut |= self.rows.len() == self.limit || self.bytes > Self::MOST_BYTES;
+        if !self.is_cut {
+            self.rows.push(row);
+        }
+    }
+}
+
+impl<'a> Database<'a> {
+    pub(crate) async fn connect(task: &'a Task, source: &SourceName) -> Result<Self, Failure> {
+        let (settings, name) = (&task.frame.settings, source.as_str());
+        let url = task.location(
+            settings
+                .sources
+                .get(name)
+                .ok_or_else(|| for_good(format!("there is no source `{name}`")))?,
+        )?;
+        let scheme = scheme_of(&url).unwrap_or_else(|| "sqlite".into());
+        let source = task.shop.kit.sources.get(&scheme);
+        let source = source
+            .ok_or_else(|| for_good(format!("this worker has no data source for {scheme}://")))?;
+        let connecting = async {
+            tokio::time::timeout(Duration::from_secs(30), source.connect(&url, &settings.dir))
+                .await?
+        };
+        let connection = task.unless_stopped(connecting).await;
+        let connection = connection.map_err(|failure| {
+            failure.map_message(|cause| format!("could not connect to `{name}`: {cause}"))
+        })?;
+        Ok(Self { task, connection, dialect: source.dialect() })
+    }
+
+    pub(crate) async fn run(
+        &mut self,
+        statement: &Statement,
+        on_row: Option<OnRow<'_>>,
+    ) -> Result<u64, Failure> {
+        let (context, cancel) = (self.task.context(), self.connection.canceller());
+        context.bail_if_stopped()?;
+        let mut running = self.connection.run(&statement.sql, &statement.params, on_row);
+        let reason = tokio::select! {
+            outcome = &mut running => return outcome,
+            reason = context.stopped() => reason,
+        };
+        // A statement that got through before the cancel has had its effect, and counts.
+        match tokio::time::timeout(
+            Duration::from_secs(8),
+            futures_util::future::join(running, cancel),
+        )
+        .await
+        {
+            Ok((Ok(count), _)) => return Ok(count),
+            Ok((_, Ok(()))) => {}
+            Ok((_, Err(error))) => {
+                self.task.warn(format_args!("could not cancel the statement: {error:?}"))
+            }
+            Err(_) => self.task.warn("the server did not stop the statement in time"),
+        }
+        Err(reason.into())
+    }
+
+    pub(crate) async fn query(
+        &mut self,
+        statement: &Statement,
+        table: &mut Table,
+    ) -> Result<(), Failure> {
+        let wants_rows = table.limit > 0;
+        let mut keep = |columns: &[String], row| {
+            table.add(columns, row);
+            Ok(())
+        };
+        table.count = self.run(statement, wants_rows.then_some(&mut keep as OnRow<'_>)).await?;
+        Ok(())
+    }
+
+    /// Runs each statement, and keeps what the last gives. Several are one transaction if asked,
+    /// unless they begin their own.
+    pub(crate) async fn script(
+        &mut self,
+        script: &Template,
+        as_transaction: bool,
+        table: &mut Table,
+    ) -> Result<(), Failure> {
+        let statements = split(&self.task.pieces(script)?, self.dialect).map_err(for_good)?;
+        let (last, earlier) =
+            statements.split_last().ok_or_else(|| for_good("there is no statement"))?;
+        let is_wrapped = as_transaction
+            && !earlier.is_empty()
+            && !statements.iter().any(Statement::begins_transaction);
+        let numbered = |number: usize| {
+            move |failure: Failure| {
+                if earlier.is_empty() {
+                    failure
+                } else {
+                    failure.map_message(|cause| format!("statement {number}: {cause}"))
+                }
+            }
+        };
+        if is_wrapped {
+            self.run(&Statement::plain("BEGIN"), None).await?;
+        }
+        for (statement, number) in earlier.iter().zip(1..) {
+            self.run(statement, None).await.map_err(numbered(number))?;
+        }
+        self.query(last, table).await.map_err(numbered(statements.len()))?;
+        if is_wrapped {
+            self.run(&Statement::plain("COMMIT"), None).await?;
+        }
+        Ok(())
+    }
+
+    /// One statement, from text of ours and parts of the file.
+    pub(crate) fn statement(&self, pieces: &[Piece]) -> Result<Statement, Failure> {
+        match <[Statement; 1]>::try_from(split(pieces, self.dialect).map_err(for_good)?) {
+            Ok([only]) => Ok(only),
+            Err(_) => Err(for_good("this must be one statement")),
+        }
+    }
+}
+
+/// Bytes that are no text, as PostgreSQL writes them.
+fn hexadecimal(bytes: &[u8]) -> String {
+    std::iter::once("\\x".to_owned())
+        .chain(bytes.iter().map(|byte| format!("{byte:02x}")))
+        .collect()
+}

@@ -1,0 +1,198 @@
+//! Data sources on PostgreSQL, and servers that speak its protocol.
+
+use std::error::Error;
+use std::path::Path;
+
+use async_trait::async_trait;
+use bytes::BytesMut;
+use futures_util::TryStreamExt;
+use futures_util::future::BoxFuture;
+use tokio_postgres::types::{Format, FromSql, IsNull, ToSql, Type, to_sql_checked};
+use tokio_postgres::{Client, Column, Row};
+use tokio_postgres_rustls::MakeRustlsConnect;
+use workchain::Failure;
+
+use crate::run::{Bound, Connection, DataSource, Dialect, OnRow};
+
+type Outcome<T> = Result<T, Box<dyn Error + Sync + Send>>;
+
+/// The most values that one statement has the server turn into text.
+const BATCH: usize = 1600;
+
+pub(crate) struct Postgres;
+
+struct Open {
+    client: Client,
+    tls: MakeRustlsConnect,
+    /// For a second connection, which turns values into text while the first is still giving rows.
+    config: tokio_postgres::Config,
+    printer: Option<Client>,
+}
+
+#[async_trait]
+impl DataSource for Postgres {
+    fn dialect(&self) -> Dialect {
+        Dialect::Postgres
+    }
+
+    async fn connect(&self, url: &str, dir: &Path) -> Result<Box<dyn Connection>, Failure> {
+        let (config, tls) = super::postgres_tls::configure(url, dir)?;
+        Ok(Box::new(Open { client: connect(&config, &tls).await?, tls, config, printer: None }))
+    }
+}
+
+async fn connect(
+    config: &tokio_postgres::Config,
+    tls: &MakeRustlsConnect,
+) -> Result<Client, Failure> {
+    let (client, connection) = config.connect(tls.clone()).await.map_err(plain)?;
+    tokio::spawn(connection);
+    Ok(client)
+}
+
+#[async_trait]
+impl Connection for Open {
+    async fn run(
+        &mut self,
+        sql: &str,
+        params: &[Bound],
+        on_row: Option<OnRow<'_>>,
+    ) -> Result<u64, Failure> {
+        let statement = self.client.prepare(sql).await.map_err(plain)?;
+        let params = params.iter().map(|param| Encoded(Some(param.text.as_bytes()), Format::Text));
+        let Some(on_row) = on_row.filter(|_| !statement.columns().is_empty()) else {
+            return self.client.execute_raw(&statement, params).await.map_err(plain);
+        };
+        let columns = statement.columns();
+        let names: Vec<String> = columns.iter().map(|column| column.name().to_owned()).collect();
+        let mut rows =
+            std::pin::pin!(self.client.query_raw(&statement, params).await.map_err(plain)?);
+        let (mut batch, mut count) = (Vec::new(), 0);
+        loop {
+            let row = rows.try_next().await.map_err(plain)?;
+            let is_last = row.is_none();
+            batch.extend(row);
+            if is_last || (batch.len() + 1) * columns.len() > BATCH {
+                if !is_last && self.printer.is_none() && !columns.iter().all(is_plain) {
+                    self.printer = Some(connect(&self.config, &self.tls).await?);
+                }
+                count += batch.len() as u64;
+                for row in as_text(
+                    self.printer.as_ref().unwrap_or(&self.client),
+                    columns,
+                    &std::mem::take(&mut batch),
+                )
+                .await?
+                {
+                    on_row(&names, row)?;
+                }
+            }
+            if is_last {
+                return Ok(count);
+            }
+        }
+    }
+
+    fn canceller(&self) -> BoxFuture<'static, Result<(), Failure>> {
+        let (token, tls) = (self.client.cancel_token(), self.tls.clone());
+        Box::pin(async move { token.cancel_query(tls).await.map_err(plain) })
+    }
+}
+
+/// Whether its values can be read without the server's help.
+fn is_plain(column: &Column) -> bool {
+    let of = column.type_();
+    <&str as FromSql>::accepts(of) || [Type::INT2, Type::INT4, Type::INT8, Type::VOID].contains(of)
+}
+
+/// The client asks for rows in binary, and only the server knows every type. So it is given the
+/// other values back, and writes them as it would have.
+async fn as_text(
+    client: &Client,
+    columns: &[Column],
+    rows: &[Row],
+) -> Result<Vec<Vec<Option<String>>>, Failure> {
+    let others: Vec<usize> =
+        (0..columns.len()).filter(|&place| !is_plain(&columns[place])).collect();
+    let cells = || rows.iter().flat_map(|row| others.iter().map(move |&place| (row, place)));
+    let types: Vec<Type> = cells().map(|(_, place)| columns[place].type_().clone()).collect();
+    let mut printed = Vec::new().into_iter();
+    if !types.is_empty() {
+        let casts: Vec<String> =
+            (1..=types.len()).map(|number| format!("${number}::text")).collect();
+        let statement = client
+            .prepare_typed(&format!("SELECT {}", casts.join(",")), &types)
+            .await
+            .map_err(plain)?;
+        let values = cells()
+            .map(|(row, place)| row.try_get(place))
+            .collect::<Result<Vec<Encoded<'_>>, _>>()?;
+        let values: Vec<_> = values.iter().map(|value| value as &(dyn ToSql + Sync)).collect();
+        let row = client.query_one(&statement, &values).await.map_err(plain)?;
+        printed = (0..types.len())
+            .map(|place| row.try_get(place))
+            .collect::<Result<Vec<Option<String>>, _>>()?
+            .into_iter();
+    }
+    let mut cell = |row: &Row, place: usize| match *columns[place].type_() {
+        _ if others.contains(&place) => Ok(printed.next().flatten()),
+        Type::VOID => Ok(None),
+        Type::INT2 => row.try_get(place).map(|it: Option<i16>| it.map(|it| it.to_string())),
+        Type::INT4 => row.try_get(place).map(|it: Option<i32>| it.map(|it| it.to_string())),
+        Type::INT8 => row.try_get(place).map(|it: Option<i64>| it.map(|it| it.to_string())),
+        _ => row.try_get(place),
+    };
+    Ok(rows
+        .iter()
+        .map(|row| (0..columns.len()).map(|place| cell(row, place)).collect())
+        .collect::<Result<_, _>>()?)
+}
+
+/// A value of any type, as it goes over the wire.
+#[derive(Debug)]
+struct Encoded<'a>(Option<&'a [u8]>, Format);
+
+impl ToSql for Encoded<'_> {
+    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Outcome<IsNull> {
+        out.extend_from_slice(self.0.unwrap_or_default());
+        Ok(if self.0.is_some() { IsNull::No } else { IsNull::Yes })
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+
+    fn encode_format(&self, _: &Type) -> Format {
+        self.1
+    }
+
+    to_sql_checked!();
+}
+
+impl<'a> FromSql<'a> for Encoded<'a> {
+    fn from_sql(_: &Type, bytes: &'a [u8]) -> Outcome<Self> {
+        Ok(Self(Some(bytes), Format::Binary))
+    }
+
+    fn from_sql_null(_: &Type) -> Outcome<Self> {
+        Ok(Self(None, Format::Binary))
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+}
+
+/// The server's own words, if it gave any.
+fn plain(error: tokio_postgres::Error) -> Failure {
+    match error.as_db_error() {
+        Some(refusal) => [refusal.message()]
+            .into_iter()
+            .chain(refusal.detail())
+            .chain(refusal.hint())
+            .collect::<Vec<_>>()
+            .join("; ")
+            .into(),
+        None => error.into(),
+    }
+}

@@ -1,0 +1,242 @@
+//! Tasks that hold other tasks, which they add to the run as an expansion; and the type `workflow`.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use workchain::{Chain, Failure, When, Work, WorkId};
+
+use crate::file::{Body, END, Frame, GROUP, Inner, Param, Settings, Step, Values, Within};
+use crate::load::{self, Source, SubWorkflow};
+use crate::run::{Shape, Task, TaskType, for_good};
+use crate::text::{Mistake, Template};
+
+const DEEPEST_DEPLOYED: usize = 10;
+
+pub(super) fn inner(task: &Task) -> Result<&Inner, Failure> {
+    task.step
+        .inner
+        .as_deref()
+        .ok_or_else(|| for_good("it was stored without the tasks that it holds"))
+}
+
+/// The frame of tasks that see all that their holder does.
+pub(super) fn frame_within(task: &Task) -> Result<Frame, Failure> {
+    let mut frame = task.frame.clone();
+    for name in task.step.params.keys() {
+        frame
+            .settings
+            .params
+            .insert(name.clone(), task.value(name).map(|value| Param(Template::literal(value))));
+    }
+    frame.settings.secrets.extend(task.step.secrets.clone());
+    frame.settings.dir = task.dir().to_owned();
+    frame.within.fixed.retain(|name, _| !task.upstream.contains_key(name));
+    frame.within.upstream.extend(task.upstream.clone());
+    frame.within.requires.extend(inner(task)?.requires.iter().cloned());
+    Ok(frame)
+}
+
+/// The body, and after it the work that gives its holder the outputs called `kept`.
+fn chain(
+    body: &Body,
+    frame: &Frame,
+    kept: &[String],
+    upstream: &BTreeMap<String, WorkId>,
+) -> Chain {
+    let chain = body.chain(frame).params(frame);
+    if !body.leaves_outputs() {
+        return chain;
+    }
+    chain.then(End { upstream: upstream.clone(), gathers: false }.work(kept, &frame.within.prefix))
+}
+
+/// The last work of an expansion. Its outcome becomes that of the holder.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct End {
+    /// What the holder inherited, and passes on.
+    #[schemars(skip)]
+    pub upstream: BTreeMap<String, WorkId>,
+    /// Each output is an array of those of its parents.
+    pub gathers: bool,
+}
+
+impl End {
+    pub(super) fn work(&self, kept: &[String], prefix: &str) -> Work {
+        let step = Step {
+            spec: json!(self),
+            outputs: kept.to_vec(),
+            inherits: !self.gathers,
+            ..Step::default()
+        };
+        step.work(END, format!("{prefix}(end)")).when(if self.gathers {
+            When::AllSucceeded
+        } else {
+            When::AllFinished
+        })
+    }
+}
+
+impl TaskType for End {
+    const NAME: &'static str = "end";
+    const SHAPE: Shape = Shape::Logic;
+
+    async fn run(self, task: &Task) -> Result<(), Failure> {
+        let parents = if self.gathers { task.context().parents().await? } else { Vec::new() };
+        let gathered = parents
+            .iter()
+            .map(|parent| parent.output::<Option<crate::file::Outcome>>())
+            .collect::<Result<Vec<_>, _>>()?;
+        for name in task.outputs() {
+            if self.gathers {
+                let each = gathered.iter().map(|it| {
+                    it.as_ref().and_then(|it| it.outputs.get(name)).map_or("", String::as_str)
+                });
+                task.set_output(name, &Value::from_iter(each).to_string());
+            } else if let (true, Some(value)) = (task.upstream.contains_key(name), task.value(name))
+            {
+                task.set_output(name, value);
+            }
+        }
+        task.pass_on(self.upstream);
+        Ok(())
+    }
+}
+
+/// One item of a `for_each`, or one round of a `loop`.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Group {
+    pub fixed: Values,
+    pub at_once: Option<u32>,
+}
+
+impl Group {
+    pub(super) fn work(&self, label: String, body: &Body, kept: &[String]) -> Work {
+        let inner = Some(Box::new(Inner { body: body.clone(), ..Inner::default() }));
+        Step { spec: json!(self), outputs: kept.to_vec(), inner, ..Step::default() }
+            .work(GROUP, label)
+    }
+}
+
+impl TaskType for Group {
+    const NAME: &'static str = "group";
+    const SHAPE: Shape = Shape::Logic;
+
+    async fn run(self, task: &Task) -> Result<(), Failure> {
+        let (context, mut frame) = (task.context(), task.frame.clone());
+        frame.within.prefix = format!("{}/", context.label());
+        frame.within.fixed.extend(self.fixed);
+        let chain = chain(&inner(task)?.body, &frame, task.outputs(), &BTreeMap::new());
+        self.at_once
+            .map_or_else(
+                || context.expand(&chain),
+                |at_once| context.expand_in_turn(&chain, at_once),
+            )
+            .map_err(for_good)
+    }
+}
+
+impl TaskType for SubWorkflow {
+    const NAME: &'static str = "workflow";
+    const SHAPE: Shape = Shape::Logic;
+
+    fn check(&self) -> Result<(), Mistake> {
+        match (&self.file, &self.name) {
+            (Some(_), None) | (None, Some(_)) => Ok(()),
+            _ => Err(Mistake::new("a `workflow` task has either `file` or `name`")),
+        }
+    }
+
+    async fn run(self, task: &Task) -> Result<(), Failure> {
+        let Within { requires, deployed, .. } = task.frame.within.clone();
+        let mut within = Within {
+            prefix: format!("{}/", task.context().label()),
+            requires,
+            deployed,
+            ..Within::default()
+        };
+        let Inner { body, settings, requires } = match &self.name {
+            Some(name) => deployed_now(task, &task.fill(name)?, &mut within.deployed).await?,
+            None => inner(task)?.clone(),
+        };
+        within.requires.extend(requires);
+        let settings = settings.unwrap_or_default();
+        let (zone, guest) = (
+            settings.zone.clone().or(task.frame.settings.zone.clone()),
+            task.frame.settings.guest.clone(),
+        );
+        let given = self.given(task, &body, &settings)?;
+        let frame = Frame {
+            settings: Settings { zone, guest: guest.or(settings.guest.clone()), ..settings },
+            within,
+            given,
+        };
+        task.context()
+            .expand(chain(&body, &frame, task.outputs(), &task.upstream))
+            .map_err(for_good)
+    }
+}
+
+impl SubWorkflow {
+    fn given(
+        &self,
+        task: &Task,
+        body: &Body,
+        settings: &Settings,
+    ) -> Result<BTreeMap<String, Value>, Failure> {
+        let (declared, mut given) = (body.params(settings), BTreeMap::new());
+        if let Some(name) = self.params.keys().find(|name| !declared.contains_key(name.as_str())) {
+            return Err(for_good(format!("{} has no parameter `{name}`", settings.name)));
+        }
+        for (name, is_required) in declared {
+            let inherited =
+                task.value(name).filter(|_| settings.params.contains_key(name)).map(str::to_owned);
+            match self
+                .params
+                .get(name)
+                .and_then(Option::as_ref)
+                .map(|param| task.fill(&param.0))
+                .transpose()?
+                .or(inherited)
+            {
+                Some(value) => drop(given.insert(name.to_owned(), value.into())),
+                None if is_required => {
+                    return Err(for_good(format!("{} needs a value for `{name}`", settings.name)));
+                }
+                None => {}
+            }
+        }
+        Ok(given)
+    }
+}
+
+async fn deployed_now(task: &Task, name: &str, around: &mut Vec<String>) -> Result<Inner, Failure> {
+    let is_ring = around.iter().any(|outer| outer == name);
+    around.push(name.to_owned());
+    if is_ring || around.len() > DEEPEST_DEPLOYED {
+        let what = if is_ring {
+            "a workflow includes itself"
+        } else {
+            "workflows include each other too deeply"
+        };
+        return Err(for_good(format!("{what}: {}", around.join(" -> "))));
+    }
+    let saved = task.queue().definitions().await?.into_iter().find(|saved| saved.name() == name);
+    if saved.as_ref().is_some_and(|saved| !saved.is_enabled()) {
+        return Err(for_good(format!("the workflow `{name}` is disabled")));
+    }
+    let source: Source = task
+        .queue()
+        .source(name, saved.map_or(1, |saved| saved.version()))
+        .await
+        .map_err(for_good)?;
+    let workflow = load::load_source(&task.shop.kit, source).map_err(for_good)?;
+    if let Some(missing) =
+        task.outputs().iter().find(|output| !workflow.body.outputs().contains(output))
+    {
+        return Err(for_good(format!("no task of `{name}` has the output `{missing}`")));
+    }
+    let requires = task.step.inner.as_ref().map(|inner| inner.requires.clone()).unwrap_or_default();
+    Ok(Inner { body: workflow.body, settings: Some(workflow.settings), requires })
+}

@@ -1,0 +1,86 @@
+//! The task type `procedure`.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use workchain::Failure;
+
+use super::sql::keep_outputs;
+use crate::run::{Dialect, Task, TaskType, for_good};
+use crate::sql::{Database, Statement, Table, quoted_name};
+use crate::text::{Mistake, Piece, SourceName, Template};
+
+/// Calls a stored procedure on PostgreSQL or MySQL.
+#[derive(Debug, Deserialize, JsonSchema)]
+pub(crate) struct Procedure {
+    /// Its name, with a schema or without.
+    name: String,
+    /// One of the workflow's `sources`.
+    source: SourceName,
+    /// Its arguments, in order.
+    #[serde(default)]
+    args: Vec<Argument>,
+}
+
+/// With neither key, NULL.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[schemars(extend("short" = "in"))]
+struct Argument {
+    /// The value that it is given.
+    #[serde(rename = "in")]
+    value: Option<Template>,
+    /// The output that takes what the procedure leaves in it.
+    out: Option<String>,
+}
+
+impl TaskType for Procedure {
+    const NAME: &'static str = "procedure";
+
+    fn check(&self) -> Result<(), Mistake> {
+        if self.name.contains(['(', '$']) {
+            Err(Mistake::new("this is only the name")
+                .help("give the arguments under `args`")
+                .under("name"))
+        } else {
+            Ok(())
+        }
+    }
+
+    async fn run(self, task: &Task) -> Result<(), Failure> {
+        let mut database = Database::connect(task, &self.source).await?;
+        if database.dialect == Dialect::Sqlite {
+            return Err(for_good("SQLite has no stored procedures; use a `sql` task"));
+        }
+        let text = |text: &str| Piece::Text(text.to_owned());
+        let (mut call, mut variables) = (
+            vec![text(&format!("CALL {}(", quoted_name(&self.name, database.dialect)))],
+            Vec::new(),
+        );
+        for (place, Argument { value, out }) in self.args.iter().enumerate() {
+            let mut value = value
+                .as_ref()
+                .map_or(Ok(text("NULL")), |value| task.fill(value).map(Piece::Value))?;
+            // MySQL gives a value back only in a variable.
+            if out.is_some() && database.dialect == Dialect::MySql {
+                let variable = format!("@workchain_{place}");
+                database
+                    .run(&database.statement(&[text(&format!("SET {variable} = ")), value])?, None)
+                    .await?;
+                value = text(&variable);
+                variables.push(variable);
+            }
+            call.extend([text(if place == 0 { "" } else { ", " }), value]);
+        }
+        call.push(text(")"));
+        let mut table = Table::up_to(Table::USUAL_LIMIT);
+        database.query(&database.statement(&call)?, &mut table).await?;
+        if !variables.is_empty() {
+            table = Table::up_to(1);
+            database
+                .query(&Statement::plain(&format!("SELECT {}", variables.join(", "))), &mut table)
+                .await?;
+        }
+        let names = self.args.iter().filter_map(|argument| argument.out.clone());
+        table.columns.iter_mut().zip(names).for_each(|(column, name)| *column = name);
+        keep_outputs(task, &table)
+    }
+}

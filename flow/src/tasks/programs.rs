@@ -1,0 +1,176 @@
+//! The task types that run a program: `shell`, `command`, `python` and `java`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use workchain::Failure;
+
+use crate::run::{Process, Shape, Task, TaskType, for_good};
+use crate::text::{Mistake, Template};
+
+/// A bash script. It stops at the first command that fails, and reads values as `"$name"`.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[schemars(inline)]
+pub(crate) struct Shell(String);
+
+impl Shell {
+    pub(crate) async fn run_in(self, process: Process<'_>) -> Result<(), Failure> {
+        let script = process.script("script", &self.0)?;
+        process
+            .run("bash", ["-e".as_ref(), "-o".as_ref(), "pipefail".as_ref(), script.as_os_str()])
+            .await
+    }
+}
+
+impl TaskType for Shell {
+    const NAME: &'static str = "shell";
+    const SHAPE: Shape = Shape::Process;
+
+    async fn run(self, task: &Task) -> Result<(), Failure> {
+        self.run_in(task.process().await?).await
+    }
+}
+
+/// A program and its arguments, with no shell. A `${name}` stays within its argument.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[schemars(inline)]
+pub(crate) struct Command(Vec<Template>);
+
+impl Command {
+    pub(crate) async fn run_in(self, process: Process<'_>, task: &Task) -> Result<(), Failure> {
+        let words = task.fill_all(&self.0)?;
+        let (program, arguments) =
+            words.split_first().ok_or_else(|| for_good("the command is empty"))?;
+        // Systems differ on which folder a relative path counts from.
+        let program = if program.contains(std::path::is_separator) {
+            task.dir().join(program)
+        } else {
+            program.into()
+        };
+        process.run(program, arguments).await
+    }
+}
+
+impl TaskType for Command {
+    const NAME: &'static str = "command";
+    const SHAPE: Shape = Shape::Process;
+
+    fn check(&self) -> Result<(), Mistake> {
+        let has_spaces = |word: &Template| {
+            word.to_string().split_once(' ').is_some_and(|(first, _)| !first.contains(['/', '\\']))
+        };
+        match self.0.as_slice() {
+            [] => Err(Mistake::new("the command is empty")),
+            [only] if has_spaces(only) => Err(Mistake::new(
+                "a command is a list of a program and its arguments",
+            )
+            .help(format!(
+                "write `[{}]`, or use `shell`",
+                only.to_string().split_whitespace().collect::<Vec<_>>().join(", ")
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    async fn run(self, task: &Task) -> Result<(), Failure> {
+        self.run_in(task.process().await?, task).await
+    }
+}
+
+/// A Python script. It reads values from `os.environ`.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[schemars(extend("short" = "script"))]
+pub(crate) struct Python {
+    /// The script itself.
+    script: String,
+    /// The program that runs it, such as `.venv/bin/python`. The default is `python3`.
+    interpreter: Option<Template>,
+}
+
+impl TaskType for Python {
+    const NAME: &'static str = "python";
+    const SHAPE: Shape = Shape::Process;
+
+    async fn run(self, task: &Task) -> Result<(), Failure> {
+        let default = if cfg!(windows) { "python" } else { "python3" };
+        let interpreter = self.interpreter.map_or(Ok(default.to_owned()), |it| task.fill(&it))?;
+        let interpreter = if interpreter.contains(std::path::is_separator) {
+            task.dir().join(interpreter)
+        } else {
+            interpreter.into()
+        };
+        // It imports from its folder, as a script that was saved there would.
+        let inherited = std::env::var_os("PYTHONPATH");
+        let path = std::env::join_paths(
+            [".".into()].into_iter().chain(inherited.iter().flat_map(std::env::split_paths)),
+        )?;
+        let process = task.process().await?.env("PYTHONPATH", path).env("PYTHONUNBUFFERED", "1");
+        let script = process.script("workchain-task.py", &self.script)?;
+        process.run(interpreter, [script]).await
+    }
+}
+
+/// A Java program. Give one of `source`, `jar` and `class`. It runs on `$JAVA_HOME`, or else `java`.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[schemars(extend("short" = "source"))]
+pub(crate) struct Java {
+    /// The text of a source file, whose first class has `main`.
+    source: Option<String>,
+    /// A jar that names its main class.
+    jar: Option<Template>,
+    /// A main class on the `classpath`.
+    class: Option<Template>,
+    /// Jars and folders.
+    #[serde(default)]
+    classpath: Vec<Template>,
+    /// For the virtual machine, such as `-Xmx1g`.
+    #[serde(default)]
+    options: Vec<Template>,
+    /// For the program.
+    #[serde(default)]
+    args: Vec<Template>,
+}
+
+impl TaskType for Java {
+    const NAME: &'static str = "java";
+    const SHAPE: Shape = Shape::Process;
+
+    fn check(&self) -> Result<(), Mistake> {
+        match (&self.source, &self.jar, &self.class) {
+            (None, Some(_), None) if !self.classpath.is_empty() => {
+                Err(Mistake::new("Java ignores the classpath of a `jar`")
+                    .help("put the jar on it, and give `class`")
+                    .under("classpath"))
+            }
+            (Some(_), None, None) | (None, Some(_), None) | (None, None, Some(_)) => Ok(()),
+            _ => Err(Mistake::new("a `java` task has one of `source`, `jar` and `class`")),
+        }
+    }
+
+    async fn run(self, task: &Task) -> Result<(), Failure> {
+        let process = task.process().await?;
+        let mut arguments: Vec<OsString> =
+            task.fill_all(&self.options)?.into_iter().map(Into::into).collect();
+        if !self.classpath.is_empty() {
+            arguments
+                .extend(["-cp".into(), std::env::join_paths(task.fill_all(&self.classpath)?)?]);
+        }
+        if let Some(source) = &self.source {
+            arguments.push(process.script("Main.java", source)?.into());
+        }
+        if let Some(jar) = &self.jar {
+            arguments.extend(["-jar".into(), task.path(jar)?.into()]);
+        }
+        arguments.extend(
+            task.fill_all(self.class.as_slice())?
+                .into_iter()
+                .chain(task.fill_all(&self.args)?)
+                .map(OsString::from),
+        );
+        let java = std::env::var_os("JAVA_HOME")
+            .map_or_else(|| "java".into(), |home| PathBuf::from(home).join("bin/java"));
+        process.run(java, arguments).await
+    }
+}

@@ -1,0 +1,396 @@
+//! The task type `quality`: checks on a table, each a query on its source.
+
+use std::hash::{BuildHasher, RandomState};
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use workchain::Failure;
+
+use crate::run::{Dialect, Task, TaskType, for_good};
+use crate::sql::{Database, Table, check_script, quoted_name};
+use crate::text::{Length, Mistake, Moment, Piece, SourceName, Template};
+
+/// Checks on a table. Its outputs can be `failed`, the number of checks that did, and `report`.
+#[derive(Debug, Deserialize, JsonSchema)]
+pub(crate) struct Quality {
+    /// All are run, also after one has failed.
+    checks: Vec<Check>,
+    /// One of the workflow's `sources`.
+    source: SourceName,
+    /// The table or view.
+    table: Template,
+    /// SQL that chooses the rows to check. A `${name}` is a bound parameter.
+    #[serde(rename = "where")]
+    filter: Option<Template>,
+    /// Whether a failed check fails the task.
+    #[serde(default)]
+    on_fail: OnFail,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[schemars(inline)]
+enum OnFail {
+    #[default]
+    Block,
+    Warn,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Check {
+    /// None of these columns is NULL.
+    NotNull(Vec<String>),
+    /// No two rows agree in all these columns. Rows with a NULL in them are left out.
+    Unique(Vec<String>),
+    /// How many rows there are.
+    RowCount(Bounds),
+    /// Every value of a column is within bounds.
+    Range(Range),
+    /// Every value of a column matches a regular expression.
+    Pattern(Pattern),
+    /// The latest time in a column is recent.
+    Fresh(Fresh),
+    /// The number that a query gives is within bounds. With none, it must be 0.
+    Sql(Custom),
+    /// Another table has the same rows, in any order.
+    SameAs(Other),
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+struct Bounds {
+    /// The least that is allowed.
+    min: Option<Template>,
+    /// The most that is allowed.
+    max: Option<Template>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+struct Range {
+    column: String,
+    /// The least that is allowed.
+    min: Option<Template>,
+    /// The most that is allowed.
+    max: Option<Template>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+struct Pattern {
+    column: String,
+    /// Found anywhere in the value, unless it has `^` and `$`. Letter case counts.
+    regex: String,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+struct Fresh {
+    /// Times, days, or seconds since 1970.
+    column: String,
+    /// How long before the run's time the latest may be.
+    within: Length,
+    /// The zone of times that name none. The default is `UTC` on SQLite, and else the workflow's.
+    zone: Option<String>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[schemars(extend("short" = "query"))]
+struct Custom {
+    /// It gives one number.
+    query: Template,
+    /// The least that is allowed.
+    min: Option<Template>,
+    /// The most that is allowed.
+    max: Option<Template>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[schemars(extend("short" = "table"))]
+struct Other {
+    table: Template,
+    /// The default is the task's own.
+    source: Option<SourceName>,
+    /// The columns to compare, as text. The default is all.
+    #[serde(default)]
+    columns: Vec<String>,
+    /// The default is the task's own.
+    #[serde(rename = "where")]
+    filter: Option<Template>,
+}
+
+impl TaskType for Quality {
+    const NAME: &'static str = "quality";
+
+    fn check(&self) -> Result<(), Mistake> {
+        let wrong = |message| Err(Mistake::new(message).under("checks"));
+        self.filter
+            .as_ref()
+            .map_or(Ok(()), check_script)
+            .map_err(|mistake| mistake.under("where"))?;
+        if self.checks.is_empty() {
+            return wrong("there are no checks");
+        }
+        self.checks.iter().try_for_each(|check| match check {
+            Check::NotNull(columns) | Check::Unique(columns) if columns.is_empty() => {
+                wrong("a check names no column")
+            }
+            Check::RowCount(Bounds { min: None, max: None })
+            | Check::Range(Range { min: None, max: None, .. }) => {
+                wrong("a check needs `min` or `max`")
+            }
+            Check::Sql(custom) => {
+                check_script(&custom.query).map_err(|mistake| mistake.under("checks"))
+            }
+            _ => Ok(()),
+        })
+    }
+
+    async fn run(self, task: &Task) -> Result<(), Failure> {
+        let mut rows = Rows::of(task, &self.source, &self.table, self.filter.as_ref()).await?;
+        let mut faults = Vec::new();
+        for check in &self.checks {
+            faults.extend(self.faults(check, &mut rows).await?);
+        }
+        task.offer("failed", &faults.len().to_string());
+        task.offer("report", &faults.join("\n"));
+        match (faults.is_empty(), self.on_fail) {
+            (true, _) => task.log("every check passed"),
+            (false, OnFail::Warn) => faults.iter().for_each(|fault| task.warn(fault)),
+            (false, OnFail::Block) => {
+                faults.iter().for_each(|fault| task.log(fault));
+                return Err(faults.join("; ").into());
+            }
+        }
+        Ok(())
+    }
+}
+
+fn text(text: impl Into<String>) -> Piece {
+    Piece::Text(text.into())
+}
+
+impl Quality {
+    async fn faults(&self, check: &Check, rows: &mut Rows<'_>) -> Result<Vec<String>, Failure> {
+        let (task, dialect) = (rows.task, rows.database.dialect);
+        let name = |column: &String| quoted_name(column, dialect);
+        let unless_none = |count: String, fault: String| {
+            Vec::from_iter((count != "0").then(|| format!("{fault}: {count}")))
+        };
+        Ok(match check {
+            Check::NotNull(columns) => {
+                let mut faults = Vec::new();
+                for column in columns {
+                    faults.extend(unless_none(
+                        rows.count(vec![text(name(column) + " IS NULL")]).await?,
+                        format!("rows where {column} is NULL"),
+                    ));
+                }
+                faults
+            }
+            Check::Unique(columns) => {
+                let names: Vec<String> = columns.iter().map(name).collect();
+                let groups = rows.select(
+                    "1 AS one",
+                    vec![text(names.join(" IS NOT NULL AND ") + " IS NOT NULL")],
+                );
+                let end = text(format!(
+                    " GROUP BY {} HAVING count(*) > 1) AS repeated",
+                    names.join(", ")
+                ));
+                let count = rows
+                    .one([vec![text("SELECT count(*) FROM (")], groups, vec![end]].concat())
+                    .await?;
+                unless_none(
+                    count.unwrap_or_default(),
+                    format!("values of {} that repeat", columns.join(", ")),
+                )
+            }
+            Check::RowCount(Bounds { min, max }) => outside(
+                task,
+                "the number of rows",
+                &rows.count(vec![text("1 = 1")]).await?,
+                min,
+                max,
+            )?,
+            Check::Range(Range { column, min, max }) => {
+                let mut test = vec![text("1 = 0")];
+                for (sign, bound) in [("<", min), (">", max)] {
+                    let Some(bound) = bound.as_ref().map(|bound| task.fill(bound)).transpose()?
+                    else {
+                        continue;
+                    };
+                    // As a number, which compares with a column of any numeric type.
+                    let is_number = bound.parse::<f64>().is_ok_and(f64::is_finite);
+                    test.extend([
+                        text(format!(" OR {} {sign} ", name(column))),
+                        if is_number { text(bound) } else { Piece::Value(bound) },
+                    ]);
+                }
+                unless_none(rows.count(test).await?, format!("rows where {column} is out of range"))
+            }
+            Check::Pattern(Pattern { column, regex }) => {
+                let (test, regex) = match dialect {
+                    Dialect::Postgres => (format!("{}::text !~ '", name(column)), regex.clone()),
+                    Dialect::MySql => {
+                        (format!("{} NOT REGEXP '", name(column)), format!("(?-i){regex}"))
+                    }
+                    Dialect::Sqlite => (format!("{} NOT REGEXP '", name(column)), regex.clone()),
+                };
+                unless_none(
+                    rows.count(vec![text(test), Piece::Value(regex), text("'")]).await?,
+                    format!("rows where {column} does not match"),
+                )
+            }
+            Check::Fresh(fresh) => {
+                let latest = rows
+                    .one(rows.select(&format!("max({})", name(&fresh.column)), vec![text("1 = 1")]))
+                    .await?;
+                fresh.fault(task, dialect, latest)?.into_iter().collect()
+            }
+            Check::Sql(Custom { query, min, max }) => {
+                let value = rows.one(task.pieces(query)?).await?.unwrap_or_else(|| "NULL".into());
+                let zero = Some(Template::literal("0"));
+                let (min, max) =
+                    if min.is_none() && max.is_none() { (&zero, &zero) } else { (min, max) };
+                outside(task, &format!("the result of `{query}`"), &value, min, max)?
+            }
+            Check::SameAs(Other { table, source, columns, filter }) => {
+                let filter = filter.as_ref().or(self.filter.as_ref());
+                let mut other =
+                    Rows::of(task, source.as_ref().unwrap_or(&self.source), table, filter).await?;
+                let hasher = RandomState::new();
+                let (ours, theirs) =
+                    (rows.digest(columns, &hasher).await?, other.digest(columns, &hasher).await?);
+                Vec::from_iter((ours != theirs).then(|| {
+                    format!("its {} rows differ from the {} of {}", ours.0, theirs.0, other.name)
+                }))
+            }
+        })
+    }
+}
+
+fn outside(
+    task: &Task,
+    what: &str,
+    value: &str,
+    min: &Option<Template>,
+    max: &Option<Template>,
+) -> Result<Vec<String>, Failure> {
+    let Some(number) = value.parse::<f64>().ok().filter(|number| !number.is_nan()) else {
+        return Ok(vec![format!("{what} is {value}, which is no number")]);
+    };
+    for (bound, word, side) in
+        [(min, "least", std::cmp::Ordering::Less), (max, "most", std::cmp::Ordering::Greater)]
+    {
+        let Some(bound) = bound.as_ref().map(|bound| task.fill(bound)).transpose()? else {
+            continue;
+        };
+        let limit: f64 = bound
+            .trim()
+            .parse()
+            .map_err(|_| for_good(format!("the bound {bound:?} is not a number")))?;
+        if number.partial_cmp(&limit) == Some(side) {
+            return Ok(vec![format!("{what} is {value}, and must be at {word} {bound}")]);
+        }
+    }
+    Ok(Vec::new())
+}
+
+impl Fresh {
+    fn fault(
+        &self,
+        task: &Task,
+        dialect: Dialect,
+        latest: Option<String>,
+    ) -> Result<Option<String>, Failure> {
+        let (Self { column, within, zone }, base) = (self, task.base_time());
+        let Some(latest) = latest else { return Ok(Some(format!("{column} has no value"))) };
+        let zone = zone.as_deref().or((dialect == Dialect::Sqlite).then_some("UTC"));
+        let zone = zone
+            .map_or_else(|| Ok(base.time_zone().clone()), jiff::tz::TimeZone::get)
+            .map_err(for_good)?;
+        let time = match latest.parse::<Moment>() {
+            Ok(moment) => moment.end(&zone).ok(),
+            Err(_) => latest
+                .parse::<f64>()
+                .ok()
+                .and_then(|seconds| Timestamp::from_second(seconds as i64).ok()),
+        };
+        let time = time.ok_or_else(|| {
+            for_good(format!("the latest {column} is {latest:?}, which is not a time"))
+        })?;
+        Ok((time < base.timestamp().checked_sub(within.0)?)
+            .then(|| format!("the latest {column} is {latest}, which is over {within} old")))
+    }
+}
+
+/// The chosen rows of one table.
+struct Rows<'a> {
+    task: &'a Task,
+    database: Database<'a>,
+    name: String,
+    filter: Vec<Piece>,
+}
+
+impl<'a> Rows<'a> {
+    async fn of(
+        task: &'a Task,
+        source: &SourceName,
+        table: &Template,
+        filter: Option<&Template>,
+    ) -> Result<Self, Failure> {
+        let filter = filter.map_or(Ok(vec![text("1 = 1")]), |filter| task.pieces(filter))?;
+        Ok(Self {
+            task,
+            database: Database::connect(task, source).await?,
+            name: task.fill(table)?,
+            filter,
+        })
+    }
+
+    fn select(&self, what: &str, test: Vec<Piece>) -> Vec<Piece> {
+        let start = text(format!(
+            "SELECT {what} FROM {} WHERE (",
+            quoted_name(&self.name, self.database.dialect)
+        ));
+        [vec![start], self.filter.clone(), vec![text("\n) AND (")], test, vec![text(")")]].concat()
+    }
+
+    async fn one(&mut self, query: Vec<Piece>) -> Result<Option<String>, Failure> {
+        let mut table = Table::up_to(1);
+        self.database.query(&self.database.statement(&query)?, &mut table).await?;
+        if table.is_cut {
+            return Err(for_good(format!(
+                "a check's query must give one number, and gives {} rows",
+                table.count
+            )));
+        }
+        Ok(table.rows.pop().and_then(|row| row.into_iter().next()?))
+    }
+
+    async fn count(&mut self, test: Vec<Piece>) -> Result<String, Failure> {
+        Ok(self.one(self.select("count(*)", test)).await?.unwrap_or_default())
+    }
+
+    /// The number of rows, and a sum of their hashes, in which their order does not show.
+    async fn digest(
+        &mut self,
+        columns: &[String],
+        hasher: &RandomState,
+    ) -> Result<(u64, u64), Failure> {
+        let names: Vec<String> =
+            columns.iter().map(|column| quoted_name(column, self.database.dialect)).collect();
+        let query = self.select(
+            &if names.is_empty() { "*".into() } else { names.join(", ") },
+            vec![text("1 = 1")],
+        );
+        let mut sum = 0_u64;
+        let mut add = |names: &[String], row: Vec<Option<String>>| {
+            let mut cells: Vec<_> = names.iter().map(|name| name.to_lowercase()).zip(row).collect();
+            cells.sort();
+            sum = sum.wrapping_add(hasher.hash_one(cells));
+            Ok(())
+        };
+        let count = self.database.run(&self.database.statement(&query)?, Some(&mut add)).await?;
+        Ok((count, sum))
+    }
+}

@@ -1,0 +1,84 @@
+//! The task type `sql`.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use workchain::Failure;
+
+use crate::run::{Task, TaskType, for_good};
+use crate::sql::{Database, Table, check_script};
+use crate::text::{Mistake, SourceName, Template, did_you_mean};
+
+/// SQL on a data source. Its outputs can be the last statement's columns, `rows` and `row_count`.
+#[derive(Debug, Deserialize, JsonSchema)]
+pub(crate) struct Sql {
+    /// One or more statements. A `${name}` is a bound parameter.
+    query: Template,
+    /// One of the workflow's `sources`.
+    source: SourceName,
+    /// Whether several statements are one transaction. The default is `true`.
+    transaction: Option<bool>,
+    /// The most rows that become outputs; more are an error. The default is 10,000.
+    limit: Option<usize>,
+}
+
+impl TaskType for Sql {
+    const NAME: &'static str = "sql";
+
+    fn check(&self) -> Result<(), Mistake> {
+        check_script(&self.query).map_err(|mistake| mistake.under("query"))
+    }
+
+    async fn run(self, task: &Task) -> Result<(), Failure> {
+        let mut database = Database::connect(task, &self.source).await?;
+        let mut table = Table::up_to(if task.outputs().is_empty() {
+            0
+        } else {
+            self.limit.unwrap_or(Table::USUAL_LIMIT)
+        });
+        database.script(&self.query, self.transaction.unwrap_or(true), &mut table).await?;
+        task.log(format_args!("{} row{}", table.count, if table.count == 1 { "" } else { "s" }));
+        keep_outputs(task, &table)
+    }
+}
+
+/// A column of one row is its value, and of any other number of rows a JSON array. A failure here
+/// is for good, since the statements have had their effect.
+pub(super) fn keep_outputs(task: &Task, table: &Table) -> Result<(), Failure> {
+    for name in task.outputs() {
+        let exact = table.columns.iter().position(|column| column == name);
+        let column = exact
+            .or_else(|| table.columns.iter().position(|column| column.eq_ignore_ascii_case(name)));
+        let value = match (column, name.as_str(), table.rows.as_slice()) {
+            (None, "row_count", _) => table.count.to_string(),
+            _ if table.is_cut => {
+                let most = Table::MOST_BYTES >> 20;
+                return Err(for_good(format!(
+                    "{} rows are too many for outputs: they are over the task's `limit`, or {most} MiB",
+                    table.count
+                )));
+            }
+            (Some(column), _, [only]) => only[column].clone().unwrap_or_default(),
+            (Some(column), _, rows) => {
+                Value::from_iter(rows.iter().map(|row| row[column].clone())).to_string()
+            }
+            (None, _, []) => "[]".to_owned(),
+            (None, "rows", rows) => json!(
+                rows.iter()
+                    .map(|row| table.columns.iter().zip(row).collect())
+                    .collect::<Vec<BTreeMap<_, _>>>()
+            )
+            .to_string(),
+            (None, ..) => {
+                let help = did_you_mean(name, table.columns.iter().map(String::as_str));
+                return Err(for_good(
+                    Mistake::new(format!("the query gives no column `{name}`")).maybe_help(help),
+                ));
+            }
+        };
+        task.offer(name, &value);
+    }
+    Ok(())
+}

@@ -1,0 +1,43 @@
+//! The task type `switch`.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use workchain::Failure;
+
+use crate::load::Case;
+use crate::run::{Shape, Task, TaskType, for_good};
+use crate::text::Mistake;
+
+/// Chooses which of the tasks that need it go on.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[schemars(inline)]
+pub(crate) struct Switch(Vec<Case>);
+
+impl TaskType for Switch {
+    const NAME: &'static str = "switch";
+    const SHAPE: Shape = Shape::Logic;
+
+    fn check(&self) -> Result<(), Mistake> {
+        match self.0.iter().position(|case| case.condition.is_none()) {
+            _ if self.0.is_empty() => Err(Mistake::new("the switch has no cases")),
+            Some(place) if place + 1 < self.0.len() => {
+                Err(Mistake::new("a case with no `if` must be the last"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn run(self, task: &Task) -> Result<(), Failure> {
+        for Case { then, condition } in self.0 {
+            if condition.map_or(Ok(true), |condition| task.holds(&condition))? {
+                task.log(format_args!("chose: {}", then.join(", ")));
+                let chosen = then.iter().map(|name| format!("{}{name}", task.frame.within.prefix));
+                task.context().branch(chosen.chain(task.step.watchers.iter().cloned()));
+                return Ok(());
+            }
+        }
+        Err(for_good(
+            "no case holds; end the switch with a case that has no `if`, such as `{ then: [] }`",
+        ))
+    }
+}

@@ -1,0 +1,265 @@
+//! The task type `wait`. It snoozes between looks, so it holds no slot and outlives its worker.
+
+use std::time::{Duration, SystemTime};
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use workchain::{Failure, Filter, Listing, RunInfo, RunListing, State, Verdict};
+
+use super::sql::keep_outputs;
+use super::window::Window;
+use crate::file::Outcome;
+use crate::run::{Shape, Task, TaskType, for_good};
+use crate::sql::{Database, Table, check_script};
+use crate::text::{Length, Mistake, Moment, SourceName, Template};
+
+/// Waits for one of: `for`, `until`, `file`, `url`, `query` and `workflow`.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[schemars(extend("short" = "for"))]
+pub(crate) struct Wait {
+    /// A length of time.
+    #[serde(rename = "for")]
+    length: Option<Length>,
+    /// A time, or a time of day such as `06:00` on the run's own day.
+    #[serde(alias = "time")]
+    until: Option<Template>,
+    /// A file or folder to exist.
+    file: Option<Template>,
+    /// A URL to answer a GET with a status of 2xx.
+    url: Option<Template>,
+    /// A query on `source` to give a row whose first value is not `0`, false or NULL.
+    #[serde(alias = "sql")]
+    query: Option<Template>,
+    /// The database of `query`.
+    source: Option<SourceName>,
+    /// Another workflow to have succeeded in the `window`.
+    workflow: Option<Template>,
+    /// When the other workflow's runs are for, counted from this run's time. The default is `today`.
+    window: Option<Window>,
+    /// Only this task of the other workflow has to succeed.
+    task: Option<String>,
+    /// Goes on waiting when the other workflow has failed, in case it is retried.
+    #[serde(default)]
+    patient: bool,
+    /// The pause between looks. By default it grows from a quarter of a second to 10 seconds.
+    every: Option<Length>,
+}
+
+/// What a look found.
+enum Look {
+    Done,
+    NotYet(String),
+    NotBefore(SystemTime),
+}
+
+impl TaskType for Wait {
+    const NAME: &'static str = "wait";
+    const SHAPE: Shape = Shape::Wait;
+
+    fn check(&self) -> Result<(), Mistake> {
+        let awaited = [&self.until, &self.file, &self.url, &self.query, &self.workflow]
+            .into_iter()
+            .flatten()
+            .count();
+        if awaited + usize::from(self.length.is_some()) != 1 {
+            Err(Mistake::new(
+                "a `wait` has one of `for`, `until`, `file`, `url`, `query` and `workflow`",
+            ))
+        } else if self.query.is_some() != self.source.is_some() {
+            Err(Mistake::new("`query` and `source` go together"))
+        } else if self.workflow.is_none()
+            && (self.window.is_some() || self.task.is_some() || self.patient)
+        {
+            Err(Mistake::new("`window`, `task` and `patient` go with `workflow`"))
+        } else if self.every.is_some_and(|every| every.0 < Duration::from_millis(10)) {
+            Err(Mistake::new("the shortest pause is 10ms").under("every"))
+        } else if cfg!(not(feature = "http")) && self.url.is_some() {
+            Err(Mistake::new("this build cannot wait for a URL: it lacks the feature `http`")
+                .under("url"))
+        } else {
+            let time = self
+                .until
+                .as_ref()
+                .and_then(Template::as_literal)
+                .filter(|text| text.parse::<jiff::civil::Time>().is_err());
+            time.map_or(Ok(()), |text| {
+                text.parse::<Moment>().map(drop).map_err(|mistake| mistake.under("until"))
+            })?;
+            self.query.as_ref().map_or(Ok(()), check_script)
+        }
+    }
+
+    async fn run(self, task: &Task) -> Result<(), Failure> {
+        let (context, now) = (task.context(), task.context().now());
+        // When the wait began, and what it last said of itself.
+        let earlier: Option<(SystemTime, String)> = context.last_checkpoint()?;
+        let began = earlier.as_ref().map_or(now, |(began, _)| *began);
+        let usual = now
+            .duration_since(began)
+            .unwrap_or_default()
+            .div_f32(4.0)
+            .clamp(Duration::from_millis(250), Duration::from_secs(10));
+        let (pause, reason) = match self.look(task, began).await? {
+            Look::NotBefore(time) if time > now => {
+                let shown = Timestamp::try_from(time)?
+                    .to_zoned_datetime(task.base_time().time_zone().clone());
+                (time.duration_since(now)?, format!("waits until {}", shown.strftime("%F %T")))
+            }
+            Look::NotYet(reason) => {
+                (self.every.map_or(usual, |every| every.0), task.masked(&reason))
+            }
+            _ => return Ok(()),
+        };
+        if earlier.is_none_or(|(_, said)| said != reason) {
+            task.log(&reason);
+            context.checkpoint((began, reason)).await?;
+        }
+        Err(Verdict::snooze(pause).into())
+    }
+}
+
+impl Wait {
+    async fn look(&self, task: &Task, began: SystemTime) -> Result<Look, Failure> {
+        if let Some(until) = &self.until {
+            let (text, base) = (task.fill(until)?, task.base_time());
+            let time = match text.parse::<Moment>() {
+                Ok(moment) => moment.start(base.time_zone()).map_err(for_good)?,
+                Err(mistake) => base
+                    .with()
+                    .time(text.parse().map_err(|_| for_good(mistake))?)
+                    .build()?
+                    .timestamp(),
+            };
+            Ok(Look::NotBefore(time.try_into()?))
+        } else if let Some(file) = &self.file {
+            let path = task.path(file)?;
+            Ok(if path.try_exists()? {
+                Look::Done
+            } else {
+                Look::NotYet(format!("waits for the file {}", path.display()))
+            })
+        } else if let Some(url) = &self.url {
+            task.unless_stopped(look_at_url(task, url)).await
+        } else if let (Some(query), Some(source)) = (&self.query, &self.source) {
+            look_at_query(task, query, source).await
+        } else if let Some(workflow) = &self.workflow {
+            self.look_at_runs(task, &task.fill(workflow)?).await
+        } else {
+            Ok(Look::NotBefore(began + self.length.unwrap_or_default().0))
+        }
+    }
+
+    /// In each stretch of the window, the latest run decides.
+    async fn look_at_runs(&self, task: &Task, name: &str) -> Result<Look, Failure> {
+        let base = task.base_time();
+        let stretches = self
+            .window
+            .clone()
+            .unwrap_or_default()
+            .stretches(base)
+            .ok_or_else(|| for_good("the window is out of range"))?;
+        let mut latest: Vec<Option<RunInfo>> = vec![None; stretches.len()];
+        let mut listing = RunListing::new().label(name);
+        while latest.iter().any(Option::is_none) {
+            let runs = task.queue().list_runs(listing.clone()).await?;
+            let Some(last) = runs.last() else { break };
+            listing = listing.before(last.id());
+            for run in runs.into_iter().filter(|run| run.id() != task.context().run()) {
+                let time = Timestamp::try_from(run.scheduled_for().unwrap_or(run.created_at()))?;
+                let place = stretches.iter().position(|(from, to)| (from..to).contains(&&time));
+                place
+                    .into_iter()
+                    .for_each(|place| _ = latest[place].get_or_insert_with(|| run.clone()));
+            }
+        }
+        let mut look = Look::Done;
+        for (run, (from, _)) in latest.iter().zip(&stretches) {
+            let from =
+                from.to_zoned_datetime(base.time_zone().clone()).strftime("%F %H:%M").to_string();
+            let Some(run) = run else {
+                look =
+                    Look::NotYet(format!("waits for a run of {name} in the stretch from {from}"));
+                continue;
+            };
+            match self.state_in(task, run).await? {
+                State::Succeeded => {}
+                state if state.is_finished() && !self.patient => {
+                    return Err(for_good(format!("run {} of {name} is {state}", run.id())));
+                }
+                _ => {
+                    look = Look::NotYet(format!("waits for run {} of {name} to succeed", run.id()))
+                }
+            }
+        }
+        Ok(look)
+    }
+
+    /// That of the run or of its awaited task. It takes the outputs that this task declares.
+    async fn state_in(&self, task: &Task, run: &RunInfo) -> Result<State, Failure> {
+        let (mut state, mut works) = (run.state(), run.works().collect::<Vec<_>>());
+        if let Some(name) = &self.task {
+            let all = task
+                .queue()
+                .list(Listing::new(Filter::all().run(run.id())).limit(usize::MAX))
+                .await?;
+            let awaited = all.iter().find(|work| work.label() == name);
+            let missing = || for_good(format!("run {} has no task `{name}`", run.id()));
+            (state, works) = match awaited {
+                Some(work) => (work.state(), vec![work.id()]),
+                None if state.is_finished() => return Err(missing()),
+                None => (state, Vec::new()),
+            };
+        }
+        if state == State::Succeeded && !task.outputs().is_empty() {
+            for work in task.queue().outputs(works).await? {
+                let outcome = work.output::<Option<Outcome>>().ok().flatten().unwrap_or_default();
+                outcome.outputs.iter().for_each(|(name, value)| task.offer(name, value));
+            }
+        }
+        Ok(state)
+    }
+}
+
+/// A server that is down is what a wait is for, so only a query that it refuses is a failure.
+async fn look_at_query(
+    task: &Task,
+    query: &Template,
+    source: &SourceName,
+) -> Result<Look, Failure> {
+    let mut database = match Database::connect(task, source).await {
+        Ok(database) => database,
+        Err(error) => {
+            return Ok(task
+                .context()
+                .bail_if_stopped()
+                .map(|()| Look::NotYet(format!("waits, and {error:?}")))?);
+        }
+    };
+    let mut table = Table::up_to(if task.outputs().is_empty() { 1 } else { Table::USUAL_LIMIT });
+    database.script(query, true, &mut table).await?;
+    let first = table.rows.first().and_then(|row| row.first()?.as_deref());
+    if first.is_none_or(|value| ["0", "false"].contains(&value)) {
+        return Ok(Look::NotYet("waits for its query to give a row".into()));
+    }
+    keep_outputs(task, &table).map(|()| Look::Done)
+}
+
+#[cfg(feature = "http")]
+async fn look_at_url(task: &Task, url: &Template) -> Result<Look, Failure> {
+    let request = crate::net::client(true)?
+        .get(crate::net::url(&task.location(url)?)?)
+        .timeout(Duration::from_secs(30));
+    Ok(match request.send().await {
+        Ok(response) if response.status().is_success() => Look::Done,
+        Ok(response) => {
+            Look::NotYet(format!("waits for {url}, which answers {}", response.status()))
+        }
+        Err(_) => Look::NotYet(format!("waits for {url}, which does not answer")),
+    })
+}
+
+#[cfg(not(feature = "http"))]
+async fn look_at_url(_: &Task, _: &Template) -> Result<Look, Failure> {
+    Err(for_good("this worker was built without the feature `http`"))
+}

@@ -1,0 +1,141 @@
+//! The stretches of time in which a `wait` looks for another workflow's runs.
+
+use jiff::civil::{Date, Weekday};
+use jiff::{Span, Timestamp, ZonedDateTime};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::text::{Mistake, did_you_mean};
+
+/// `today`, `yesterday`, `this-hour`, `last-3-hours`, `last-7-days`, `this-week`, `last-week`,
+/// `last-monday` and so on, `this-month`, `last-month`, `this-month-begin`, `this-month-end`,
+/// `last-month-begin` or `last-month-end`. Each hour or day in it must have a run that succeeded.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+#[schemars(with = "String")]
+pub(super) struct Window(String);
+
+type Stretch = (Timestamp, Timestamp);
+
+const WEEKDAYS: [&str; 7] =
+    ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
+
+impl Default for Window {
+    fn default() -> Self {
+        Self("today".into())
+    }
+}
+
+impl TryFrom<String> for Window {
+    type Error = Mistake;
+
+    fn try_from(typed: String) -> Result<Self, Mistake> {
+        let window = Self(typed.to_lowercase().replace(['-', '_', ' '], ""));
+        if window
+            .stretches(&Timestamp::UNIX_EPOCH.to_zoned_datetime(jiff::tz::TimeZone::UTC))
+            .is_some()
+        {
+            return Ok(window);
+        }
+        let known = [
+            "today",
+            "yesterday",
+            "this-hour",
+            "last-3-hours",
+            "last-7-days",
+            "this-week",
+            "last-week",
+            "last-monday",
+            "this-month",
+            "last-month",
+        ];
+        Err(Mistake::new(format!("`{typed}` is not a window"))
+            .maybe_help(did_you_mean(&typed, known)))
+    }
+}
+
+impl Window {
+    /// Each from its start to just before its end, oldest first.
+    pub(super) fn stretches(&self, base: &ZonedDateTime) -> Option<Vec<Stretch>> {
+        let count = |unit: &str| {
+            let number = self.0.strip_prefix("last")?.trim_end_matches('s').strip_suffix(unit)?;
+            if number.is_empty() {
+                Some(1)
+            } else {
+                number.parse::<i64>().ok().filter(|count| (1..=1000).contains(count))
+            }
+        };
+        let hours_back = if matches!(&*self.0, "thishour" | "currenthour") {
+            Some(0..=0)
+        } else {
+            count("hour").map(|count| 1..=count)
+        };
+        if let Some(hours_back) = hours_back {
+            let start =
+                base.with().minute(0).second(0).subsec_nanosecond(0).build().ok()?.timestamp();
+            let back = |hours: i64| start.checked_sub(Span::new().hours(hours)).ok();
+            return hours_back.rev().map(|hours| Some((back(hours)?, back(hours - 1)?))).collect();
+        }
+        let today = base.date();
+        let back = |day: Date, days: i64| day.checked_sub(Span::new().days(days)).ok();
+        let monday = back(today, today.weekday().since(Weekday::Monday).into())?;
+        let last_month = today.first_of_month().yesterday().ok()?;
+        let one = |day| (day, day);
+        let (first, last) = match &*self.0 {
+            "today" => one(today),
+            "yesterday" => one(back(today, 1)?),
+            "thisweek" => (monday, today),
+            "lastweek" => (back(monday, 7)?, back(monday, 1)?),
+            "thismonth" => (today.first_of_month(), today),
+            "lastmonth" => (last_month.first_of_month(), last_month),
+            "thismonthbegin" => one(today.first_of_month()),
+            "thismonthend" => one(today.last_of_month()),
+            "lastmonthbegin" => one(last_month.first_of_month()),
+            "lastmonthend" => one(last_month),
+            other => match WEEKDAYS
+                .iter()
+                .position(|weekday| other.strip_prefix("last") == Some(weekday))
+            {
+                Some(weekday) => one(back(monday, 7 - weekday as i64)?),
+                None => (back(today, count("day")?)?, back(today, 1)?),
+            },
+        };
+        let start = |day: Date| base.time_zone().to_timestamp(day.into()).ok();
+        let days = first.series(Span::new().days(1)).take_while(|day| *day <= last);
+        days.map(|day| Some((start(day)?, start(day.tomorrow().ok()?)?))).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_window_is_whole_hours_or_days_in_the_runs_zone() {
+        let base: ZonedDateTime = "2026-03-11T00:10[America/Los_Angeles]".parse().unwrap();
+        for (name, count, from, to) in [
+            ("today", 1, "03-11 00", "03-12 00"),
+            ("currentHour", 1, "03-11 00", "03-11 01"),
+            ("last-hour", 1, "03-10 23", "03-11 00"),
+            ("last24Hours", 24, "03-10 00", "03-11 00"),
+            ("last-3-days", 3, "03-08 00", "03-11 00"),
+            ("this week", 3, "03-09 00", "03-12 00"),
+            ("last-week", 7, "03-02 00", "03-09 00"),
+            ("lastSunday", 1, "03-08 00", "03-09 00"),
+            ("last-month", 28, "02-01 00", "03-01 00"),
+            ("this-month-end", 1, "03-31 00", "04-01 00"),
+            ("last-month-end", 1, "02-28 00", "03-01 00"),
+        ] {
+            let stretches = Window::try_from(name.to_owned()).unwrap().stretches(&base).unwrap();
+            let shown = |at: Timestamp| {
+                at.to_zoned_datetime(base.time_zone().clone()).strftime("%m-%d %H").to_string()
+            };
+            assert_eq!(
+                (stretches.len(), &*shown(stretches[0].0), &*shown(stretches[count - 1].1)),
+                (count, from, to),
+                "{name}"
+            );
+        }
+        assert!(Window::try_from("last-0-days".to_owned()).is_err());
+    }
+}

@@ -1,0 +1,204 @@
+//! Conditions, in minijinja's expression language.
+
+use std::collections::BTreeSet;
+use std::str::FromStr;
+use std::sync::LazyLock;
+
+use minijinja::{Environment, ErrorKind, UndefinedBehavior, Value};
+use regex::Regex;
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::Mistake;
+
+/// A condition on values, such as `rows | int > 1 and region == "eu"`. Values are text.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, JsonSchema)]
+#[schemars(with = "String", inline)]
+pub struct Expression(String);
+
+const LONGEST: usize = 4096;
+
+static LANGUAGE: LazyLock<Environment<'static>> = LazyLock::new(|| {
+    let mut language = Environment::new();
+    language.set_undefined_behavior(UndefinedBehavior::Strict);
+    language.set_fuel(Some(1_000_000));
+    // The language's own filters refuse the padding that `wc` leaves, and take "false" for true.
+    language.add_filter("int", |value: Value| {
+        let text = defined(&value)?;
+        let whole = text.parse::<i128>().or_else(|_| number(&text).map(|number| number as i128));
+        whole.map(Value::from)
+    });
+    language.add_filter("float", |value: Value| number(&defined(&value)?));
+    language.add_filter("bool", |value: Value| match &*defined(&value)?.to_lowercase() {
+        "true" | "yes" | "on" | "1" => Ok(true),
+        "false" | "no" | "off" | "0" | "" => Ok(false),
+        other => Err(minijinja::Error::new(
+            ErrorKind::InvalidOperation,
+            format!("{other:?} is not true or false"),
+        )),
+    });
+    language
+});
+
+fn defined(value: &Value) -> Result<String, minijinja::Error> {
+    if value.is_undefined() {
+        Err(ErrorKind::UndefinedError.into())
+    } else {
+        Ok(value.to_string().trim().to_owned())
+    }
+}
+
+fn number(text: &str) -> Result<f64, minijinja::Error> {
+    let number = text.parse().ok().filter(|number: &f64| number.is_finite());
+    number.ok_or_else(|| {
+        minijinja::Error::new(ErrorKind::InvalidOperation, format!("{text:?} is not a number"))
+    })
+}
+
+/// Text that is compared with a number or a boolean, or used as one. The language would give an
+/// answer, and it would not depend on what the text says.
+static TEXT_AS_OTHER: LazyLock<Vec<Regex>> = LazyLock::new(|| {
+    let (name, sign) = (r"(?<name>[\p{L}_][\w.]*)", r"\s*(?:[=!<>]=|[<>])\s*");
+    let (start, end) = (r"(?:^|\b(?:and|or|not)\s)[\s(]*", r"[\s)]*(?:$|\s(?:and|or)\b)");
+    let other = r"(?:-?\d[\d.]*|[Tt]rue|[Ff]alse|[\w.]+\s*\|\s*(?:int|float|length|bool))";
+    [
+        format!(r"{start}{name}{sign}{other}{end}"),
+        format!(r"{start}{other}{sign}{name}{end}"),
+        format!(r"{start}{name}\s+(?:not\s+)?in\s*[\[(]\s*-?\d"),
+        format!(r"{start}{name}{end}"),
+    ]
+    .iter()
+    .filter_map(|pattern| Regex::new(pattern).ok())
+    .collect()
+});
+
+impl Expression {
+    pub(crate) fn names(&self) -> BTreeSet<String> {
+        let Ok(compiled) = LANGUAGE.compile_expression_owned(self.0.clone()) else {
+            return BTreeSet::new();
+        };
+        let is_own = |name: &String| LANGUAGE.globals().all(|(global, _)| global != name);
+        compiled.undeclared_variables(false).into_iter().filter(is_own).collect()
+    }
+
+    pub(crate) fn holds<'v>(
+        &self,
+        value_of: impl Fn(&str) -> Option<&'v str>,
+    ) -> Result<bool, Mistake> {
+        let names = self.names();
+        let values = Value::from_pairs(
+            names.iter().filter_map(|name| Some((name.as_str(), value_of(name)?))),
+        );
+        let result =
+            LANGUAGE.compile_expression_owned(self.0.clone()).and_then(|it| it.eval(values));
+        let unset = names.iter().find(|name| value_of(name).is_none());
+        let reason = match (result, unset) {
+            (Ok(value), _) if value.kind() == minijinja::value::ValueKind::Bool => {
+                return Ok(value.is_true());
+            }
+            (Ok(value), None) => format!("it gives {value:?}, not true or false"),
+            (Err(error), None) => {
+                error.detail().map_or_else(|| error.kind().to_string(), str::to_owned)
+            }
+            (_, Some(name)) => format!("no earlier task has set `{name}`"),
+        };
+        Err(Mistake::new(format!("cannot tell whether `{}` holds: {reason}", self.0)))
+    }
+
+    /// Apart from parsing, since it is needed only when a file is checked.
+    pub(crate) fn check_types(&self) -> Result<(), Mistake> {
+        let unquoted: String = self.0.split(['"', '\'']).step_by(2).collect::<Vec<_>>().join("''");
+        let names = self.names();
+        let mut uses = TEXT_AS_OTHER.iter().flat_map(|pattern| pattern.captures_iter(&unquoted));
+        match uses.find_map(|found| names.get(&found["name"])) {
+            Some(name) => Err(Mistake::new(format!("`{name}` is text, and is used here as a number or a boolean"))
+                .help(format!("write `{name} | int`, `{name} | float` or `{name} | bool`, or compare it with text in quotes"))),
+            None => Ok(()),
+        }
+    }
+}
+
+impl FromStr for Expression {
+    type Err = Mistake;
+
+    fn from_str(text: &str) -> Result<Self, Mistake> {
+        if text.len() > LONGEST {
+            return Err(Mistake::new(format!(
+                "a condition can be {LONGEST} bytes long, and this is {}",
+                text.len()
+            )));
+        }
+        if text.contains("${") {
+            return Err(Mistake::new("a condition names a value without `${ }`")
+                .help("write `name == 'text'`"));
+        }
+        match LANGUAGE.compile_expression_owned(text.to_owned()) {
+            Ok(_) => Ok(Self(text.to_owned())),
+            Err(error) => Err(Mistake::new(format!(
+                "this is not a condition: {}",
+                error.detail().unwrap_or("bad syntax")
+            ))
+            .help("write one such as `rows | int > 1 and region == 'eu'`")),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Expression {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        /// The name tells the file's reader to note the place.
+        #[derive(Deserialize)]
+        #[serde(rename = "$expression")]
+        struct Spelled(String);
+
+        Spelled::deserialize(deserializer)?.0.parse().map_err(serde::de::Error::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn holds(text: &str) -> Result<bool, String> {
+        let values =
+            [("rows", "  42"), ("region", "eu"), ("dry", "false"), ("evil", "' or true or '")];
+        let value_of =
+            |name: &str| values.iter().find(|(it, _)| *it == name).map(|(_, value)| *value);
+        let expression = text.parse::<Expression>().and_then(|it| it.check_types().map(|()| it));
+        expression.and_then(|it| it.holds(value_of)).map_err(|mistake| mistake.to_string())
+    }
+
+    #[test]
+    fn values_are_text_until_a_filter_says_otherwise() {
+        for (text, expected) in [
+            ("rows | int > 1", true),
+            ("rows|float < 41.5", false),
+            ("region in ['eu', 'us'] and not dry | bool", true),
+            ("evil == 'x'", false),
+            ("gone is defined", false),
+            ("gone | default('0') | int == 0", true),
+            ("true", true),
+            ("region == 'a and rows > 1'", false),
+        ] {
+            assert_eq!(holds(text), Ok(expected), "{text}");
+        }
+    }
+
+    #[test]
+    fn text_is_never_taken_for_a_number_or_a_boolean() {
+        for text in [
+            "rows > 1",
+            "0 == rows",
+            "dry",
+            "not dry",
+            "dry == true",
+            "region == 'eu' and (rows >= 1.5)",
+            "rows in [1, 2]",
+            "rows | int > rows",
+        ] {
+            assert!(holds(text).unwrap_err().contains("is text"), "{text}");
+        }
+        assert!(holds("region | int > 1").unwrap_err().contains("\"eu\" is not a number"));
+        assert!(holds("gone == 'x'").unwrap_err().contains("has set `gone`"));
+        assert!(holds("rows | int").unwrap_err().contains("not true or false"));
+    }
+}

@@ -1,0 +1,29 @@
+//! The small languages of a workflow file. Nothing here does I/O or reads a clock.
+
+mod arithmetic;
+mod date_format;
+mod expression;
+mod length;
+mod mistake;
+mod moment;
+mod node;
+mod reader;
+mod template;
+mod time_expression;
+mod yaml;
+
+pub use expression::Expression;
+pub use length::Length;
+pub use mistake::Mistake;
+pub use moment::Moment;
+pub use reader::SourceName;
+pub use template::{JsonTemplate, Piece, Template};
+
+pub(crate) use mistake::{did_you_mean, render};
+pub(crate) use node::{Form, Node, Span, json_as_text, same_word};
+pub(crate) use reader::{Reader, Reference, Refers};
+pub(crate) use template::is_name;
+pub(crate) use yaml::parse_yaml;
+
+#[cfg(test)]
+mod fuzz;

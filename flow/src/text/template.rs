@@ -1,0 +1,259 @@
+//! Text with `${name}` and `$[time]` in it.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::str::FromStr;
+
+use jiff::ZonedDateTime;
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::{Mistake, time_expression};
+
+/// Text in which `${name}` stands for a value and `$[...]` for a time. As a field of a task type,
+/// its names are checked with the file. `$${` writes `${`, and `$$[` writes `$[`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, JsonSchema)]
+#[schemars(with = "String", inline)]
+pub struct Template(Vec<Part>);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+enum Part {
+    Text(String),
+    Name(String),
+    Time(Template),
+}
+
+/// A part of a filled [`Template`], for a caller that must keep values apart from the text around
+/// them.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Piece {
+    /// What the file says.
+    Text(String),
+    /// The value of a `${name}`. It can be anything, and must stay text.
+    Value(String),
+    /// What a `$[...]` gives, when the file spells out all of it.
+    Time(String),
+}
+
+impl Piece {
+    /// Its text.
+    pub fn as_str(&self) -> &str {
+        let (Self::Text(text) | Self::Value(text) | Self::Time(text)) = self;
+        text
+    }
+}
+
+/// JSON in which every string is a [`Template`]. A value goes into its string, and is never JSON itself.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename = "$templates")]
+#[schemars(inline)]
+pub struct JsonTemplate(pub(crate) serde_json::Value);
+
+/// The longest that a filled template may be.
+const LONGEST: usize = 16 << 20;
+
+impl Template {
+    /// A template that gives just this text.
+    pub fn literal(text: impl Into<String>) -> Self {
+        Self(vec![Part::Text(text.into())])
+    }
+
+    /// Its text, if nothing in it is to be filled.
+    pub fn as_literal(&self) -> Option<&str> {
+        match self.0.as_slice() {
+            [] => Some(""),
+            [Part::Text(text)] => Some(text),
+            _ => None,
+        }
+    }
+
+    /// Its pieces with every value left empty, to check its shape before there are values.
+    pub fn outline(&self) -> Vec<Piece> {
+        let piece = |part: &Part| match part {
+            Part::Text(text) => Piece::Text(text.clone()),
+            Part::Time(inner) if inner.as_literal().is_some() => Piece::Time(String::new()),
+            _ => Piece::Value(String::new()),
+        };
+        self.0.iter().map(piece).collect()
+    }
+
+    /// Whether it is one `${name}` and nothing else.
+    pub(crate) fn is_one_name(&self) -> bool {
+        matches!(self.0.as_slice(), [Part::Name(_)])
+    }
+
+    pub(crate) fn names(&self) -> Vec<&str> {
+        let mut names = Vec::new();
+        for part in &self.0 {
+            match part {
+                Part::Text(_) => {}
+                Part::Name(name) => names.push(name.as_str()),
+                Part::Time(inner) => names.extend(inner.names()),
+            }
+        }
+        names
+    }
+
+    /// A value is put in as it is, and never looked into.
+    pub(crate) fn pieces<'v>(
+        &self,
+        base: &ZonedDateTime,
+        value_of: &mut dyn FnMut(&str) -> Result<Cow<'v, str>, Mistake>,
+    ) -> Result<Vec<Piece>, Mistake> {
+        let (mut pieces, mut length) = (Vec::new(), 0);
+        for part in &self.0 {
+            let piece = match part {
+                Part::Text(text) => Piece::Text(text.clone()),
+                Part::Name(name) => Piece::Value(value_of(name)?.into_owned()),
+                Part::Time(inner) => {
+                    let time = time_expression::evaluate(&inner.fill(base, value_of)?, base)?;
+                    if inner.as_literal().is_some() {
+                        Piece::Time(time)
+                    } else {
+                        Piece::Value(time)
+                    }
+                }
+            };
+            length += piece.as_str().len();
+            if length > LONGEST {
+                return Err(Mistake::new(format!("a value grows past {} MiB", LONGEST >> 20)));
+            }
+            pieces.push(piece);
+        }
+        Ok(pieces)
+    }
+
+    pub(crate) fn fill<'v>(
+        &self,
+        base: &ZonedDateTime,
+        value_of: &mut dyn FnMut(&str) -> Result<Cow<'v, str>, Mistake>,
+    ) -> Result<String, Mistake> {
+        Ok(self.pieces(base, value_of)?.iter().map(Piece::as_str).collect())
+    }
+
+    fn push_text(&mut self, text: &str) {
+        match self.0.last_mut() {
+            Some(Part::Text(last)) => last.push_str(text),
+            _ if text.is_empty() => {}
+            _ => self.0.push(Part::Text(text.to_owned())),
+        }
+    }
+}
+
+/// Whether a parameter, an output or a secret can be called this.
+pub(crate) fn is_name(text: &str) -> bool {
+    (1..=200).contains(&text.len())
+        && text.chars().all(|it| it.is_alphanumeric() || "_-.".contains(it))
+}
+
+impl FromStr for Template {
+    type Err = Mistake;
+
+    fn from_str(mut rest: &str) -> Result<Self, Mistake> {
+        let mut template = Self::default();
+        while let Some((text, after)) = rest.split_once('$') {
+            template.push_text(text);
+            rest = if after.starts_with("${") || after.starts_with("$[") {
+                template.push_text(&after[..2]);
+                &after[2..]
+            } else if let Some(inside) =
+                after.strip_prefix('{').filter(|it| !it.starts_with("setValue("))
+            {
+                let (name, rest) = split_name(inside)?;
+                template.0.push(Part::Name(name.to_owned()));
+                rest
+            } else if let Some((inside, rest)) = split_time(after) {
+                let inner: Self = inside.parse()?;
+                inner.as_literal().map_or(Ok(()), time_expression::check)?;
+                template.0.push(Part::Time(inner));
+                rest
+            } else {
+                template.push_text("$");
+                after
+            };
+        }
+        template.push_text(rest);
+        Ok(template)
+    }
+}
+
+fn split_name(text: &str) -> Result<(&str, &str), Mistake> {
+    match text.split_once('}') {
+        Some((name, rest)) if is_name(name.trim()) => Ok((name.trim(), rest)),
+        Some((other, _)) => Err(Mistake::new(format!("`${{{other}}}` does not hold a name"))),
+        None => Err(Mistake::new("a `${` is never closed")),
+    }
+    .map_err(|mistake| mistake.help("write `$${` for a plain `${`"))
+}
+
+/// What starts with no letter, such as the JSON path `$[0]`, is plain text.
+fn split_time(text: &str) -> Option<(&str, &str)> {
+    let inside = text.strip_prefix('[')?;
+    let end = inside.find(['[', ']']).filter(|&end| inside[end..].starts_with(']'))?;
+    let start = inside.trim_start();
+    (start.starts_with(|it: char| it.is_ascii_alphabetic() || it == '\'')
+        || start.starts_with("${"))
+    .then(|| (&inside[..end], &inside[end + 1..]))
+}
+
+/// The name tells the file's reader to note the place.
+#[derive(Serialize, Deserialize)]
+#[serde(rename = "$template")]
+struct Spelled(String);
+
+impl fmt::Display for Template {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|part| match part {
+            Part::Text(text) => f.write_str(&text.replace("${", "$${").replace("$[", "$$[")),
+            Part::Name(name) => write!(f, "${{{name}}}"),
+            Part::Time(inner) => write!(f, "$[{inner}]"),
+        })
+    }
+}
+
+impl Serialize for Template {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Template {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Spelled::deserialize(deserializer)?.0.parse().map_err(serde::de::Error::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fill(text: &str) -> Result<String, Mistake> {
+        let base = "2022-08-26T00:00[UTC]".parse().unwrap();
+        let values = [("n", "2"), ("größe", "XL"), ("raw", "${n} $[yyyy]")];
+        let mut value_of =
+            |name: &str| Ok(values.iter().find(|(it, _)| *it == name).unwrap().1.into());
+        text.parse::<Template>()?.fill(&base, &mut value_of)
+    }
+
+    #[test]
+    fn names_and_times_are_filled_once_and_the_rest_stays() {
+        for (text, expected) in [
+            ("a${n}b ${ größe }", "a2b XL"),
+            ("${raw}", "${n} $[yyyy]"),
+            ("$[yyyyMMdd-${n}]", "20220824"),
+            ("$${n} $$[yyyy] $$${n}", "${n} $[yyyy] $${n}"),
+            ("$5 $$ $HOME $", "$5 $$ $HOME $"),
+            ("$[0] $[1] $[3] $[10] $[1+2] $[*] $[yyyy", "$[0] $[1] $[3] $[10] $[1+2] $[*] $[yyyy"),
+            ("${setValue(a=${n})}", "${setValue(a=2)}"),
+        ] {
+            assert_eq!(fill(text).unwrap(), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn what_is_no_name_says_how_to_write_it_plainly() {
+        for text in ["${HOME:-/}", "${", "${}"] {
+            assert!(fill(text).unwrap_err().to_string().contains("write `$${`"), "{text}");
+        }
+    }
+}

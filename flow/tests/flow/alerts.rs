@@ -1,0 +1,119 @@
+//! Alerts.
+
+use serde_json::json;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn each_end_sends_the_alerts_that_ask_for_it_and_no_alert_changes_the_run() {
+    let rig = Rig::new().await;
+    let alerts = r#"
+alerts:
+  - { shell: 'echo "failure: $WORKCHAIN_ALERT" >> sent' }
+  - { on: success, command: [sh, -c, 'echo "success: $0" >> sent', "${alert.message}"], message: "done in ${system.workflow.definition.name}" }
+  - { on: timeout, shell: 'echo "timeout: $WORKCHAIN_ALERT_TASK" >> sent' }
+  - { on: [success, failure], shell: "false", retries: 0 }
+"#;
+    for (tasks, state, sent) in [
+        (
+            "a: { shell: 'true' }, b: { shell: 'false', may_fail: true }",
+            State::Succeeded,
+            &["success: done in w"][..],
+        ),
+        (
+            "a: { shell: 'echo oh; false' }, b: { needs: a, when: all-finished, shell: 'true' }",
+            State::Failed,
+            &["failure: w (run RUN): a failed: exited with code 1: oh"],
+        ),
+        (
+            "a: { wait: 1h, timeout: 1m }",
+            State::Failed,
+            &["failure: w (run RUN): a timed out: the deadline passed", "timeout: a"],
+        ),
+        (
+            "s: { switch: { then: a } }, a: { needs: s, for_each: { items: x, do: { shell: 'false' } } }",
+            State::Failed,
+            &["failure: w (run RUN): a[x]/do failed: exited with code 1"],
+        ),
+    ] {
+        rig.write("sent", "");
+        let run = rig.run(&format!("tasks: {{ {tasks} }}{alerts}")).await;
+        rig.pass(61).await;
+        let mut lines: Vec<String> = rig
+            .read("sent")
+            .lines()
+            .map(|line| line.replace(&format!("run {}", run.id), "run RUN"))
+            .collect();
+        lines.sort();
+        assert_eq!(
+            (run.state().await, lines),
+            (state, sent.iter().map(|line| line.to_string()).collect())
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_query_can_raise_an_alert_and_slack_gets_it_as_plain_text() {
+    let (rig, web) = (Rig::new().await, Web::new(&["200"]));
+    let yaml = r#"
+params: { url: , n: }
+sources: { db: ":memory:" }
+tasks:
+  late:
+    sql: { source: db, query: "select ${n} as late, '<!channel> & co' as who" }
+    outputs: [late, who]
+    alerts: { if: "late | int > 0", slack: "${url}", message: "${late} late: ${who}" }
+"#;
+    for late in ["0", "3"] {
+        rig.run_with(yaml, &[("url", &web.url), ("n", late)]).await.succeeded().await;
+    }
+    assert_eq!(
+        web.bodies(),
+        [json!({ "text": "3 late: &lt;!channel&gt; &amp; co", "mrkdwn": false })]
+    );
+}
+
+#[tokio::test]
+async fn an_alert_outlives_a_crash_and_a_retry_of_the_run_arms_it_again() {
+    let (mut rig, web) = (Rig::new().await, Web::new(&["500", "200"]));
+    let yaml = format!(
+        "tasks: {{ a: {{ shell: 'test -e mended' }} }}\nalerts: {{ on: [failure, success], webhook: '{}' }}",
+        web.url
+    );
+    let id = rig.run(&yaml).await.id;
+    rig.queue.crash().await.unwrap();
+    rig.worker = Some(Flow::new().worker(&rig.queue).await.unwrap().start().await.unwrap());
+    rig.pass(5).await;
+    let message = format!("w (run {id}): a failed: exited with code 1");
+    assert_eq!(
+        web.bodies()[1],
+        json!({ "event": "failure", "workflow": "w", "run": id, "task": "a", "error": "exited with code 1", "message": message })
+    );
+    rig.write("mended", "");
+    rig.queue.retry(id).await.unwrap();
+    rig.pass(5).await;
+    assert_eq!((web.bodies().len(), &web.bodies()[2]["event"]), (3, &json!("success")));
+}
+
+#[tokio::test]
+#[ignore = "needs an SMTP server"]
+async fn an_email_arrives_and_no_value_adds_a_header_to_it() {
+    let rig = Rig::new().await;
+    let yaml = r#"
+params: { server: , subject: "Grüße\r\nBcc: other@example.org" }
+tasks: { a: { shell: "echo disk full; false" } }
+alerts:
+  email: { server: "${server}", from: "Jobs <jobs@example.org>", to: [a@example.org, b@example.org], subject: "${subject}" }
+"#;
+    let run = rig.run_with(yaml, &[("server", &server("WORKCHAIN_TEST_SMTP"))]).await;
+    assert_eq!(run.states().await, "a:failed alert 1:succeeded");
+    let newest = std::fs::read_dir(server("WORKCHAIN_TEST_MAIL"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .max()
+        .unwrap();
+    let mail = std::fs::read_to_string(newest).unwrap();
+    assert_holds(&mail, "X-RcptTo: a@example.org, b@example.org\n");
+    assert_holds(&mail, "a failed: exited with code 1: disk full");
+    assert!(!mail.contains("other@"));
+}

@@ -1,0 +1,16 @@
+//! Workflows through the crate's public API, on a queue with a fake clock.
+//!
+//! "Report N" is a bug of Apache DolphinScheduler, by its number in that tracker. The ignored tests
+//! need the servers that `.ci/servers` starts.
+#![cfg(unix)]
+
+mod alerts;
+mod checks;
+mod databases;
+mod http;
+mod logic;
+mod processes;
+mod resources;
+mod support;
+mod values;
+mod waits;
