@@ -13,10 +13,11 @@ tasks:
       cd "$folder"
       batches="$WORKCHAIN_RUN_DIR/batches"
       rm -rf "$batches" && mkdir "$batches"
+      find . -type f -size +0 -print0 > "$WORKCHAIN_SCRATCH/files"
       count=0
       while IFS= read -r -d '' file; do
         printf '%s\0' "$file" >> "$batches/$(( count++ / batch_size + 1 ))"
-      done < <(find . -type f -size +0)
+      done < "$WORKCHAIN_SCRATCH/files"
       echo "files=$count" >> "$WORKCHAIN_OUTPUT"
       echo "batches=$(ls "$batches" | sort -n | paste -sd, -)" >> "$WORKCHAIN_OUTPUT"
     outputs: [files, batches]

@@ -17,10 +17,9 @@ impl Queue {
     /// a finished work still reaches its dependents.
     pub async fn cancel(&self, target: impl Into<Filter>) -> Result<u64> {
         let filter = target.into();
-        let cancelled = self.engine.write(filter.weight(), move |txn| txn.cancel(&filter)).await?;
         // Work whose worker has died would otherwise show as stopping until the next worker starts.
         self.engine.look_for_dead_workers();
-        Ok(cancelled)
+        self.engine.write(filter.weight(), move |txn| txn.cancel(&filter)).await
     }
 
     /// Revives the failed or cancelled work that matches, and what fell with it, with fresh attempts

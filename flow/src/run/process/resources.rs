@@ -23,7 +23,7 @@ async fn fetch_one(task: &Task, resource: &Resource) -> Result<(), Failure> {
     let from = task.location(&resource.from)?;
     let name = resource.name.as_ref().map(|name| task.fill(name)).transpose()?;
     let Some(scheme) = scheme_of(&from) else {
-        let from = task.dir().join(from);
+        let from = task.frame.settings.dir.join(from);
         let to = place(
             task,
             name.map_or_else(|| from.file_name().unwrap_or_default().into(), PathBuf::from),
@@ -35,9 +35,9 @@ async fn fetch_one(task: &Task, resource: &Resource) -> Result<(), Failure> {
     let store =
         store.ok_or_else(|| for_good(format!("this worker has no store for {scheme}://")))?;
     let url = Url::parse(&from).map_err(for_good)?;
-    let last = url.path().trim_end_matches('/').rsplit('/').next().unwrap_or_default();
+    let path = percent_encoding::percent_decode_str(url.path()).decode_utf8_lossy();
     let name = name.unwrap_or_else(|| {
-        percent_encoding::percent_decode_str(last).decode_utf8_lossy().into_owned()
+        path.trim_end_matches('/').rsplit('/').next().unwrap_or_default().to_owned()
     });
     let with = resource.with.iter().map(|(key, value)| Ok((key.clone(), task.fill(value)?)));
     store
