@@ -169,7 +169,7 @@ impl Workflow {
             .overlap(timing.overlap.into());
         let slots = schedule
             .slots_after(std::time::UNIX_EPOCH)
-            .map_err(|error| <Mistake as serde::de::Error>::custom(error));
+            .map_err(<Mistake as serde::de::Error>::custom);
         slots.map(|_| Some(schedule))
     }
 }

@@ -100,7 +100,9 @@ fn run(
     sender: Option<mpsc::Sender<Row>>,
 ) -> rusqlite::Result<u64> {
     let (mut statement, changes_before) = (connection.prepare(sql)?, connection.total_changes());
-    let columns: Arc<[String]> = statement.column_names().into_iter().map(str::to_owned).collect();
+    let columns: Arc<[String]> = (0..statement.column_count())
+        .map(|place| statement.column_name(place).map(str::to_owned))
+        .collect::<Result<_, _>>()?;
     let (mut rows, mut count) = (statement.query(rusqlite::params_from_iter(params))?, 0);
     while let Some(row) = rows.next()? {
         count += 1;
