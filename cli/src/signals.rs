@@ -18,9 +18,9 @@ impl Signals {
         let mut kinds = vec![
             (SignalKind::interrupt(), Exit::Interrupted),
             (SignalKind::terminate(), Exit::Terminated),
+            (SignalKind::quit(), Exit::Terminated),
         ];
-        // Under `nohup` the output is not a terminal, and a hang-up is meant to be ignored.
-        if std::io::IsTerminal::is_terminal(&std::io::stdout()) {
+        if !ignores_hang_ups() {
             kinds.push((SignalKind::hangup(), Exit::Terminated));
         }
         for (kind, exit) in kinds {
@@ -53,5 +53,17 @@ impl Signals {
             outcome = worker.shutdown() => Ok(outcome?),
             _ = self.next() => Ok(()),
         }
+    }
+}
+
+/// As under `nohup`.
+#[cfg(unix)]
+#[allow(unsafe_code, reason = "no safe wrapper reads a signal's action without setting one")]
+fn ignores_hang_ups() -> bool {
+    // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only fills it in.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
     }
 }

@@ -9,8 +9,8 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 use workchain::{CleanUp, Context, Queue, WorkerBuilder};
 
-use crate::file::{Step, kind_of};
-use crate::load::{self, ForEach, Loop, Source, SubWorkflow, Workflow};
+use crate::file::{ForEach, Loop, Step, SubWorkflow, kind_of};
+use crate::load::{self, Source, Workflow};
 use crate::run::{
     AlertChannel, DataSource, Desk, Entry, Files, Kit, ResourceStore, Shape, Shop, Task, TaskType,
 };

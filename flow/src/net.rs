@@ -2,18 +2,20 @@
 
 use std::time::Duration;
 
-use reqwest::{Client, Response, redirect};
+use reqwest::{Client, Method, Response, redirect};
 use url::Url;
 use workchain::{Failure, Verdict};
 
 use crate::run::for_good;
 
 /// A request that has headers of its own, which may be keys, must not follow a redirect to
-/// another host.
-pub(crate) fn client(may_change_host: bool) -> Result<Client, Failure> {
+/// another host. One that changes something must not follow a redirect that would make it a GET.
+pub(crate) fn client(method: &Method, may_change_host: bool) -> Result<Client, Failure> {
+    let only_reads = method.is_safe();
     let redirects = redirect::Policy::custom(move |next| match next.previous() {
         previous if previous.len() > 10 => next.error("too many redirects"),
         [first, ..] if !may_change_host && first.origin() != next.url().origin() => next.stop(),
+        _ if !only_reads && matches!(next.status().as_u16(), 301 | 302) => next.stop(),
         _ => next.follow(),
     });
     let client = Client::builder()

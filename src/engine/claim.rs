@@ -274,11 +274,8 @@ impl Txn<'_> {
         };
         let origin = if row.marks.has_origin {
             let origin = self.run(row.run)?.details().origin.clone().unwrap_or_default();
-            let of_expansion = row.standing.within.map(|id| self.store.params(id)).transpose()?;
-            let params = match of_expansion.flatten() {
-                None => self.store.params(row.run)?,
-                own => own,
-            };
+            let holder = self.run(row.group())?.details().params_of;
+            let params = holder.map(|id| self.store.params(id)).transpose()?.flatten();
             Some(Box::new((origin, params)))
         } else {
             None

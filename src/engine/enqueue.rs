@@ -62,7 +62,7 @@ impl Txn<'_> {
         placement.details.edges = edges;
         placement.details.fail_fast |= plan.fail_fast;
         let params = placement.params.take().or_else(|| plan.params().cloned());
-        placement.details.has_params = params.is_some();
+
         let mut label = None;
         if placement.root.is_none() {
             let origin = &mut placement.details.origin;
@@ -70,7 +70,10 @@ impl Txn<'_> {
             let definition = origin.as_ref().and_then(|origin| origin.definition.as_ref());
             label = plan.label().or(definition.map(|(name, _)| &**name)).map(str::to_owned);
         }
-        let run = RunRow { label, ..self.new_run(plan.nodes.len() as u32, &mut placement)? };
+        let mut run = RunRow { label, ..self.new_run(plan.nodes.len() as u32, &mut placement)? };
+        if params.is_some() {
+            run.details_mut().params_of = Some(run.id);
+        }
         self.store.insert_run(&run, params.as_ref())?;
 
         let whole = match run.root {
@@ -78,8 +81,7 @@ impl Txn<'_> {
             None => &run,
         };
         let hindrance = self.hindrance(whole, run.root.map(|_| run.id))?;
-        let has_origin =
-            params.is_some() || whole.details().has_params || whole.details().origin.is_some();
+        let has_origin = run.details().params_of.is_some() || whole.details().origin.is_some();
         let mut birth = Birth {
             run: &run,
             placement: &placement,

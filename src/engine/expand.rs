@@ -86,6 +86,7 @@ impl Txn<'_> {
         placement.details.fail_fast = group.details().fail_fast;
         placement.details.owner = Some(Owner { work: owner.id, group: owner.group() });
         placement.details.in_turn_of = group.nearest_in_turn();
+        placement.details.params_of = group.details().params_of;
         placement.details.width = at_once;
         placement.gate = at_once.map(|_| -group.id.0);
         owner.phase = Phase::Expanded;

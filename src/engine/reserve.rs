@@ -26,6 +26,16 @@ impl Txn<'_> {
         Ok(())
     }
 
+    /// Forgets the runs that have finished.
+    pub(super) fn keep_unfinished(&mut self, runs: &mut BTreeSet<RunId>) -> Result<()> {
+        for id in runs.clone() {
+            if self.find_run(id)?.is_none_or(|run| run.finished_at.is_some()) {
+                runs.remove(&id);
+            }
+        }
+        Ok(())
+    }
+
     /// What the worker could never take is left to others.
     pub(super) fn reserve_works(
         &mut self,

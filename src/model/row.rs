@@ -283,8 +283,9 @@ pub(crate) struct RunDetails {
     /// How many works its expansions have added.
     #[serde(skip_serializing_if = "is_default")]
     pub added: usize,
+    /// The run or expansion whose parameters its works get: itself, or the nearest around it.
     #[serde(skip_serializing_if = "is_default")]
-    pub has_params: bool,
+    pub params_of: Option<RunId>,
     /// The worker that its expansions are reserved for, if that is still registered.
     #[serde(skip_serializing_if = "is_default")]
     pub reserved_for: Option<WorkerId>,

@@ -118,7 +118,7 @@ impl Context {
         self.engine().map_or_else(SystemTime::now, |engine| engine.config().clock.now())
     }
 
-    /// The parameters of its expansion if that has any, or else of its run: an object, which is
+    /// The parameters of its run, or of the nearest expansion around it that has its own: an object, which is
     /// empty if a definition or the [chain](Chain::params) gave none.
     ///
     /// # Errors

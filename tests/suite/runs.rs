@@ -9,16 +9,19 @@ fn echo_params(rig: &Rig, label: &str) {
 #[tokio::test]
 async fn a_chain_gives_its_run_parameters_and_a_slot_and_an_expansion_can_have_its_own() {
     let rig = Rig::new().await;
-    ["A", "inherits", "own"].into_iter().for_each(|label| echo_params(&rig, label));
+    ["A", "inherits", "own", "nested"].into_iter().for_each(|label| echo_params(&rig, label));
     rig.on("B", |ctx| async move { Ok(ctx.expand(job("inherits")).map(|()| Value::Null)?) });
     rig.on("C", |ctx| async move {
-        Ok(ctx.expand(Chain::from(job("own")).params(json!({ "n": 2 }))).map(|()| Value::Null)?)
+        Ok(ctx
+            .expand(Chain::begin_with(jobs("own D")).params(json!({ "n": 2 })))
+            .map(|()| Value::Null)?)
     });
+    rig.on("D", |ctx| async move { Ok(ctx.expand(job("nested")).map(|()| Value::Null)?) });
     let slot = at("2026-03-01T02:30:00Z");
     let receipt = rig
         .run(Chain::begin_with(jobs("A B C")).params(json!({ "n": 1 })).scheduled_for(slot))
         .await;
-    for (label, n) in [("A", 1), ("inherits", 1), ("own", 2)] {
+    for (label, n) in [("A", 1), ("inherits", 1), ("own", 2), ("nested", 2)] {
         assert_eq!(rig.work(label).await.output::<Value>().unwrap(), json!({ "n": n }));
         assert_eq!(rig.calls(label)[0].slot, Some(slot));
     }

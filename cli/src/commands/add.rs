@@ -91,6 +91,7 @@ impl Arguments {
         for &id in &self.after {
             match Target::find(queue, id, None).await? {
                 Target { task: Some(task), .. } => parents.push(task.id()),
+                Target { run, .. } if run.state() == workchain::State::Succeeded => {}
                 Target { run, .. } => {
                     let works = works_of(queue, &run).await?;
                     let own = &works[..run.works().count().min(works.len())];

@@ -277,3 +277,16 @@ fn the_schema_and_the_completions_cover_the_program() {
     assert!(home.json("schema")["$defs"]["Task"]["properties"]["for_each"].is_object());
     assert_holds(home.ok("completions bash"), "backfill");
 }
+
+#[test]
+fn a_command_after_a_run_goes_by_how_that_run_ended() {
+    let home = Home::with(
+        "params: { end: }\ntasks: { a: { shell: 'false', may_fail: true }, b: { needs: a, shell: x }, c: { shell: 'exit $end' } }",
+    );
+    for (end, state) in [(0, "true:succeeded"), (1, "true:failed")] {
+        let run = home.json(&format!("run w.yaml -p end={end}"))["run"].clone();
+        let added = home.ok(&format!("add --after {run} -- true"));
+        home.ok("worker --until-idle");
+        assert_eq!(home.states(added.trim()), state);
+    }
+}

@@ -49,11 +49,13 @@ fn ctrl_c_stops_the_tasks_pauses_the_run_and_prints_what_continues_it() {
 }
 
 #[test]
-fn after_a_termination_the_next_worker_goes_on() {
-    let (home, running, _) = hanging(HANGS);
-    assert_eq!((running.signal(Signal::SIGTERM).code, alive(&home)), (143, 0));
-    home.ok("worker --until-idle");
-    assert_eq!(home.read("ran"), "first\nkept\n");
+fn after_a_termination_or_a_hang_up_the_next_worker_goes_on() {
+    for signal in [Signal::SIGTERM, Signal::SIGHUP] {
+        let (home, running, _) = hanging(HANGS);
+        assert_eq!((running.signal(signal).code, alive(&home)), (143, 0));
+        home.ok("worker --until-idle");
+        assert_eq!(home.read("ran"), "first\nkept\n");
+    }
 }
 
 /// DolphinScheduler report 8110: the task starts again while its first copy still runs.

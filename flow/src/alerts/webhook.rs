@@ -52,7 +52,7 @@ async fn post(
     headers: &BTreeMap<String, Template>,
     body: &Value,
 ) -> Result<(), Failure> {
-    let mut request = net::client(false)?
+    let mut request = net::client(&reqwest::Method::POST, false)?
         .post(net::url(&task.location(url)?)?)
         .header("content-type", "application/json");
     for (name, value) in headers {

@@ -240,6 +240,13 @@ pub(crate) struct Secret {
     pub file: Option<String>,
 }
 
+impl Secret {
+    /// The environment variable that a secret of this name comes from, unless it is in a file.
+    pub(crate) fn variable<'a>(&'a self, name: &'a str) -> Option<&'a str> {
+        self.file.is_none().then(|| self.env.as_deref().unwrap_or(name))
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
 #[schemars(with = "SecretsAsWritten")]
 pub(crate) struct Secrets(pub BTreeMap<String, Secret>);

@@ -1,6 +1,6 @@
 //! What is stored for a run beside its tasks, and what a task leaves for later ones.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -26,6 +26,19 @@ pub(crate) struct Frame {
 
 impl Frame {
     pub(crate) const SETTINGS: &str = "$workflow";
+
+    pub(crate) fn enter(&mut self, item: &Item) {
+        self.within.prefix.clone_from(&item.prefix);
+        self.within.fixed.extend(item.fixed.clone());
+    }
+
+    /// Takes a value out of its tasks' sight, wherever it comes from.
+    pub(crate) fn forget(&mut self, name: &str) {
+        self.given.remove(name);
+        self.settings.params.remove(name);
+        self.within.upstream.remove(name);
+        self.within.fixed.remove(name);
+    }
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -45,6 +58,10 @@ pub(crate) struct Settings {
     /// The first `user` of any task, who must be able to reach the run's folder.
     #[serde(skip_serializing_if = "is_default")]
     pub guest: Option<String>,
+    /// The worker's variables that any secret of the run comes from. A task that does not declare
+    /// such a secret would otherwise inherit it, unmasked.
+    #[serde(skip_serializing_if = "is_default")]
+    pub secret_variables: BTreeSet<String>,
 }
 
 /// Where tasks that another task holds stand in their run.
@@ -53,6 +70,9 @@ pub(crate) struct Settings {
 pub(crate) struct Within {
     /// What their labels start with, such as `resize[a.png]/`.
     pub prefix: String,
+    /// The holder's `dir`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub dir: Option<PathBuf>,
     /// The outputs that the holder sees, by the work that set each.
     #[serde(skip_serializing_if = "is_default")]
     pub upstream: BTreeMap<String, WorkId>,
@@ -65,6 +85,13 @@ pub(crate) struct Within {
     /// The deployed workflows that they are inside of.
     #[serde(skip_serializing_if = "is_default")]
     pub deployed: Vec<String>,
+}
+
+/// What sets one item or round apart. Its tasks each carry this, so that all items share one frame.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Item {
+    pub prefix: String,
+    pub fixed: BTreeMap<String, String>,
 }
 
 /// A task's output, in the library's sense.

@@ -2,6 +2,7 @@
 
 mod format;
 mod frame;
+mod logic;
 mod plan;
 mod values;
 
@@ -9,7 +10,8 @@ pub(crate) use format::{
     AlertOptions, Backoff, Event, File, Missed, Nested, OnInterrupt, Overlap, Param, Params,
     Resource, Secret, TaskOptions, Timing, When,
 };
-pub(crate) use frame::{Frame, Outcome, Settings, Within};
+pub(crate) use frame::{Frame, Item, Outcome, Settings, Within};
+pub(crate) use logic::{Case, ForEach, Loop, SubWorkflow};
 pub(crate) use plan::{
     Body, END, GROUP, Inner, JUDGE, Judged, NEXT, Planned, PlannedAlert, Policy, Step, kind_of,
 };

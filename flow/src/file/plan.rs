@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use workchain::{Chain, Graph, Merger, Work};
+use workchain::{Chain, Graph, Merger, Node, Work};
 
 use super::format::Growth;
 use super::{
-    Backoff, Event, Frame, OnInterrupt, Params, Resource, Secret, Settings, When, is_default,
+    Backoff, Event, Frame, Item, OnInterrupt, Params, Resource, Secret, Settings, When, is_default,
 };
 use crate::text::{Expression, Length, Template};
 
@@ -100,6 +100,11 @@ pub(crate) struct Step {
     pub user: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub resources: Vec<Resource>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub item: Option<Item>,
+    /// It tells of trouble, so it goes on without the secrets and parameters that it cannot have.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_lenient: bool,
     /// The labels of children that are not tasks, which a branch must not skip.
     #[serde(skip_serializing_if = "is_default")]
     pub watchers: Vec<String>,
@@ -163,102 +168,109 @@ impl Body {
     }
 
     /// It has no parameters yet, since a definition declares them apart.
-    pub(crate) fn chain(&self, frame: &Frame) -> Chain {
-        let (prefix, mut graph, mut nodes) = (&frame.within.prefix, Graph::new(), Vec::new());
+    pub(crate) fn chain(&self, frame: &Frame, item: Option<&Item>) -> Chain {
+        let prefix = item.map_or(&frame.within.prefix, |item| &item.prefix);
+        let (mut builder, mut nodes) = (Builder { graph: Graph::new(), frame, item }, Vec::new());
         for task in &self.tasks {
-            let label = format!("{prefix}{}", task.name);
-            let node =
-                graph.add(task.work(&label, frame), task.needs.iter().map(|&place| nodes[place]));
-            nodes.push(node);
-            add_alerts(
-                &mut graph,
-                &task.alerts,
-                &format!("{label}/"),
-                Some(&label),
-                &[node],
-                frame,
+            let (label, own_prefix) =
+                (format!("{prefix}{}", task.name), format!("{prefix}{}/", task.name));
+            let judges = [(&task.alerts, &own_prefix), (&self.alerts, prefix)]
+                .into_iter()
+                .filter(|(alerts, _)| !alerts.is_empty());
+            let watchers = judges
+                .filter(|_| task.task_type == "switch")
+                .map(|(_, prefix)| judge_label(prefix))
+                .collect();
+            let node = builder.add_task(
+                task,
+                &label,
+                watchers,
+                task.needs.iter().map(|&place| nodes[place]),
             );
+            nodes.push(node);
+            builder.add_alerts(&task.alerts, &own_prefix, Some(&label), &[node]);
         }
-        add_alerts(&mut graph, &self.alerts, prefix, None, &nodes, frame);
-        let chain = Chain::from(graph);
+        builder.add_alerts(&self.alerts, prefix, None, &nodes);
+        let chain = Chain::from(builder.graph);
         if self.fail_fast { chain.fail_fast() } else { chain }
     }
 }
 
-/// An alert is work in the run, so it is as durable as a task. A judge that waits for all the
-/// watched tasks branches to those that are to be sent.
-fn add_alerts(
-    graph: &mut Graph,
-    alerts: &[PlannedAlert],
-    prefix: &str,
-    task: Option<&str>,
-    watched: &[workchain::Node],
-    frame: &Frame,
-) {
-    if alerts.is_empty() {
-        return;
+fn judge_label(prefix: &str) -> String {
+    format!("{prefix}(alerts)")
+}
+
+struct Builder<'a> {
+    graph: Graph,
+    frame: &'a Frame,
+    item: Option<&'a Item>,
+}
+
+impl Builder<'_> {
+    fn add_task(
+        &mut self,
+        task: &Planned,
+        label: &str,
+        watchers: Vec<String>,
+        needs: impl IntoIterator<Item = Node>,
+    ) -> Node {
+        let step = Step { watchers, item: self.item.cloned(), ..task.step.clone() };
+        let mut work = task.policy.applied_to(step.work(kind_of(&task.task_type), label));
+        for condition in task.policy.requires.iter().chain(&self.frame.within.requires) {
+            work = work.requires(condition.as_str());
+        }
+        self.graph.add(work, needs)
     }
-    let labels: Vec<String> =
-        alerts.iter().map(|alert| format!("{prefix}{}", alert.task.name)).collect();
-    let rules: BTreeMap<_, _> =
-        labels.iter().zip(alerts.iter().map(|alert| &alert.judged)).collect();
-    let spec = serde_json::json!({ "task": task, "rules": rules });
-    let mut step = Step {
-        spec,
-        inherits: true,
-        params: alerts[0].task.step.params.clone(),
-        ..Step::default()
-    };
-    step.params.remove("alert.message");
-    let judge =
-        step.work(JUDGE, format!("{prefix}(alerts)")).when(workchain::When::AllFinished).may_fail();
-    let judge = graph.add(judge, watched.iter().copied());
-    for (alert, label) in alerts.iter().zip(&labels) {
-        graph.add(alert.task.work(label, frame), [judge]);
+
+    /// An alert is work in the run, so it is as durable as a task. A judge that waits for all the
+    /// watched tasks branches to those that are to be sent.
+    fn add_alerts(
+        &mut self,
+        alerts: &[PlannedAlert],
+        prefix: &str,
+        task: Option<&str>,
+        watched: &[Node],
+    ) {
+        let Some(first) = alerts.first() else { return };
+        let label = |alert: &PlannedAlert| format!("{prefix}{}", alert.task.name);
+        let rules: BTreeMap<_, _> =
+            alerts.iter().map(|alert| (label(alert), &alert.judged)).collect();
+        let spec = serde_json::json!({ "task": task, "rules": rules });
+        let mut step = Step { spec, item: self.item.cloned(), ..first.task.step.clone() };
+        step.params.remove("alert.message");
+        let judge =
+            step.work(JUDGE, judge_label(prefix)).when(workchain::When::AllFinished).may_fail();
+        let judge = self.graph.add(judge, watched.iter().copied());
+        for alert in alerts {
+            self.add_task(&alert.task, &label(alert), Vec::new(), [judge]);
+        }
     }
 }
 
-impl Planned {
-    fn work(&self, label: &str, frame: &Frame) -> Work {
-        let Policy {
-            when,
-            retries,
-            backoff,
-            timeout,
-            deadline,
-            delay,
-            on_interrupt,
-            may_fail,
-            requires,
-            priority,
-            key,
-        } = &self.policy;
-        let watchers = (!self.alerts.is_empty()).then(|| format!("{label}/(alerts)"));
-        let step = Step { watchers: watchers.into_iter().collect(), ..self.step.clone() };
-        let mut work = step
-            .work(kind_of(&self.task_type), label)
-            .priority(*priority)
-            .max_attempts(retries.saturating_add(1));
-        work = work.when(match when {
+impl Policy {
+    fn applied_to(&self, work: Work) -> Work {
+        let mut work = work.priority(self.priority).max_attempts(self.retries.saturating_add(1));
+        work = work.delay(self.delay.unwrap_or_default().0).when(match self.when {
             When::AllSucceeded => workchain::When::AllSucceeded,
             When::AllFinished => workchain::When::AllFinished,
             When::AnyFailed => workchain::When::AnyFailed,
         });
-        work = requires
-            .iter()
-            .chain(&frame.within.requires)
-            .fold(work, |work, it| work.requires(it.as_str()));
-        work = key.iter().fold(work, Work::key);
-        work = timeout.iter().fold(work, |work, it| work.timeout(it.0));
-        work = deadline.iter().fold(work, |work, it| work.deadline(it.0));
-        work = delay.iter().fold(work, |work, it| work.delay(it.0));
-        if *retries > 0 {
-            work = work.backoff(backoff.unwrap_or(Backoff::DEFAULT).into());
+        if let Some(key) = &self.key {
+            work = work.key(key);
         }
-        if *on_interrupt == OnInterrupt::Fail {
+        if let Some(timeout) = self.timeout {
+            work = work.timeout(timeout.0);
+        }
+        if let Some(deadline) = self.deadline {
+            work = work.deadline(deadline.0);
+        }
+        if self.retries > 0 {
+            work = work.backoff(self.backoff.unwrap_or(Backoff::DEFAULT).into());
+        }
+        if self.on_interrupt == OnInterrupt::Fail {
             work = work.at_most_once();
         }
-        if *may_fail { work.may_fail() } else { work }
+        if self.may_fail { work.may_fail() } else { work }
     }
 }
 

@@ -46,7 +46,13 @@ impl Checker<'_, '_> {
                 name: format!("alert {number}"),
                 task_type: format!("alert.{channel}"),
                 policy,
-                step: Step { spec: spec.to_json(), params, inherits: true, ..Step::default() },
+                step: Step {
+                    spec: spec.to_json(),
+                    params,
+                    inherits: true,
+                    is_lenient: true,
+                    ..Step::default()
+                },
                 ..Planned::default()
             };
             alerts.push(PlannedAlert { judged: Judged { on, condition }, task });

@@ -17,7 +17,6 @@ use std::sync::Arc;
 use jiff::tz::TimeZone;
 use serde::de::DeserializeOwned;
 
-pub(crate) use self::holders::{Case, ForEach, Loop, SubWorkflow};
 use self::names::Wanted;
 pub(crate) use self::schema::schema;
 pub use self::source::Source;
@@ -44,6 +43,9 @@ struct Loading<'a> {
     /// How many tasks hold the one being read.
     depth: usize,
     guest: Option<String>,
+    secret_variables: BTreeSet<String>,
+    /// What aliases have added, in all the files.
+    aliased: usize,
     problems: Vec<Problem>,
 }
 
@@ -77,13 +79,17 @@ fn load(kit: &Kit, source: Source, reads_disk: bool, given: &[&str]) -> Result<W
         open: Vec::new(),
         depth: 0,
         guest: None,
+        secret_variables: BTreeSet::new(),
+        aliased: 0,
         problems: Vec::new(),
     };
     let workflow = loading.file(&path, given)?;
-    let Loading { source, guest, mut problems, .. } = loading;
+    let Loading { source, guest, secret_variables, mut problems, .. } = loading;
     match workflow {
         Some(mut workflow) if problems.is_empty() => {
-            (workflow.settings.guest, workflow.source) = (guest, source.settled());
+            (workflow.settings.guest, workflow.settings.secret_variables) =
+                (guest, secret_variables);
+            workflow.source = source.settled();
             Ok(workflow)
         }
         _ => {
@@ -169,7 +175,7 @@ impl Checker<'_, '_> {
 
     fn workflow(mut self, given: &[&str]) -> Option<Workflow> {
         let start = Node::scalar("", 0..0);
-        let root = parse_yaml(&self.text);
+        let root = parse_yaml(&self.text, &mut self.loading.aliased);
         let root = self.ok(root, &start)?;
         if !matches!(root.form, Form::Map(_)) {
             let help =

@@ -107,6 +107,7 @@ impl Checker<'_, '_> {
             let place =
                 node.near("secrets").entry(name).map_or(node.near("secrets"), |(key, _)| key);
             self.declare(name, place);
+            self.loading.secret_variables.extend(secret.variable(name).map(str::to_owned));
             if of_task.contains_key(name) || self.settings.params.contains_key(name) {
                 self.report(
                     Mistake::new(format!("`{name}` is both a secret and a parameter")),

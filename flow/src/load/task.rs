@@ -240,6 +240,8 @@ impl Checker<'_, '_> {
             ("retries", shape == Shape::Logic),
             ("key", shape == Shape::Logic),
             ("outputs", task_type == "switch"),
+            ("dir", task_type == "switch" || task_type == "workflow"),
+            ("secrets", task_type == "switch" || task_type == "workflow"),
         ];
         for (key, _) in no_effect
             .iter()

@@ -70,7 +70,7 @@ impl Workflow {
         let given =
             params.iter().map(|(name, value)| (name.clone(), Value::from(&**value))).collect();
         let frame = Frame { settings: self.settings.clone(), given, ..Frame::default() };
-        Ok(self.body.chain(&frame).label(self.name()).params(&frame))
+        Ok(self.body.chain(&frame, None).label(self.name()).params(&frame))
     }
 
     /// Checks the values that a start is to give.
@@ -111,7 +111,7 @@ impl Workflow {
             self.check_params(&BTreeMap::new())?;
         }
         let frame = Frame { settings: self.settings.clone(), ..Frame::default() };
-        let definition = Definition::new(self.name(), self.body.chain(&frame))
+        let definition = Definition::new(self.name(), self.body.chain(&frame, None))
             .source(&self.source)
             .param(Frame::SETTINGS, &self.settings);
         let definition =

@@ -86,7 +86,7 @@ impl Files {
                 };
                 let run = self.queue.get_run(id).await?.filter(|run| folder_name(run) == name);
                 if run.is_none_or(|run| ends_with_success && run.state() == State::Succeeded) {
-                    remove_run_folder(folder).await?;
+                    remove_run_folder(folder, kind == "logs").await?;
                 }
             }
         }
@@ -99,7 +99,7 @@ impl Files {
     /// [`Error::Io`].
     pub async fn tidy_run(&self, run: &RunInfo) -> Result<()> {
         if run.state() == State::Succeeded {
-            remove_run_folder(self.run_folder(run)).await
+            remove_run_folder(self.run_folder(run), false).await
         } else {
             Ok(())
         }
@@ -127,7 +127,8 @@ impl Files {
         let path = self.run_folder(run);
         if !path.exists() {
             private_folders(&self.root.join("runs"))?;
-            match guest.map(Account::named).transpose()?.flatten() {
+            // Where the account cannot be had, its own tasks fail on that, and the others need not.
+            match guest.and_then(|guest| Account::named(guest).ok()?) {
                 Some(guest) => guest.share_folder(&path)?,
                 None => private_folders(&path)?,
             }
@@ -211,10 +212,15 @@ pub(super) fn private_file() -> OpenOptions {
     options
 }
 
-async fn remove_run_folder(path: PathBuf) -> Result<()> {
-    // Our own link, which names a guest's folder inside one that we made for it.
-    if let Some(made) = fs::read_link(&path).ok().as_deref().and_then(Account::made_for) {
-        remove(made).await?;
+/// `has_own_links` says that no task writes in it, so a link there is one that we made.
+async fn remove_run_folder(path: PathBuf, has_own_links: bool) -> Result<()> {
+    for link in
+        [path.clone()].into_iter().chain(if has_own_links { entries(&path)? } else { Vec::new() })
+    {
+        // Our own link, which names a guest's folder inside one that we made for it.
+        if let Some(made) = fs::read_link(link).ok().as_deref().and_then(Account::made_for) {
+            remove(made).await?;
+        }
     }
     remove(path).await
 }

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use url::Url;
 use workchain::Failure;
 
-use super::Task;
+use super::{Task, for_good};
 use crate::text::{Mistake, Node, Reader};
 
 /// A type of task. The implementing type is what a file writes under the key [`NAME`](Self::NAME).
@@ -188,7 +188,8 @@ impl Entry {
                         task.value(name).filter(|value| !value.is_empty()).map(str::to_owned)
                     };
                     let alert = Alert {
-                        event: value("alert.event").unwrap_or_default(),
+                        event: value("alert.event")
+                            .ok_or_else(|| for_good("it is not known how the run ended"))?,
                         workflow: task.frame.settings.name.clone(),
                         run: task.context().run(),
                         task: value("alert.task"),

@@ -20,4 +20,5 @@ pub use task::Task;
 pub(crate) use files::Desk;
 pub(crate) use kit::{Entry, Kit};
 pub(crate) use location::scheme_of;
+pub(crate) use process::LONGEST_VARIABLE;
 pub(crate) use task::{Shop, for_good};

@@ -46,7 +46,8 @@ impl Mask {
             let lines = secret.lines().map(str::trim).filter(|line| line.len() >= shortest);
             let json = serde_json::to_string(secret)?;
             patterns.extend(lines.map(str::to_owned));
-            patterns.extend([percent_encoded(secret), json[1..json.len() - 1].to_owned()]);
+            let in_form = url::form_urlencoded::byte_serialize(secret.as_bytes()).collect();
+            patterns.extend([percent_encoded(secret), in_form, json[1..json.len() - 1].to_owned()]);
         }
         patterns.remove("");
         let build =

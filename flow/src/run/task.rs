@@ -82,7 +82,10 @@ impl Task {
         context: Context,
         step: Step,
     ) -> Result<Self, Failure> {
-        let frame: Frame = context.params().map_err(for_good)?;
+        let mut frame: Frame = context.params().map_err(for_good)?;
+        if let Some(item) = &step.item {
+            frame.enter(item);
+        }
         let run = shop.queue.get_run(context.run()).await?.ok_or("its run has gone")?;
         let zone =
             frame.settings.zone.as_deref().map_or_else(|| Ok(TimeZone::system()), TimeZone::get)?;
@@ -106,14 +109,24 @@ impl Task {
         let mut secrets = Values::new();
         if shape != Shape::Logic {
             for (name, secret) in frame.settings.secrets.iter().chain(&step.secrets) {
-                secrets.insert(name.clone(), secrets::read(name, secret, &frame.settings.dir)?);
+                match secrets::read(name, secret, &frame.settings.dir) {
+                    Ok(value) => drop(secrets.insert(name.clone(), value)),
+                    Err(error) if !step.is_lenient => return Err(error.into()),
+                    Err(_) => {}
+                }
             }
         }
+        let of_others: Vec<String> = frame
+            .settings
+            .secret_variables
+            .iter()
+            .filter_map(|variable| std::env::var(variable).ok())
+            .collect();
         let mut task = Self {
             places: Places::choose(&shop, &run, context.id(), step.user.as_deref())?,
-            mask: Mask::new(secrets.values().map(String::as_str))?,
+            mask: Mask::new(secrets.values().chain(&of_others).map(String::as_str))?,
             log: Mutex::new(Log::new(shop.files.log_path(&run, context.id()))),
-            dir: frame.settings.dir.clone(),
+            dir: frame.within.dir.clone().unwrap_or_else(|| frame.settings.dir.clone()),
             outcome: Mutex::new(Outcome {
                 upstream: inherited.origins.clone(),
                 ..Outcome::default()
@@ -145,9 +158,17 @@ impl Task {
             .into_iter()
             .flatten()
             .filter(|(name, param)| param.is_some() && !settled.contains_key(*name));
-        let mut values = names
-            .map(|(name, _)| Ok((name.clone(), resolver.value(name)?)))
-            .collect::<Result<Values, Mistake>>()?;
+        let mut values = Values::new();
+        for (name, _) in names {
+            match resolver.value(name) {
+                Ok(value) => drop(values.insert(name.clone(), value)),
+                Err(mistake) if !self.step.is_lenient => return Err(mistake),
+                Err(_) => {}
+            }
+        }
+        if let Some(summary) = settled.get("alert.summary") {
+            values.entry("alert.message".into()).or_insert_with(|| summary.clone());
+        }
         values.extend(settled);
         Ok(values)
     }
@@ -174,6 +195,15 @@ impl Task {
             "WORKCHAIN_OUTPUT" => shown(&self.places.output()),
             _ => return None,
         })
+    }
+
+    /// Those that only other tasks' secrets come from.
+    pub(super) fn foreign_secret_variables(&self) -> impl Iterator<Item = &String> {
+        let own = self.frame.settings.secrets.iter().chain(&self.step.secrets);
+        let is_own = move |variable: &str| {
+            own.clone().any(|(name, secret)| secret.variable(name) == Some(variable))
+        };
+        self.frame.settings.secret_variables.iter().filter(move |variable| !is_own(variable))
     }
 
     /// All but the secrets, for `$WORKCHAIN_INPUT`.
@@ -257,11 +287,18 @@ impl Task {
     pub fn pieces(&self, template: &Template) -> Result<Vec<Piece>, Failure> {
         let mut value_of = |name: &str| match self.secrets.get(name).or(self.values.get(name)) {
             Some(value) => Ok(value.into()),
-            None => self.built_in(name).map(Cow::Owned).ok_or_else(|| {
-                Mistake::new(format!("`{name}` has no value: no earlier task has set it"))
-            }),
+            None => self.built_in(name).map(Cow::Owned).ok_or_else(|| self.missing(name)),
         };
         template.pieces(&self.base, &mut value_of).map_err(for_good)
+    }
+
+    fn missing(&self, name: &str) -> Mistake {
+        let secret = self.step.secrets.get(name).or(self.frame.settings.secrets.get(name));
+        match secret.and_then(|secret| secrets::read(name, secret, &self.frame.settings.dir).err())
+        {
+            Some(error) => Mistake::new(format!("{error:#}")),
+            None => Mistake::new(format!("`{name}` has no value: no earlier task has set it")),
+        }
     }
 
     /// The template with its values put in as they are.

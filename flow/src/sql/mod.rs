@@ -141,7 +141,7 @@ impl<'a> Database<'a> {
             statements.split_last().ok_or_else(|| for_good("there is no statement"))?;
         let is_wrapped = as_transaction
             && !earlier.is_empty()
-            && !statements.iter().any(Statement::begins_transaction);
+            && statements.iter().all(|statement| statement.leaves_transaction_open().is_none());
         let numbered = |number: usize| {
             move |failure: Failure| {
                 if earlier.is_empty() {

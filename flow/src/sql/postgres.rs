@@ -24,9 +24,6 @@ pub(crate) struct Postgres;
 struct Open {
     client: Client,
     tls: MakeRustlsConnect,
-    /// For a second connection, which turns values into text while the first is still giving rows.
-    config: tokio_postgres::Config,
-    printer: Option<Client>,
 }
 
 #[async_trait]
@@ -37,17 +34,10 @@ impl DataSource for Postgres {
 
     async fn connect(&self, url: &str, dir: &Path) -> Result<Box<dyn Connection>, Failure> {
         let (config, tls) = super::postgres_tls::configure(url, dir)?;
-        Ok(Box::new(Open { client: connect(&config, &tls).await?, tls, config, printer: None }))
+        let (client, connection) = config.connect(tls.clone()).await.map_err(plain)?;
+        tokio::spawn(connection);
+        Ok(Box::new(Open { client, tls }))
     }
-}
-
-async fn connect(
-    config: &tokio_postgres::Config,
-    tls: &MakeRustlsConnect,
-) -> Result<Client, Failure> {
-    let (client, connection) = config.connect(tls.clone()).await.map_err(plain)?;
-    tokio::spawn(connection);
-    Ok(client)
 }
 
 #[async_trait]
@@ -58,33 +48,32 @@ impl Connection for Open {
         params: &[Bound],
         on_row: Option<OnRow<'_>>,
     ) -> Result<u64, Failure> {
-        let statement = self.client.prepare(sql).await.map_err(plain)?;
+        let mut statement = self.client.prepare(sql).await.map_err(plain)?;
         let params = params.iter().map(|param| Encoded(Some(param.text.as_bytes()), Format::Text));
         let Some(on_row) = on_row.filter(|_| !statement.columns().is_empty()) else {
             return self.client.execute_raw(&statement, params).await.map_err(plain);
         };
-        let columns = statement.columns();
-        let names: Vec<String> = columns.iter().map(|column| column.name().to_owned()).collect();
+        let names: Vec<String> =
+            statement.columns().iter().map(|column| column.name().to_owned()).collect();
+        if !statement.columns().iter().all(is_plain) && can_be_nested(sql) {
+            statement = self.client.prepare(&giving_text(sql, names.len())).await.map_err(plain)?;
+        }
         let mut rows =
             std::pin::pin!(self.client.query_raw(&statement, params).await.map_err(plain)?);
-        let (mut batch, mut count) = (Vec::new(), 0);
+        let (columns, mut held, mut count) = (statement.columns(), Vec::new(), 0);
+        let batch = (BATCH / columns.len()).max(1);
         loop {
             let row = rows.try_next().await.map_err(plain)?;
             let is_last = row.is_none();
-            batch.extend(row);
-            if is_last || (batch.len() + 1) * columns.len() > BATCH {
-                if !is_last && self.printer.is_none() && !columns.iter().all(is_plain) {
-                    self.printer = Some(connect(&self.config, &self.tls).await?);
-                }
-                count += batch.len() as u64;
-                for row in as_text(
-                    self.printer.as_ref().unwrap_or(&self.client),
-                    columns,
-                    &std::mem::take(&mut batch),
-                )
-                .await?
-                {
-                    on_row(&names, row)?;
+            held.extend(row);
+            // The server can be asked for text only when it has given all the rows.
+            if is_last || (held.len() >= batch && columns.iter().all(is_plain)) {
+                count += held.len() as u64;
+                for some in std::mem::take(&mut held).chunks(batch) {
+                    as_text(&self.client, columns, some)
+                        .await?
+                        .into_iter()
+                        .try_for_each(|row| on_row(&names, row))?;
                 }
             }
             if is_last {
@@ -99,14 +88,31 @@ impl Connection for Open {
     }
 }
 
+/// Whether it is surely a plain query.
+fn can_be_nested(sql: &str) -> bool {
+    let others =
+        ["insert", "update", "delete", "merge", "call", "show", "explain", "fetch", "execute"];
+    !sql.split(|letter: char| !letter.is_alphanumeric() && letter != '_')
+        .any(|word| others.contains(&&*word.to_lowercase()))
+}
+
+fn giving_text(query: &str, columns: usize) -> String {
+    let names: Vec<String> = (0..columns).map(|place| format!("c{place}")).collect();
+    format!(
+        "SELECT {}::text FROM ({query}\n) AS given ({})",
+        names.join("::text, "),
+        names.join(", ")
+    )
+}
+
 /// Whether its values can be read without the server's help.
 fn is_plain(column: &Column) -> bool {
     let of = column.type_();
     <&str as FromSql>::accepts(of) || [Type::INT2, Type::INT4, Type::INT8, Type::VOID].contains(of)
 }
 
-/// The client asks for rows in binary, and only the server knows every type. So it is given the
-/// other values back, and writes them as it would have.
+/// The client asks for rows in binary, and only the server knows every type. So where a query could
+/// not be made to give text, the server is given the other values back, and writes them.
 async fn as_text(
     client: &Client,
     columns: &[Column],

@@ -16,16 +16,24 @@ impl Statement {
         Self { sql: sql.to_owned(), ..Self::default() }
     }
 
-    pub(super) fn begins_transaction(&self) -> bool {
-        self.start.first().is_some_and(|word| word == "BEGIN" || word == "START")
+    /// Whether it begins a transaction or ends one, if it does either.
+    pub(super) fn leaves_transaction_open(&self) -> Option<bool> {
+        match self.start.iter().map(String::as_str).collect::<Vec<_>>().as_slice() {
+            ["BEGIN", ..] | ["START", "TRANSACTION", ..] => Some(true),
+            ["ROLLBACK", rest @ ..] if rest.contains(&"TO") => None,
+            ["COMMIT" | "END" | "ROLLBACK", ..] => Some(false),
+            _ => None,
+        }
     }
 
     /// Whether it can have a body with semicolons of its own.
     fn defines_routine(&self) -> bool {
+        let mut kinds = self
+            .start
+            .iter()
+            .take_while(|word| !["TABLE", "VIEW", "INDEX"].contains(&word.as_str()));
         self.start.first().is_some_and(|word| word == "CREATE")
-            && self
-                .start
-                .iter()
+            && kinds
                 .any(|word| ["TRIGGER", "PROCEDURE", "FUNCTION", "EVENT"].contains(&word.as_str()))
     }
 }
@@ -93,6 +101,12 @@ pub(crate) fn split(pieces: &[Piece], dialect: Dialect) -> Result<Vec<Statement>
         splitter.step()?;
     }
     splitter.end_statement();
+    if splitter.done.iter().rev().find_map(Statement::leaves_transaction_open) == Some(true) {
+        return Err(Mistake::new(
+            "the SQL begins a transaction that it never ends, so its changes would be lost",
+        )
+        .help("end it with `commit`"));
+    }
     Ok(splitter.done)
 }
 
@@ -206,7 +220,7 @@ impl<'a> Splitter<'a> {
     /// One that holds values becomes its parts joined, with a parameter for each value.
     fn string(&mut self, quote: char, has_escapes: bool) -> Result<(), Mistake> {
         let length = self.quoted_length(0, has_escapes)?;
-        let mut parts = Vec::new();
+        let (mut parts, bound_before) = (Vec::new(), self.statement.params.len());
         for chunk in self.take(length)[1..length - 1]
             .chunk_by(|one, next| !matches!(one, Value(_)) && !matches!(next, Value(_)))
         {
@@ -220,12 +234,26 @@ impl<'a> Splitter<'a> {
             }
             parts.extend((!matches!(chunk, [Value(_)])).then(|| format!("{quote}{text}{quote}")));
         }
-        self.statement.sql += &match (parts.as_slice(), self.dialect) {
+        let string = match (parts.as_slice(), self.dialect) {
             ([], _) => format!("{quote}{quote}"),
             ([only], _) => only.clone(),
             (_, Dialect::MySql) => format!("CONCAT({})", parts.join(", ")),
             _ => format!("({})", parts.join(" || ")),
         };
+        // Only a literal can follow the name of a type, as in `date '2026-01-02'`.
+        let before = self.statement.sql.trim_end();
+        let word = before.rsplit(|letter| !is_word(letter)).next().unwrap_or_default().to_owned();
+        let is_typed = ["date", "time", "timestamp", "timestamptz", "interval"]
+            .contains(&&*word.to_lowercase());
+        if is_typed
+            && self.dialect == Dialect::Postgres
+            && self.statement.params.len() > bound_before
+        {
+            self.statement.sql.truncate(before.len() - word.len());
+            self.statement.sql += &format!("CAST({string}::text AS {word})");
+        } else {
+            self.statement.sql += &string;
+        }
         Ok(())
     }
 
@@ -261,7 +289,7 @@ impl<'a> Splitter<'a> {
                 ("END", _) => self.depth = self.depth.saturating_sub(1),
                 _ => {}
             }
-        } else if self.statement.start.len() < 4 {
+        } else if self.statement.start.len() < 8 {
             self.statement.start.push(word);
         }
         Ok(())
@@ -290,6 +318,16 @@ mod tests {
     fn values_are_bound_and_statements_end_only_at_their_own_semicolons() {
         use Dialect::*;
         for (dialect, script, expected) in [
+            (
+                Postgres,
+                "select date '${a}' - Interval '${a} days', date '2026-01-02'",
+                "select CAST($1::text AS date) - CAST(($2 || ' days')::text AS Interval), date '2026-01-02'",
+            ),
+            (
+                MySql,
+                "create or replace definer=current_user procedure q() begin select 1; end; create table event (begin int); begin; commit",
+                "create or replace definer=current_user procedure q() begin select 1; end ¦ create table event (begin int) ¦ begin ¦ commit",
+            ),
             (Sqlite, "select ${a}, '${a}', 'it''s ${a}%';", "select ?, ?, ('it''s ' || ? || '%')"),
             (
                 Postgres,
@@ -327,7 +365,13 @@ mod tests {
                 statements(script, dialect).unwrap().into_iter().map(|it| it.sql).collect();
             assert_eq!(all.join(" ¦ "), expected);
         }
-        for script in ["select * from t_${a}", r#"select "${a}""#, "do $$ ${a} $$", "select 'a"] {
+        for script in [
+            "select * from t_${a}",
+            r#"select "${a}""#,
+            "do $$ ${a} $$",
+            "select 'a",
+            "begin; commit; begin; savepoint a; rollback to a",
+        ] {
             assert!(statements(script, Postgres).is_err(), "{script}");
         }
     }

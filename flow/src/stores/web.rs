@@ -27,8 +27,10 @@ impl ResourceStore for Web {
         to: &Path,
     ) -> Result<(), Failure> {
         // The client itself drops this header when a redirect changes the host.
-        let client =
-            net::client(with.keys().all(|name| name.eq_ignore_ascii_case("authorization")))?;
+        let client = net::client(
+            &reqwest::Method::GET,
+            with.keys().all(|name| name.eq_ignore_ascii_case("authorization")),
+        )?;
         let request = with
             .iter()
             .fold(client.get(from.clone()), |request, (name, value)| request.header(name, value));

@@ -7,8 +7,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use workchain::{Chain, Failure, When, Work, WorkId};
 
-use crate::file::{Body, END, Frame, GROUP, Inner, Param, Settings, Step, Values, Within};
-use crate::load::{self, Source, SubWorkflow};
+use crate::file::{
+    Body, END, Frame, GROUP, Inner, Item, Param, Settings, Step, SubWorkflow, Values, Within,
+};
+use crate::load::{self, Source};
 use crate::run::{Shape, Task, TaskType, for_good};
 use crate::text::{Mistake, Template};
 
@@ -31,7 +33,7 @@ pub(super) fn frame_within(task: &Task) -> Result<Frame, Failure> {
             .insert(name.clone(), task.value(name).map(|value| Param(Template::literal(value))));
     }
     frame.settings.secrets.extend(task.step.secrets.clone());
-    frame.settings.dir = task.dir().to_owned();
+    frame.within.dir = Some(task.dir().to_owned());
     frame.within.fixed.retain(|name, _| !task.upstream.contains_key(name));
     frame.within.upstream.extend(task.upstream.clone());
     frame.within.requires.extend(inner(task)?.requires.iter().cloned());
@@ -42,14 +44,13 @@ pub(super) fn frame_within(task: &Task) -> Result<Frame, Failure> {
 fn chain(
     body: &Body,
     frame: &Frame,
+    item: Option<&Item>,
     kept: &[String],
     upstream: &BTreeMap<String, WorkId>,
 ) -> Chain {
-    let chain = body.chain(frame).params(frame);
-    if !body.leaves_outputs() {
-        return chain;
-    }
-    chain.then(End { upstream: upstream.clone(), gathers: false }.work(kept, &frame.within.prefix))
+    let end = End { upstream: upstream.clone(), gathers: false };
+    let prefix = item.map_or(&frame.within.prefix, |item| &item.prefix);
+    body.chain(frame, item).then(body.leaves_outputs().then(|| end.work(kept, prefix)))
 }
 
 /// The last work of an expansion. Its outcome becomes that of the holder.
@@ -124,10 +125,10 @@ impl TaskType for Group {
     const SHAPE: Shape = Shape::Logic;
 
     async fn run(self, task: &Task) -> Result<(), Failure> {
-        let (context, mut frame) = (task.context(), task.frame.clone());
-        frame.within.prefix = format!("{}/", context.label());
-        frame.within.fixed.extend(self.fixed);
-        let chain = chain(&inner(task)?.body, &frame, task.outputs(), &BTreeMap::new());
+        let context = task.context();
+        let item = Item { prefix: format!("{}/", context.label()), fixed: self.fixed };
+        let chain =
+            chain(&inner(task)?.body, &task.frame, Some(&item), task.outputs(), &BTreeMap::new());
         self.at_once
             .map_or_else(
                 || context.expand(&chain),
@@ -161,20 +162,13 @@ impl TaskType for SubWorkflow {
             None => inner(task)?.clone(),
         };
         within.requires.extend(requires);
-        let settings = settings.unwrap_or_default();
-        let (zone, guest) = (
-            settings.zone.clone().or(task.frame.settings.zone.clone()),
-            task.frame.settings.guest.clone(),
-        );
-        let given = self.given(task, &body, &settings)?;
-        let frame = Frame {
-            settings: Settings { zone, guest: guest.or(settings.guest.clone()), ..settings },
-            within,
-            given,
-        };
-        task.context()
-            .expand(chain(&body, &frame, task.outputs(), &task.upstream))
-            .map_err(for_good)
+        let (mut settings, outer) = (settings.unwrap_or_default(), &task.frame.settings);
+        settings.zone = settings.zone.or(outer.zone.clone());
+        settings.guest = outer.guest.clone().or(settings.guest);
+        settings.secret_variables.extend(outer.secret_variables.iter().cloned());
+        let frame = Frame { given: self.given(task, &body, &settings)?, settings, within };
+        let chain = chain(&body, &frame, None, task.outputs(), &task.upstream);
+        task.context().expand(chain.params(&frame)).map_err(for_good)
     }
 }
 

@@ -132,7 +132,7 @@ impl Http {
             })?;
             headers.insert(name.parse::<HeaderName>()?, value);
         }
-        let client = net::client(self.headers.is_empty() && body.is_none())?;
+        let client = net::client(&self.method()?, self.headers.is_empty() && body.is_none())?;
         Ok(body
             .into_iter()
             .fold(client.request(self.method()?, url).headers(headers), RequestBuilder::body))

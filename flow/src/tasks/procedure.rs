@@ -79,7 +79,14 @@ impl TaskType for Procedure {
                 .query(&Statement::plain(&format!("SELECT {}", variables.join(", "))), &mut table)
                 .await?;
         }
-        let names = self.args.iter().filter_map(|argument| argument.out.clone());
+        let names: Vec<String> =
+            self.args.iter().filter_map(|argument| argument.out.clone()).collect();
+        if !names.is_empty() && names.len() != table.columns.len() {
+            let given = table.columns.join(", ");
+            return Err(for_good(format!(
+                "the procedure has run, and gives back ({given}); give each of those arguments an `out`"
+            )));
+        }
         table.columns.iter_mut().zip(names).for_each(|(column, name)| *column = name);
         keep_outputs(task, &table)
     }

@@ -43,12 +43,6 @@ impl Command {
         let words = task.fill_all(&self.0)?;
         let (program, arguments) =
             words.split_first().ok_or_else(|| for_good("the command is empty"))?;
-        // Systems differ on which folder a relative path counts from.
-        let program = if program.contains(std::path::is_separator) {
-            task.dir().join(program)
-        } else {
-            program.into()
-        };
         process.run(program, arguments).await
     }
 }
@@ -96,11 +90,6 @@ impl TaskType for Python {
     async fn run(self, task: &Task) -> Result<(), Failure> {
         let default = if cfg!(windows) { "python" } else { "python3" };
         let interpreter = self.interpreter.map_or(Ok(default.to_owned()), |it| task.fill(&it))?;
-        let interpreter = if interpreter.contains(std::path::is_separator) {
-            task.dir().join(interpreter)
-        } else {
-            interpreter.into()
-        };
         // It imports from its folder, as a script that was saved there would.
         let inherited = std::env::var_os("PYTHONPATH");
         let path = std::env::join_paths(

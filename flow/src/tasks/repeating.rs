@@ -9,10 +9,10 @@ use serde_json::value::RawValue;
 use workchain::{Chain, Failure, WorkId};
 
 use super::holding::{End, Group, frame_within, inner};
-use crate::file::{Frame, NEXT, Step, Values};
-use crate::load::{ForEach, Loop};
-use crate::run::{Shape, Task, TaskType, for_good};
-use crate::text::{Expression, Length, Mistake, json_as_text};
+use crate::file::{ForEach, Frame, Loop, NEXT, Step, Values};
+
+use crate::run::{LONGEST_VARIABLE, Shape, Task, TaskType, for_good};
+use crate::text::{Expression, Length, Mistake, has_word, json_as_text};
 
 const MOST_ITEMS: usize = 100_000;
 
@@ -60,11 +60,31 @@ impl TaskType for ForEach {
         let end = End { upstream: task.upstream.clone(), gathers: true }
             .work(task.outputs(), &format!("{label}/"));
         let chain = Chain::begin_with(groups).then((!task.outputs().is_empty()).then_some(end));
-        task.context().expand(chain.params(frame_within(task)?)).map_err(for_good)
+        task.context().expand(chain.params(self.frame(task)?)).map_err(for_good)
     }
 }
 
 impl ForEach {
+    /// If each item read the whole of a long list, the cost would grow with the square of the items.
+    fn frame(&self, task: &Task) -> Result<Frame, Failure> {
+        let mut frame = frame_within(task)?;
+        let lists =
+            self.items.iter().filter(|items| items.is_one_name()).flat_map(|items| items.names());
+        for name in
+            lists.filter(|name| task.value(name).is_some_and(|list| list.len() > LONGEST_VARIABLE))
+        {
+            let mut without = frame.clone();
+            without.forget(name);
+            let could_use =
+                json!([&inner(task)?.body, &without.settings.params, &without.settings.sources])
+                    .to_string();
+            if !has_word(&could_use, name) {
+                frame = without;
+            }
+        }
+        Ok(frame)
+    }
+
     fn items(&self, task: &Task) -> Result<Vec<String>, Failure> {
         let mut items = Vec::new();
         for template in &self.items {

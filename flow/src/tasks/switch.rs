@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use workchain::Failure;
 
-use crate::load::Case;
+use crate::file::Case;
 use crate::run::{Shape, Task, TaskType, for_good};
 use crate::text::Mistake;
 

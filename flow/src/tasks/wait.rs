@@ -239,7 +239,7 @@ async fn look_at_query(
     let mut table = Table::up_to(if task.outputs().is_empty() { 1 } else { Table::USUAL_LIMIT });
     database.script(query, true, &mut table).await?;
     let first = table.rows.first().and_then(|row| row.first()?.as_deref());
-    if first.is_none_or(|value| ["0", "false"].contains(&value)) {
+    if first.is_none_or(|value| value == "false" || value.parse() == Ok(0.0)) {
         return Ok(Look::NotYet("waits for its query to give a row".into()));
     }
     keep_outputs(task, &table).map(|()| Look::Done)
@@ -247,7 +247,7 @@ async fn look_at_query(
 
 #[cfg(feature = "http")]
 async fn look_at_url(task: &Task, url: &Template) -> Result<Look, Failure> {
-    let request = crate::net::client(true)?
+    let request = crate::net::client(&reqwest::Method::GET, true)?
         .get(crate::net::url(&task.location(url)?)?)
         .timeout(Duration::from_secs(30));
     Ok(match request.send().await {

@@ -17,6 +17,8 @@ use super::Mistake;
 pub struct Expression(String);
 
 const LONGEST: usize = 4096;
+/// The language's compiler recurses for each.
+const MOST_OPERATORS: usize = 100;
 
 static LANGUAGE: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut language = Environment::new();
@@ -128,6 +130,16 @@ impl FromStr for Expression {
                 text.len()
             )));
         }
+        let (signs, words) = (
+            text.matches(|it| "+-*/%~.|[({<>=".contains(it)),
+            text.split(|it: char| !it.is_alphabetic()),
+        );
+        if signs.count()
+            + words.filter(|word| ["not", "and", "or", "if", "is", "in"].contains(word)).count()
+            > MOST_OPERATORS
+        {
+            return Err(Mistake::new(format!("a condition can have {MOST_OPERATORS} operators")));
+        }
         if text.contains("${") {
             return Err(Mistake::new("a condition names a value without `${ }`")
                 .help("write `name == 'text'`"));
@@ -180,6 +192,23 @@ mod tests {
             ("region == 'a and rows > 1'", false),
         ] {
             assert_eq!(holds(text), Ok(expected), "{text}");
+        }
+    }
+
+    #[test]
+    fn the_deepest_condition_fits_the_stack_and_a_deeper_one_is_refused() {
+        for (start, again, end) in [
+            ("", "-", "1 > 0"),
+            ("'a'", ".a", " is defined"),
+            ("", "not ", "true"),
+            ("true", " and true", ""),
+        ] {
+            drop(holds(&format!("{start}{}{end}", again.repeat(MOST_OPERATORS - 1))));
+            assert!(
+                holds(&format!("{start}{}{end}", again.repeat(400)))
+                    .unwrap_err()
+                    .contains("operators")
+            );
         }
     }
 

@@ -93,7 +93,7 @@ fn no_yaml_panics_and_every_mistake_can_be_shown() {
         "a", ": ", "\n", "\r\n", "  ", "- ", "[", "]", "{", "}", ", ", "&x ", "*x", "<<: ", "|",
         "\"", "'", "#", "---\n", "\t", "é", "! ", "? ", "1.10",
     ];
-    each_text(&words, |text| match parse_yaml(text) {
+    each_text(&words, |text| match parse_yaml(text, &mut 0) {
         Ok(node) => assert_eq!(Node::from_json(&node.to_json()).to_json(), node.to_json()),
         Err(mistake) => assert!(render(&mistake, "f.yaml", text, false).starts_with("error")),
     });

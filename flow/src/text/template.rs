@@ -146,6 +146,13 @@ pub(crate) fn is_name(text: &str) -> bool {
         && text.chars().all(|it| it.is_alphanumeric() || "_-.".contains(it))
 }
 
+/// Whether `word` is in the text, and not just as the start of a longer name.
+pub(crate) fn has_word(text: &str, word: &str) -> bool {
+    text.match_indices(word).any(|(start, _)| {
+        !text[start + word.len()..].starts_with(|it: char| it.is_alphanumeric() || it == '_')
+    })
+}
+
 impl FromStr for Template {
     type Err = Mistake;
 

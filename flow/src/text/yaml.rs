@@ -28,9 +28,10 @@ struct Open {
     depth: usize,
 }
 
-pub(crate) fn parse_yaml(source: &str) -> Result<Node, Mistake> {
+/// `aliased` is what aliases have added so far, in this file and those read with it.
+pub(crate) fn parse_yaml(source: &str, aliased: &mut usize) -> Result<Node, Mistake> {
     let (mut open, mut anchors) = (Vec::<Open>::new(), HashMap::<usize, Measured>::new());
-    let (mut root, mut aliased) = (None, 0_usize);
+    let mut root = None;
     for event in Parser::new_from_str(source) {
         let (event, place) = event.map_err(|error| not_yaml(&error, source))?;
         let (span, mut anchor) =
@@ -60,8 +61,8 @@ pub(crate) fn parse_yaml(source: &str) -> Result<Node, Mistake> {
                         Mistake::new("this alias is inside the value that it stands for").at(span)
                     );
                 };
-                aliased += target.weight;
-                if aliased > ALIAS_BYTES {
+                *aliased += target.weight;
+                if *aliased > ALIAS_BYTES {
                     let message =
                         format!("aliases make this file over {} MiB larger", ALIAS_BYTES >> 20);
                     return Err(Mistake::new(message).at(span));

@@ -117,3 +117,32 @@ alerts:
     assert_holds(&mail, "a failed: exited with code 1: disk full");
     assert!(!mail.contains("other@"));
 }
+
+#[tokio::test]
+async fn a_switch_that_chooses_nothing_neither_raises_nor_silences_an_alert() {
+    let rig = Rig::new().await;
+    let yaml = "params: { end: }
+tasks:
+  s: { switch: [{ if: 'false', then: x }, { then: [] }] }
+  x: { needs: s, shell: 'true' }
+  other: { shell: 'exit $end' }
+alerts: { message: failed, shell: 'echo $WORKCHAIN_ALERT $end >> sent' }";
+    for end in ["0", "1"] {
+        rig.run_with(yaml, &[("end", end)]).await;
+    }
+    assert_eq!(rig.read("sent"), "failed 1\n");
+}
+
+#[tokio::test]
+async fn an_alert_is_sent_even_if_the_failure_has_left_values_or_secrets_missing() {
+    let rig = Rig::new().await;
+    let alert = r#"{ message: "n is ${n}", shell: 'echo "${WORKCHAIN_ALERT#*: }" >> sent' }"#;
+    rig.run(&format!("secrets: NO_SUCH_VARIABLE\ntasks: {{ a: {{ shell: 'true', outputs: n }} }}\nalerts: {alert}")).await;
+    rig.run(&format!("tasks: {{ a: {{ shell: 'false', outputs: n }}, b: {{ needs: a, shell: x, params: {{ p: '${{n}}' }}, alerts: {alert} }} }}")).await;
+    let sent = rig.read("sent");
+    assert!(
+        sent.starts_with("a failed: the secret `NO_SUCH_VARIABLE`")
+            && sent.ends_with("\na failed: exited with code 1\n"),
+        "{sent}"
+    );
+}

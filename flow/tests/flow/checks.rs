@@ -85,6 +85,7 @@ fn each_kind_of_mistake_names_its_cause() {
         ("a: { workflow: w.yaml }", "includes itself: w.yaml -> w.yaml"),
         ("a: { workflow: { name: w } }", "includes itself"),
         ("a: { workflow: gone.yaml }", "could not read"),
+        ("a: { workflow: { name: other }, dir: x }", "no effect"),
         ("a: { shell: x, alerts: { on: failure } }", "no channel"),
     ] {
         assert_holds(refusal(&format!("tasks: {{ {tasks} }}")), words);
@@ -149,6 +150,18 @@ fn what_is_too_large_or_endless_is_refused() {
     );
     assert_holds(refusal("tasks: &a { b: *a }"), "alias");
     assert_holds(refusal(&format!("tasks: {}{}", "[".repeat(100), "]".repeat(100))), "levels deep");
+
+    let nested = format!(
+        "x-0: &a0 lol\n{}tasks: {{ a: {{ shell: x }} }}",
+        (1..7).map(level).collect::<String>()
+    );
+    let includes =
+        "tasks: { a: { workflow: n.yaml }, b: { workflow: n.yaml }, c: { workflow: n.yaml } }";
+    assert!(load(&[("n.yaml", &nested)]).is_ok());
+    assert_holds(
+        load(&[("w.yaml", includes), ("n.yaml", &nested)]).unwrap_err().to_string(),
+        "aliases make this file",
+    );
 
     let doubling: String =
         (1..40).map(|n| format!("  p{n}: ${{p{0}}}${{p{0}}}\n", n - 1)).collect();

@@ -190,9 +190,20 @@ async fn postgres_gives_every_type_as_it_writes_it_however_many_rows() {
 tasks:
   types: { outputs: [a, b, c, d, e], sql: { source: db, query: "select 1.10 a, true b, array[1, 2] c, '{\"x\": 1}'::jsonb d, '1 day'::interval e" } }
   many: { outputs: half, sql: { source: db, query: "select n, n::numeric(9, 1) half from generate_series(1, 5000) n" } }
+  zoned: { outputs: [t, r], sql: { source: db, query: "set time zone 'Asia/Tokyo'; select timestamptz '${system.biz.curdate}' t, row(n, 2) r from generate_series(1, 2000) n" } }
+  changed: { outputs: d, sql: { source: db, query: "create temp table t (d date); insert into t select date '2026-01-02' from generate_series(1, 2000) returning d" } }
+  make: { sql: { source: db, query: "create or replace procedure mixed(inout a int, out b int) language sql as 'select a, a * 100'" } }
+  mixed: { needs: make, outputs: b, procedure: { source: db, name: mixed, args: [7, { out: b }] } }
 "#;
     let rig = Rig::new().await;
     let run = rig.run(&on(&server("WORKCHAIN_TEST_POSTGRES"), yaml)).await;
+    let zoned = run.outputs("zoned").await;
+    assert!(
+        zoned["t"].matches(" 00:00:00+09").count() == 2000
+            && zoned["r"].ends_with(r#""(2000,2)"]"#)
+    );
+    assert_eq!(run.outputs("changed").await["d"].matches("2026-01-02").count(), 2000);
+    assert_holds(run.error("mixed").await, "gives back (a, b)");
     assert_eq!(run.shown_outputs("types").await, r#"a=1.10 b=true c={1,2} d={"x": 1} e=1 day"#);
     assert_eq!(
         run.outputs("many").await["half"],

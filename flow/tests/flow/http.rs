@@ -113,3 +113,19 @@ async fn a_cancel_ends_a_request_that_gets_no_answer() {
     rig.queue.cancel(run.id).await.unwrap();
     assert_eq!(rig.queue.wait(run.id).await.unwrap().state(), State::Cancelled);
 }
+
+#[tokio::test]
+async fn a_post_is_not_turned_into_a_get_and_an_echoed_secret_is_masked() {
+    let (rig, moved, echo) = (
+        Rig::new().await,
+        Web::new(&["301\nlocation: /new", "200"]),
+        Web::new(&["404|no /?key=a%7Eb+c"]),
+    );
+    rig.write("key", "a~b c");
+    let yaml = "params: { moved: , echo: }\nsecrets: { key: { file: key } }
+tasks: { post: { http: { url: '${moved}', body: x } }, get: { http: { url: '${echo}', query: { key: '${key}' } } } }";
+    let run = rig.run_with(yaml, &[("moved", &moved.url), ("echo", &echo.url)]).await;
+    assert_holds(run.error("post").await, "301");
+    assert_holds(&echo.requests()[0], "/?key=a%7Eb+c ");
+    assert_holds(run.error("get").await, "no /?key=***");
+}

@@ -217,3 +217,27 @@ async fn the_timeout_of_a_holder_covers_all_that_it_holds() {
         (State::Failed, State::Cancelled)
     );
 }
+
+#[tokio::test]
+async fn items_do_not_each_store_or_read_what_they_share() {
+    let rig = Rig::new().await;
+    let list = (0..40).map(|n| format!("{n:05000}\n")).collect::<String>();
+    let yaml = "params: { list: , other: }\ntasks: { each: { for_each: { items: '${list}', do: { shell: 'grep -cv list $WORKCHAIN_INPUT' } } } }";
+    rig.run_with(yaml, &[("list", &list), ("other", &"x".repeat(100_000))]).await.succeeded().await;
+    let copy = rig.folder.path().join("copy.db");
+    rig.queue.backup(&copy).await.unwrap();
+    assert!(copy.metadata().unwrap().len() < 2 << 20);
+}
+
+#[tokio::test]
+async fn the_dir_of_a_holder_moves_its_tasks_and_not_the_workflows_sources() {
+    let rig = Rig::new().await;
+    rig.write("sub/x", "");
+    let tasks =
+        "{ a: { shell: touch here }, b: { sql: { source: db, query: create table t (a) } } }";
+    rig.run(&format!("sources: {{ db: app.db }}\ntasks: {{ each: {{ dir: sub, for_each: {{ items: 1, tasks: {tasks} }} }} }}")).await.succeeded().await;
+    assert_eq!(
+        ["sub/here", "app.db", "sub/app.db"].map(|name| rig.folder.path().join(name).exists()),
+        [true, true, false]
+    );
+}

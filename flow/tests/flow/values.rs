@@ -100,7 +100,7 @@ tasks:
 #[tokio::test]
 async fn a_value_too_large_for_the_environment_is_in_the_input_file_and_never_silently_missing() {
     let rig = Rig::new().await;
-    let yaml = "params: { big: }\ntasks: { file: { shell: 'test $(wc -c < \"$WORKCHAIN_INPUT\") -gt 200000' }, env: { shell: 'echo \"$big\"' } }";
+    let yaml = "params: { big: }\ntasks: { file: { shell: 'echo $bigger; test $(wc -c < \"$WORKCHAIN_INPUT\") -gt 200000' }, env: { shell: 'echo \"$big\"' } }";
     let run = rig.run_with(yaml, &[("big", &"x".repeat(200_000))]).await;
     assert_eq!(run.states().await, "file:succeeded env:failed");
     assert_holds(run.error("env").await, "$WORKCHAIN_INPUT");
@@ -170,4 +170,23 @@ async fn a_start_must_give_what_has_no_value_and_nothing_unknown() {
     };
     assert_holds(refusal("regoin"), "did you mean `region`?");
     assert_holds(refusal("region"), "--param day=");
+}
+
+/// Cargo sets the variable that stands in for a secret here.
+#[tokio::test]
+async fn a_task_does_not_inherit_a_secret_that_it_does_not_declare() {
+    let rig = Rig::new().await;
+    let show = r#"shell: 'echo "${CARGO_PKG_NAME-unset} workchain-flow"'"#;
+    rig.write("child.yaml", &format!("tasks: {{ inner: {{ {show} }} }}"));
+    let yaml = format!(
+        "tasks: {{ own: {{ secrets: CARGO_PKG_NAME, {show} }}, other: {{ {show} }}, sub: {{ workflow: child.yaml }} }}"
+    );
+    let run = rig.run(&yaml).await;
+    assert_eq!(
+        [run.log("own").await, run.log("other").await, run.log("sub/inner").await],
+        ["*** ***\n", "unset ***\n", "unset ***\n"]
+    );
+
+    let run = rig.run("tasks: { a: { secrets: CARGO_PKG_NAME, outputs: n, shell: 'echo \"#{setValue(n=$CARGO_PKG_NAME)}\"' } }").await;
+    assert_holds(run.log("a").await, "the output `n` held a secret");
 }

@@ -246,8 +246,9 @@ impl State {
                 (self.owed.round, self.owed.probe, self.owed.progress) = (true, true, true);
             }
             Message::Reserved(worker, run) => {
-                let seat = self.seats.iter_mut().find(|seat| seat.id == worker);
-                seat.into_iter().for_each(|seat| seat.reserved.extend([run]));
+                if let Some(seat) = self.seats.iter_mut().find(|seat| seat.id == worker) {
+                    seat.reserved.insert(run);
+                }
             }
             Message::Listen => self.listen(),
             Message::Probe => self.owed.probe = true,

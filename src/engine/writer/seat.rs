@@ -47,6 +47,7 @@ pub(in crate::engine) struct Seat {
     pub(super) turns: Turns,
     /// The runs to reserve again, should it be taken for dead.
     pub(super) reserved: BTreeSet<RunId>,
+    pub(super) reserved_when_pruned: usize,
     /// What the store last had of it. `None` after it was taken for dead.
     pub(in crate::engine) registered: Option<WorkerRecord>,
     lock: WorkerLock,
@@ -80,6 +81,7 @@ impl Seat {
             crew,
             turns: Turns::default(),
             reserved: BTreeSet::new(),
+            reserved_when_pruned: 0,
             registered: None,
             lock,
             set: hire.conditions,

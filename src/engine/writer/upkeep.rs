@@ -105,6 +105,11 @@ impl State {
                     txn.tokens_of(id)?.into_iter().filter(|&token| !self.attempts.contains(token));
                 unknown.into_iter().try_for_each(|token| txn.release(token))?;
             }
+            // Each time that they have doubled, so that it costs little for each.
+            if seat.reserved.len() > 2 * seat.reserved_when_pruned + 8 {
+                txn.keep_unfinished(&mut seat.reserved)?;
+                seat.reserved_when_pruned = seat.reserved.len();
+            }
             let is_busy = || self.attempts.of(id).any(|attempt| !attempt.has_ended);
             let wants_record = match (&seat.registered, seat.is_leaving()) {
                 (Some(_), is_leaving) => !is_leaving || is_busy(),

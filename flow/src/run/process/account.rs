@@ -10,7 +10,7 @@ use nix::unistd::{Uid, User};
 use tokio::process::Command;
 
 use super::Places;
-use crate::run::files::{random_name, remove_now};
+use crate::run::files::{private_folders, random_name, remove_now};
 
 /// Every account can reach it, and it outlives a reboot.
 const REACHABLE: &str = "/var/tmp/workchain-";
@@ -70,6 +70,11 @@ impl Account {
     /// The attempt's folder stays ours, so the account cannot swap what we read afterwards for a link.
     pub(super) fn hand_over(&self, places: &Places, command: &mut Command) -> io::Result<()> {
         fs::write(places.output(), "")?;
+        if places.is_kept {
+            // So that it goes when the run is pruned.
+            places.in_logs.parent().map_or(Ok(()), private_folders)?;
+            symlink(places.scratch(), &places.in_logs)?;
+        }
         let mut folders = vec![places.folder.clone()];
         while let Some(folder) = folders.pop() {
             for entry in fs::read_dir(&folder)? {

@@ -13,7 +13,7 @@ mod workspace;
 
 use std::ffi::{OsStr, OsString};
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 
 use anyhow::Context as _;
@@ -26,9 +26,10 @@ use self::outputs::Printed;
 use self::workspace::Workspace;
 pub(super) use self::workspace::{Places, end_recorded};
 use super::Task;
+use crate::text::has_word;
 
 /// Linux refuses to start a program with a longer variable or argument.
-const LONGEST_VARIABLE: usize = (128 << 10) - 1;
+pub(crate) const LONGEST_VARIABLE: usize = (128 << 10) - 1;
 
 /// A program that is about to be run for a task. Its folders are there already.
 ///
@@ -96,7 +97,7 @@ impl<'a> Process<'a> {
             ]
         };
         if let Some(name) =
-            self.left_out.iter().find(|name| spellings(name).iter().any(|it| text.contains(it)))
+            self.left_out.iter().find(|name| spellings(name).iter().any(|it| has_word(text, it)))
         {
             return Err(super::for_good(format!("`{name}` {}", Self::LEFT_OUT)));
         }
@@ -106,7 +107,7 @@ impl<'a> Process<'a> {
 
     const LEFT_OUT: &'static str = "is over 128 KiB or holds a NUL, so it is not in the environment; read it from the file $WORKCHAIN_INPUT";
 
-    fn write(&self, path: &std::path::Path, bytes: &[u8]) -> Result<(), Failure> {
+    fn write(&self, path: &Path, bytes: &[u8]) -> Result<(), Failure> {
         Ok(std::fs::write(path, bytes)
             .with_context(|| format!("could not write {}", path.display()))?)
     }
@@ -120,20 +121,27 @@ impl<'a> Process<'a> {
         program: impl AsRef<OsStr>,
         arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
     ) -> Result<(), Failure> {
-        let (task, program) = (self.task, program.as_ref());
+        let (task, mut program) = (self.task, PathBuf::from(program.as_ref()));
+        // Systems differ on which folder a relative path counts from.
+        if program.components().count() > 1 {
+            program = task.dir().join(program);
+        }
         self.left_out
             .iter()
             .for_each(|name| task.warn(format_args!("`{name}` {}", Self::LEFT_OUT)));
-        let mut command = Command::new(program);
+        let mut command = Command::new(&program);
         command.args(arguments).current_dir(task.dir()).stdin(Stdio::null());
         if let Some(account) = &task.places.account {
             account
                 .hand_over(&task.places, &mut command)
                 .context("could not give the scratch folder to the user")?;
         }
+        for variable in task.foreign_secret_variables() {
+            command.env_remove(variable);
+        }
         command.envs(self.environment.iter().map(|(name, value)| (name, value)));
         let mut child = Child::spawn(command, task.places.scratch())
-            .map_err(|error| not_started(task, program, &error))?;
+            .map_err(|error| not_started(task, &program, &error))?;
         self.workspace.record(child.id())?;
 
         let mut printed = Printed::new(task);
@@ -160,7 +168,7 @@ impl<'a> Process<'a> {
     }
 }
 
-fn not_started(task: &Task, program: &OsStr, error: &io::Error) -> String {
+fn not_started(task: &Task, program: &Path, error: &io::Error) -> String {
     let program = program.display();
     match error.kind() {
         _ if !task.dir().is_dir() => format!("its folder {} does not exist", task.dir().display()),

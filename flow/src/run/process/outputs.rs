@@ -39,6 +39,16 @@ impl<'a> Printed<'a> {
     pub(super) fn take(&mut self, bytes: &[u8]) {
         self.unmasked.extend_from_slice(bytes);
         self.pass_on(false);
+        for found in self.markers.feed(bytes) {
+            let set = found.and_then(|text| match text.split_once('=') {
+                Some((name, value)) => set(self.task, name, value),
+                None => Err("a `setValue` has no `=`, and is ignored".to_owned()),
+            });
+            if let (Err(warning), ..MOST_WARNINGS) = (set, self.warnings) {
+                self.warnings += 1;
+                self.task.warn(warning);
+            }
+        }
     }
 
     /// Returns its last line, which often says why it failed.
@@ -59,16 +69,6 @@ impl<'a> Printed<'a> {
         self.task.open_log().write(&bytes);
         self.end.extend_from_slice(&bytes[bytes.len().saturating_sub(KEPT)..]);
         self.end.drain(..self.end.len().saturating_sub(KEPT));
-        for found in self.markers.feed(&bytes) {
-            let set = found.and_then(|text| match text.split_once('=') {
-                Some((name, value)) => set(self.task, name, value),
-                None => Err("a `setValue` has no `=`, and is ignored".to_owned()),
-            });
-            if let (Err(warning), ..MOST_WARNINGS) = (set, self.warnings) {
-                self.warnings += 1;
-                self.task.warn(warning);
-            }
-        }
     }
 }
 
@@ -81,7 +81,8 @@ fn set(task: &Task, name: &str, value: &str) -> Result<(), String> {
     let help = did_you_mean(name, task.outputs().iter().map(String::as_str))
         .map(|help| format!("; {help}"));
     Err(format!(
-        "`{name:.100}` is not in the task's `outputs`, and is ignored{}",
+        "`{:.100}` is not in the task's `outputs`, and is ignored{}",
+        task.masked(name),
         help.unwrap_or_default()
     ))
 }

@@ -20,6 +20,9 @@ pub(in crate::run) struct Places {
     pub(super) folder: PathBuf,
     pub(super) account: Option<Account>,
     pub(super) is_kept: bool,
+    /// Where a folder that is kept is found.
+    #[cfg_attr(not(unix), expect(dead_code))]
+    pub(super) in_logs: PathBuf,
     name: String,
 }
 
@@ -32,12 +35,13 @@ impl Places {
     ) -> anyhow::Result<Self> {
         let (account, name) =
             (user.map(Account::named).transpose()?.flatten(), format!("{work}-{}", random_name()));
+        let in_logs = shop.files.logs_of(run).join(&name);
         let folder = match &account {
             Some(_) => Account::reachable(&name),
-            None if shop.keeps_scratch => shop.files.logs_of(run).join(&name),
+            None if shop.keeps_scratch => in_logs.clone(),
             None => shop.desk.path.join(&name),
         };
-        Ok(Self { folder, account, is_kept: shop.keeps_scratch, name })
+        Ok(Self { folder, account, is_kept: shop.keeps_scratch, in_logs, name })
     }
 
     pub(in crate::run) fn scratch(&self) -> PathBuf {
