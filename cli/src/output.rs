@@ -141,6 +141,11 @@ pub fn clock(time: SystemTime) -> String {
     timestamp(time).to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%F %T").to_string()
 }
 
+/// For a time that stands beside a schedule, which may have another zone.
+pub fn zoned_clock(time: SystemTime) -> String {
+    timestamp(time).to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%F %T %Z").to_string()
+}
+
 pub fn length(length: Duration) -> String {
     match length.as_secs() {
         0 => format!("{}ms", length.as_millis()),

@@ -101,7 +101,11 @@ pub fn type_of(work: &WorkInfo) -> &str {
     }
 }
 
+/// Of its last attempt, which for a wait would be only its last look.
 pub fn took(work: &WorkInfo) -> Option<Duration> {
+    if Role::of(work) == Role::Task("wait") {
+        return None;
+    }
     let end = work.finished_at().or((work.state() == State::Running).then(SystemTime::now))?;
     end.duration_since(work.started_at()?).ok()
 }

@@ -43,11 +43,15 @@ impl Target {
     }
 }
 
+pub fn id(typed: &str) -> Result<i64> {
+    typed.trim().parse().ok().context("this is the number of a run, which `workchain list` shows")
+}
+
 /// A run, or one task of it.
 #[derive(Debug, clap::Args)]
 pub struct RunOrTask {
     /// The id of a run, or of a task
-    #[arg(value_name = "RUN")]
+    #[arg(value_name = "RUN", value_parser = id)]
     id: i64,
     /// One of the run's tasks
     task: Option<String>,

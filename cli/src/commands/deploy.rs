@@ -7,7 +7,7 @@ use serde_json::json;
 use workchain_flow::Flow;
 
 use crate::app::{App, Exit};
-use crate::output::{clock, timestamp};
+use crate::output::{timestamp, zoned_clock};
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
@@ -35,7 +35,9 @@ impl Arguments {
                 .find(|schedule| schedule.name() == name)
                 .and_then(|schedule| schedule.next_slot());
             let when = next
-                .map(|next| format!("; its next slot is {}, if a worker is alive", clock(next)))
+                .map(|next| {
+                    format!("; its next slot is {}, if a worker is alive", zoned_clock(next))
+                })
                 .unwrap_or_default();
             let answer =
                 json!({ "name": name, "version": version, "next_slot": next.map(timestamp) });

@@ -11,7 +11,7 @@ use crate::target::Target;
 #[group(id = "scope", required = true, multiple = false)]
 pub struct Arguments {
     /// The id of a run
-    #[arg(value_name = "RUN")]
+    #[arg(value_name = "RUN", value_parser = crate::target::id)]
     id: Option<i64>,
     /// A named queue of an application
     #[arg(long)]

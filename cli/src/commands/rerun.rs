@@ -10,7 +10,7 @@ use crate::target::Target;
 #[group(skip)]
 pub struct Arguments {
     /// The id of a run. The new one has its tasks, parameters and dates
-    #[arg(value_name = "RUN")]
+    #[arg(value_name = "RUN", value_parser = crate::target::id)]
     id: i64,
     #[command(flatten)]
     afterwards: Afterwards,

@@ -6,7 +6,7 @@ use workchain::SlotOutcome;
 use workchain_flow::Length;
 
 use crate::app::{App, Exit};
-use crate::output::{clock, timestamp};
+use crate::output::{timestamp, zoned_clock};
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {}
@@ -36,13 +36,13 @@ impl Arguments {
             });
             let next = schedule
                 .next_slot()
-                .map_or_else(|| if enabled { "ended" } else { "disabled" }.to_owned(), clock);
+                .map_or_else(|| if enabled { "ended" } else { "disabled" }.to_owned(), zoned_clock);
             rows.push([
                 schedule.name().to_owned(),
                 timing,
                 next,
                 last.as_ref()
-                    .map(|(slot, outcome)| format!("{}: {outcome}", clock(*slot)))
+                    .map(|(slot, outcome)| format!("{}: {outcome}", zoned_clock(*slot)))
                     .unwrap_or_default(),
             ]);
             let (last_slot, last_outcome) =

@@ -9,7 +9,7 @@ use crate::target::Target;
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
     /// The id of a run, or of one of its tasks
-    #[arg(value_name = "RUN")]
+    #[arg(value_name = "RUN", value_parser = crate::target::id)]
     id: i64,
 }
 

@@ -1,5 +1,6 @@
 //! What a run does, as it happens: a line for each event, and on a terminal a live bar below them.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::convert::Infallible;
 use std::fmt::Write as _;
@@ -86,23 +87,37 @@ impl<'a> Progress<'a> {
         loop {
             ticks.tick().await;
             // A tick at a time, so that one read takes in many commits.
+            let mut works = Vec::new();
             while let Ok(work) = tokio::time::timeout(Duration::ZERO, changes.next()).await {
-                self.tell(&work?).await?;
+                works.push(work?);
             }
+            self.tell_all(works).await?;
             self.tick().await?;
         }
     }
 
     pub async fn finish(mut self) -> Result<()> {
         if !self.app.out.is_json {
-            let mut works = works_of(self.queue, &self.run).await?;
-            works.sort_by_key(|work| work.finished_at().unwrap_or_else(SystemTime::now));
-            for work in &works {
-                self.tell(work).await?;
-            }
+            self.tell_all(works_of(self.queue, &self.run).await?).await?;
         }
         self.bar.take().inspect(ProgressBar::finish_and_clear);
         self.print();
+        Ok(())
+    }
+
+    /// In the order in which things happened. A holder ends in the same moment as its last task.
+    async fn tell_all(&mut self, mut works: Vec<WorkInfo>) -> Result<()> {
+        let now = SystemTime::now();
+        works.sort_by_key(|work| {
+            (
+                work.finished_at().unwrap_or(now),
+                work.started_at().is_none(),
+                Reverse(work.started_at()),
+            )
+        });
+        for work in &works {
+            self.tell(work).await?;
+        }
         Ok(())
     }
 

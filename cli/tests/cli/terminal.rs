@@ -80,3 +80,12 @@ fn a_log_is_followed_as_it_grows() {
     home.write("go", "late");
     assert_eq!((lines.collect::<Vec<_>>(), logs.end().code), (vec!["late".to_owned()], 0));
 }
+
+#[test]
+fn a_task_that_asks_at_the_terminal_fails_and_does_not_hang() {
+    let home = Home::with("tasks: { a: { shell: 'read -r password < /dev/tty' } }");
+    let script = "import pty; pty.spawn(['workchain', 'run', 'w.yaml'])";
+    let ended = Running::of(home.command("python3").args(["-c", script]).spawn().unwrap()).end();
+    assert_holds(ended.out, "/dev/tty");
+    assert_eq!(home.states(1), "a:failed");
+}

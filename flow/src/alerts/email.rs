@@ -9,7 +9,7 @@ use url::Url;
 use workchain::Failure;
 
 use crate::run::{Alert, AlertChannel, Task, for_good};
-use crate::text::Template;
+use crate::text::{Mistake, Template};
 
 /// Sends the message as plain text.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -26,6 +26,20 @@ pub(crate) struct Email {
 
 impl AlertChannel for Email {
     const NAME: &'static str = "email";
+
+    fn check(&self) -> Result<(), Mistake> {
+        let addresses = self.to.iter().map(|to| ("to", to)).chain([("from", &self.from)]);
+        match addresses
+            .filter_map(|(key, it)| Some((key, it.as_literal()?)))
+            .find(|(_, text)| text.parse::<Mailbox>().is_err())
+        {
+            Some((key, text)) => Err(Mistake::new(format!("`{text}` is not one e-mail address"))
+                .help("write several as a list")
+                .under(key)),
+            None if self.to.is_empty() => Err(Mistake::new("it is to nobody").under("to")),
+            None => Ok(()),
+        }
+    }
 
     async fn send(self, alert: Alert, task: &Task) -> Result<(), Failure> {
         let mailbox = |template: &Template| {

@@ -27,6 +27,10 @@ async fn process_for<'a>(alert: &Alert, task: &'a Task) -> Result<Process<'a>, F
 impl AlertChannel for Command {
     const NAME: &'static str = "command";
 
+    fn check(&self) -> Result<(), crate::Mistake> {
+        crate::TaskType::check(self)
+    }
+
     async fn send(self, alert: Alert, task: &Task) -> Result<(), Failure> {
         self.run_in(process_for(&alert, task).await?, task).await
     }
@@ -36,6 +40,6 @@ impl AlertChannel for Shell {
     const NAME: &'static str = "shell";
 
     async fn send(self, alert: Alert, task: &Task) -> Result<(), Failure> {
-        self.run_in(process_for(&alert, task).await?).await
+        self.run_in(process_for(&alert, task).await?, task).await
     }
 }

@@ -58,6 +58,10 @@ impl Checker<'_, '_> {
         if name.as_ref().and_then(Template::as_literal) == Some(&self.settings.name) {
             self.report(Mistake::new("a workflow includes itself").under("name"), node);
         }
+        self.loading
+            .source
+            .deployed
+            .extend(name.as_ref().and_then(Template::as_literal).map(str::to_owned));
         let Some(file) = file else { return Some(Inner::default()) };
         let path = self.settings.dir.join(file);
         let given: Vec<&str> = params.keys().map(String::as_str).collect();

@@ -23,15 +23,20 @@ impl Checker<'_, '_> {
     pub(super) fn take_wanted(&mut self, may_be_secret: bool) -> Vec<Wanted> {
         let mut wanted = Vec::new();
         for Reference { refers, node } in self.reader.take_references() {
+            // One that does not parse has been reported by whatever read it.
             let names = match refers {
-                Refers::Template => node
+                Refers::Template => Ok(node
                     .key()
                     .parse::<Template>()
-                    .map(|it| it.names().into_iter().map(str::to_owned).collect()),
-                Refers::Expression => node
-                    .key()
-                    .parse::<Expression>()
-                    .and_then(|it| it.check_types().map(|()| it.names())),
+                    .unwrap_or_default()
+                    .names()
+                    .into_iter()
+                    .map(str::to_owned)
+                    .collect()),
+                Refers::Expression => match node.key().parse::<Expression>() {
+                    Ok(condition) => condition.check_types().map(|()| condition.names()),
+                    Err(_) => continue,
+                },
                 Refers::Source => self.check_source(node.key()).map(|()| Default::default()),
             };
             let may_be_secret = may_be_secret && refers == Refers::Template;
@@ -78,6 +83,13 @@ impl Checker<'_, '_> {
             );
         } else if name.starts_with("WORKCHAIN_") || name.starts_with("alert.") {
             self.report(Mistake::new(format!("`{name}` is kept for workchain's own use")), node);
+        } else if ["PWD", "OLDPWD", "RANDOM", "SECONDS", "LINENO", "PPID", "IFS"].contains(&name) {
+            self.report(
+                Mistake::new(format!(
+                    "bash sets `{name}` itself, so a script would never see this value"
+                )),
+                node,
+            );
         }
         self.declared.insert(name.to_owned());
     }

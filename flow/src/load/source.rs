@@ -1,6 +1,6 @@
 //! The text that a workflow was read from, kept so that it can be read again anywhere.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -17,11 +17,13 @@ pub struct Source {
     path: PathBuf,
     /// By the path that each was asked for: the one that it has without links, and its text.
     files: BTreeMap<PathBuf, (PathBuf, Arc<str>)>,
+    /// The deployed workflows that they name.
+    pub(super) deployed: BTreeSet<String>,
 }
 
 impl Source {
     pub(super) fn empty(path: &Path) -> Self {
-        Self { path: path.to_owned(), files: BTreeMap::new() }
+        Self { path: path.to_owned(), files: BTreeMap::new(), deployed: BTreeSet::new() }
     }
 
     /// The workflow's own file.

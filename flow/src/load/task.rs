@@ -131,6 +131,14 @@ impl Checker<'_, '_> {
             );
             return None;
         }
+        if let Some((key, _)) = node.entry("env") {
+            self.report(
+                Mistake::new("unknown key `env`")
+                    .help("`params` are a task's environment variables"),
+                key,
+            );
+            return None;
+        }
         let options = self.read(node, &words)?;
         let mut typed = node.entries().iter().filter_map(|(key, spec)| {
             let (word, entry) = entries.iter().find(|(word, _)| same_word(key.key(), word))?;

@@ -105,11 +105,12 @@ impl Workflow {
     ///
     /// # Errors
     /// [`Error::Refused`](crate::Error::Refused) if it has a schedule and a parameter with no
-    /// value, and [`Error::Queue`](crate::Error::Queue).
+    /// value, or would include itself; and [`Error::Queue`](crate::Error::Queue).
     pub async fn deploy(&self, queue: &Queue) -> Result<u32> {
         if self.schedule.is_some() {
             self.check_params(&BTreeMap::new())?;
         }
+        self.refuse_ring(queue).await?;
         let frame = Frame { settings: self.settings.clone(), ..Frame::default() };
         let definition = Definition::new(self.name(), self.body.chain(&frame, None))
             .source(&self.source)
@@ -133,6 +134,34 @@ impl Workflow {
             queue.rollback(self.name(), version).await?;
         }
         self.save_schedule(queue).await.map(|()| version)
+    }
+
+    async fn refuse_ring(&self, queue: &Queue) -> Result<()> {
+        let mut unvisited = queue.definitions().await?;
+        let mut paths: Vec<(String, String)> = self
+            .source
+            .deployed
+            .iter()
+            .map(|name| (name.clone(), self.name().to_owned()))
+            .collect();
+        while let Some((name, before)) = paths.pop() {
+            let path = format!("{before} -> {name}");
+            if name == self.name() {
+                return Err(Mistake::new(format!("a workflow includes itself: {path}")).into());
+            }
+            if let Some(place) = unvisited.iter().position(|saved| saved.name() == name) {
+                let saved = unvisited.swap_remove(place);
+                let source =
+                    serde_json::from_value::<Source>(queue.source(&name, saved.version()).await?);
+                paths.extend(
+                    source
+                        .into_iter()
+                        .flat_map(|source| source.deployed)
+                        .map(|next| (next, path.clone())),
+                );
+            }
+        }
+        Ok(())
     }
 
     pub(crate) async fn save_schedule(&self, queue: &Queue) -> Result<()> {

@@ -59,6 +59,14 @@ pub trait AlertChannel: DeserializeOwned + JsonSchema + Send + 'static {
     /// Its key in an alert.
     const NAME: &'static str;
 
+    /// Checks what its fields' types cannot, when a file is read.
+    ///
+    /// # Errors
+    /// What is to be shown at its place in the file.
+    fn check(&self) -> Result<(), Mistake> {
+        Ok(())
+    }
+
     /// Sends it. After an error or a crash it is called again.
     fn send(self, alert: Alert, task: &Task) -> impl Future<Output = Result<(), Failure>> + Send;
 }
@@ -180,7 +188,9 @@ impl Entry {
     pub(crate) fn channel<C: AlertChannel>() -> Self {
         Self {
             shape: Shape::Call,
-            check: |reader, node| reader.read::<C>(node).map(drop),
+            check: |reader, node| {
+                reader.read::<C>(node)?.check().map_err(|mistake| mistake.in_node(node))
+            },
             schema: SchemaGenerator::subschema_for::<C>,
             run: |task| {
                 Box::pin(async move {

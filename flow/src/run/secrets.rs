@@ -5,6 +5,7 @@ use std::path::Path;
 
 use aho_corasick::{AhoCorasick, MatchKind};
 use anyhow::{Context as _, Result, bail};
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 
 use super::location::percent_encoded;
 use crate::file::Secret;
@@ -32,7 +33,7 @@ pub(super) fn read(name: &str, secret: &Secret, dir: &Path) -> Result<String> {
     Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
 }
 
-/// Finds secrets as they are, and as a URL or JSON would write them. It works a line at a time, so
+/// Finds secrets as they are, and as a URL, JSON or base64 would write them. It works a line at a time, so
 /// that a finished line is never held back.
 #[derive(Debug, Default)]
 pub(super) struct Mask(Option<AhoCorasick>);
@@ -45,7 +46,7 @@ impl Mask {
             let shortest = if secret.contains('\n') { 4 } else { 1 };
             let lines = secret.lines().map(str::trim).filter(|line| line.len() >= shortest);
             let json = serde_json::to_string(secret)?;
-            patterns.extend(lines.map(str::to_owned));
+            patterns.extend(lines.map(str::to_owned).chain(within_base64(secret)));
             let in_form = url::form_urlencoded::byte_serialize(secret.as_bytes()).collect();
             patterns.extend([percent_encoded(secret), in_form, json[1..json.len() - 1].to_owned()]);
         }
@@ -78,6 +79,14 @@ impl Mask {
     }
 }
 
+/// What it is wherever it starts in a longer text, such as `user:password` in a header.
+fn within_base64(secret: &str) -> impl Iterator<Item = String> {
+    (0..3).filter(|_| secret.len() >= 6).map(move |before: usize| {
+        let encoded = BASE64_STANDARD.encode([&[0; 2][..before], secret.as_bytes()].concat());
+        encoded[(before * 4).div_ceil(3)..(before + secret.len()) * 4 / 3].to_owned()
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -87,6 +96,8 @@ mod tests {
         let mask =
             Mask::new(["p@ss word", "p@ss word 2", "{\n  first-line\n}", ""].into_iter()).unwrap();
         let text = b"a p@ss word 2 b\np%40ss%20word {\nfirst-line p@ss word";
+        assert_eq!(mask.text(&BASE64_STANDARD.encode("me:p@ss word")), "bWU6***");
+        assert_eq!(mask.text(&BASE64_STANDARD.encode("you:p@ss word")), "eW91On***A==");
         for size in 1..=text.len() {
             let (mut pending, mut shown) = (Vec::new(), Vec::new());
             for chunk in text.chunks(size) {

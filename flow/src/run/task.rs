@@ -72,6 +72,12 @@ impl Task {
         if let Err(failure) = (entry.run)(&task).await {
             return Err(failure.map_message(|message| task.mask.text(message)));
         }
+        if entry.shape == Shape::Process {
+            let set = lock(&task.outcome).outputs.clone();
+            for name in task.outputs().iter().filter(|name| !set.contains_key(*name)) {
+                task.warn(format_args!("the task did not set its output `{name}`"));
+            }
+        }
         let outcome = std::mem::take(&mut *lock(&task.outcome));
         Ok((outcome != Outcome::default()).then_some(outcome))
     }

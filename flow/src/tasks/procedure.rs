@@ -88,6 +88,6 @@ impl TaskType for Procedure {
             )));
         }
         table.columns.iter_mut().zip(names).for_each(|(column, name)| *column = name);
-        keep_outputs(task, &table)
+        keep_outputs(task, &table, false)
     }
 }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use workchain::Failure;
 
 use crate::run::{Process, Shape, Task, TaskType, for_good};
-use crate::text::{Mistake, Template};
+use crate::text::{Mistake, Template, has_word};
 
 /// A bash script. It stops at the first command that fails, and reads values as `"$name"`.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -16,11 +16,21 @@ use crate::text::{Mistake, Template};
 pub(crate) struct Shell(String);
 
 impl Shell {
-    pub(crate) async fn run_in(self, process: Process<'_>) -> Result<(), Failure> {
+    pub(crate) async fn run_in(self, process: Process<'_>, task: &Task) -> Result<(), Failure> {
+        let is_variable =
+            |name: &str| name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_');
+        let is_used = |name: &str| {
+            has_word(&self.0, &format!("${name}")) || self.0.contains(&format!("${{{name}}}"))
+        };
+        if let Some(name) = task.values.keys().find(|name| !is_variable(name) && is_used(name)) {
+            return Err(for_good(format!(
+                "bash cannot have a variable called `{name}`; write $(printenv {name}), or rename it"
+            )));
+        }
+        // So that a failure within `$(...)` counts too. macOS has a bash without that option.
+        let start = r#"shopt -s inherit_errexit 2>/dev/null || true; set -eo pipefail; . "$0""#;
         let script = process.script("script", &self.0)?;
-        process
-            .run("bash", ["-e".as_ref(), "-o".as_ref(), "pipefail".as_ref(), script.as_os_str()])
-            .await
+        process.run("bash", ["-c".as_ref(), start.as_ref(), script.as_os_str()]).await
     }
 }
 
@@ -29,7 +39,7 @@ impl TaskType for Shell {
     const SHAPE: Shape = Shape::Process;
 
     async fn run(self, task: &Task) -> Result<(), Failure> {
-        self.run_in(task.process().await?).await
+        self.run_in(task.process().await?, task).await
     }
 }
 

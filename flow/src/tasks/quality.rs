@@ -3,6 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 
 use jiff::Timestamp;
+use jiff::tz::{Offset, TimeZone};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use workchain::Failure;
@@ -88,7 +89,7 @@ struct Fresh {
     column: String,
     /// How long before the run's time the latest may be.
     within: Length,
-    /// The zone of times that name none. The default is `UTC` on SQLite, and else the workflow's.
+    /// The zone of times that name none. The default is the server's, or on SQLite `UTC`.
     zone: Option<String>,
 }
 
@@ -220,8 +221,15 @@ impl Quality {
                     };
                     // As a number, which compares with a column of any numeric type.
                     let is_number = bound.parse::<f64>().is_ok_and(f64::is_finite);
+                    let mut value = name(column);
+                    // SQLite keeps what was imported as text, and would compare that as text.
+                    if is_number && dialect == Dialect::Sqlite {
+                        value = format!(
+                            "{value} <> CAST({value} AS NUMERIC) OR CAST({value} AS NUMERIC)"
+                        );
+                    }
                     test.extend([
-                        text(format!(" OR {} {sign} ", name(column))),
+                        text(format!(" OR {value} {sign} ")),
                         if is_number { text(bound) } else { Piece::Value(bound) },
                     ]);
                 }
@@ -244,7 +252,10 @@ impl Quality {
                 let latest = rows
                     .one(rows.select(&format!("max({})", name(&fresh.column)), vec![text("1 = 1")]))
                     .await?;
-                fresh.fault(task, dialect, latest)?.into_iter().collect()
+                fresh
+                    .fault(task, rows.zone(fresh.zone.as_deref()).await?, latest)?
+                    .into_iter()
+                    .collect()
             }
             Check::Sql(Custom { query, min, max }) => {
                 let value = rows.one(task.pieces(query)?).await?.unwrap_or_else(|| "NULL".into());
@@ -299,15 +310,11 @@ impl Fresh {
     fn fault(
         &self,
         task: &Task,
-        dialect: Dialect,
+        zone: TimeZone,
         latest: Option<String>,
     ) -> Result<Option<String>, Failure> {
-        let (Self { column, within, zone }, base) = (self, task.base_time());
+        let (Self { column, within, .. }, base) = (self, task.base_time());
         let Some(latest) = latest else { return Ok(Some(format!("{column} has no value"))) };
-        let zone = zone.as_deref().or((dialect == Dialect::Sqlite).then_some("UTC"));
-        let zone = zone
-            .map_or_else(|| Ok(base.time_zone().clone()), jiff::tz::TimeZone::get)
-            .map_err(for_good)?;
         let time = match latest.parse::<Moment>() {
             Ok(moment) => moment.end(&zone).ok(),
             Err(_) => latest
@@ -369,6 +376,17 @@ impl<'a> Rows<'a> {
 
     async fn count(&mut self, test: Vec<Piece>) -> Result<String, Failure> {
         Ok(self.one(self.select("count(*)", test)).await?.unwrap_or_default())
+    }
+
+    async fn zone(&mut self, named: Option<&str>) -> Result<TimeZone, Failure> {
+        let offset = match (named, self.database.dialect) {
+            (Some(name), _) => return TimeZone::get(name).map_err(for_good),
+            (None, Dialect::Sqlite) => return Ok(TimeZone::UTC),
+            (None, Dialect::Postgres) => "SELECT extract(timezone FROM now())::int",
+            (None, Dialect::MySql) => "SELECT TIMESTAMPDIFF(SECOND, UTC_TIMESTAMP(), NOW())",
+        };
+        Ok(Offset::from_seconds(self.one(vec![text(offset)]).await?.unwrap_or_default().parse()?)?
+            .to_time_zone())
     }
 
     /// The number of rows, and a sum of their hashes, in which their order does not show.

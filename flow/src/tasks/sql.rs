@@ -22,6 +22,9 @@ pub(crate) struct Sql {
     transaction: Option<bool>,
     /// The most rows that become outputs; more are an error. The default is 10,000.
     limit: Option<usize>,
+    /// A column is a JSON array even if there is just one row.
+    #[serde(default)]
+    list: bool,
 }
 
 impl TaskType for Sql {
@@ -40,14 +43,25 @@ impl TaskType for Sql {
         });
         database.script(&self.query, self.transaction.unwrap_or(true), &mut table).await?;
         task.log(format_args!("{} row{}", table.count, if table.count == 1 { "" } else { "s" }));
-        keep_outputs(task, &table)
+        keep_outputs(task, &table, self.list)
     }
 }
 
 /// A column of one row is its value, and of any other number of rows a JSON array. A failure here
 /// is for good, since the statements have had their effect.
-pub(super) fn keep_outputs(task: &Task, table: &Table) -> Result<(), Failure> {
+pub(super) fn keep_outputs(task: &Task, table: &Table, as_lists: bool) -> Result<(), Failure> {
     for name in task.outputs() {
+        let is_twice =
+            |column: &&String| table.columns.iter().filter(|other| other == column).count() > 1;
+        let mut taken = table
+            .columns
+            .iter()
+            .filter(|column| name == "rows" || column.eq_ignore_ascii_case(name));
+        if let Some(column) = taken.find(is_twice) {
+            return Err(for_good(format!(
+                "the query gives two columns called `{column}`; name them apart with `as`"
+            )));
+        }
         let exact = table.columns.iter().position(|column| column == name);
         let column = exact
             .or_else(|| table.columns.iter().position(|column| column.eq_ignore_ascii_case(name)));
@@ -60,7 +74,7 @@ pub(super) fn keep_outputs(task: &Task, table: &Table) -> Result<(), Failure> {
                     table.count
                 )));
             }
-            (Some(column), _, [only]) => only[column].clone().unwrap_or_default(),
+            (Some(column), _, [only]) if !as_lists => only[column].clone().unwrap_or_default(),
             (Some(column), _, rows) => {
                 Value::from_iter(rows.iter().map(|row| row[column].clone())).to_string()
             }

@@ -84,7 +84,9 @@ impl TaskType for Wait {
                 .and_then(Template::as_literal)
                 .filter(|text| text.parse::<jiff::civil::Time>().is_err());
             time.map_or(Ok(()), |text| {
-                text.parse::<Moment>().map(drop).map_err(|mistake| mistake.under("until"))
+                text.parse::<Moment>().map(drop).map_err(|mistake| {
+                    mistake.help("write one such as `06:00` or `2026-01-02 03:30`").under("until")
+                })
             })?;
             self.query.as_ref().map_or(Ok(()), check_script)
         }
@@ -242,7 +244,7 @@ async fn look_at_query(
     if first.is_none_or(|value| value == "false" || value.parse() == Ok(0.0)) {
         return Ok(Look::NotYet("waits for its query to give a row".into()));
     }
-    keep_outputs(task, &table).map(|()| Look::Done)
+    keep_outputs(task, &table, false).map(|()| Look::Done)
 }
 
 #[cfg(feature = "http")]

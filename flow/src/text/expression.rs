@@ -67,6 +67,7 @@ static TEXT_AS_OTHER: LazyLock<Vec<Regex>> = LazyLock::new(|| {
         format!(r"{start}{name}{sign}{other}{end}"),
         format!(r"{start}{other}{sign}{name}{end}"),
         format!(r"{start}{name}\s+(?:not\s+)?in\s*[\[(]\s*-?\d"),
+        format!(r"{start}{name}\s*[<>]=?\s*[\p{{L}}_][\w.]*{end}"),
         format!(r"{start}{name}{end}"),
     ]
     .iter()
@@ -114,7 +115,7 @@ impl Expression {
         let mut uses = TEXT_AS_OTHER.iter().flat_map(|pattern| pattern.captures_iter(&unquoted));
         match uses.find_map(|found| names.get(&found["name"])) {
             Some(name) => Err(Mistake::new(format!("`{name}` is text, and is used here as a number or a boolean"))
-                .help(format!("write `{name} | int`, `{name} | float` or `{name} | bool`, or compare it with text in quotes"))),
+                .help(format!("write `{name} | int`, `{name} | float` or `{name} | bool`, or `{name} | string` to compare it as text"))),
             None => Ok(()),
         }
     }
@@ -189,6 +190,8 @@ mod tests {
             ("gone is defined", false),
             ("gone | default('0') | int == 0", true),
             ("true", true),
+            ("region | string > dry", false),
+            ("region != dry", true),
             ("region == 'a and rows > 1'", false),
         ] {
             assert_eq!(holds(text), Ok(expected), "{text}");
@@ -223,6 +226,7 @@ mod tests {
             "region == 'eu' and (rows >= 1.5)",
             "rows in [1, 2]",
             "rows | int > rows",
+            "rows > region",
         ] {
             assert!(holds(text).unwrap_err().contains("is text"), "{text}");
         }

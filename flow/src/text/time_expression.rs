@@ -109,9 +109,10 @@ fn shifted<'a>(expression: &'a str, base: &ZonedDateTime) -> Outcome<(&'a str, Z
         return Err("it has two offsets; put the whole sum in brackets after one sign".into());
     }
     let by = match offset.split_once('/').filter(|(days, _)| arithmetic::evaluate(days).is_some()) {
-        Some((days, divisors)) => {
-            Span::new().try_minutes(number(&format!("{sign}1440*({days})/{divisors}"))?)
-        }
+        Some((days, divisors)) => Span::new().try_minutes(
+            number(&format!("{sign}1440*({days})/{divisors}"))
+                .or_else(|_| number(offset).and(Err(too_far(()))))?,
+        ),
         None => Span::new().try_days(number(&format!("{sign}({offset})"))?),
     };
     Ok((pattern, by.and_then(|by| base.checked_add(by)).map_err(too_far)?))
@@ -169,7 +170,7 @@ fn number(text: &str) -> Outcome<i64> {
         .ok_or_else(|| format!("`{}` does not give a whole number", text.trim()))
 }
 
-fn too_far(_: jiff::Error) -> String {
+fn too_far<E>(_: E) -> String {
     "the date is out of range".into()
 }
 

@@ -87,6 +87,12 @@ fn each_kind_of_mistake_names_its_cause() {
         ("a: { workflow: gone.yaml }", "could not read"),
         ("a: { workflow: { name: other }, dir: x }", "no effect"),
         ("a: { shell: x, alerts: { on: failure } }", "no channel"),
+        (
+            "a: { shell: x, alerts: { email: { server: x, from: a@b.c, to: 'a@b.c, d@e.f' } } }",
+            "not one e-mail address",
+        ),
+        ("a: { shell: x, env: { A: b } }", "`params`"),
+        ("a: { shell: x, params: { PWD: b } }", "bash sets `PWD`"),
     ] {
         assert_holds(refusal(&format!("tasks: {{ {tasks} }}")), words);
     }

@@ -55,8 +55,10 @@ tasks:
   many: { needs: fill, outputs: [v, rows], sql: { source: db, query: "select id, v from bound where id >= ${n} order by id" } }
   none: { needs: fill, outputs: [id, row_count], sql: { source: db, query: "select count(*) as id from bound having count(*) < ${n}" } }
   over: { needs: fill, outputs: id, sql: { source: db, limit: 2, query: select id from bound } }
+  list: { needs: fill, outputs: id, sql: { source: db, list: true, query: select id from bound where id = 1 } }
+  twice: { needs: fill, outputs: rows, sql: { source: db, query: "select id as a, v as a from bound" } }
   typo: { needs: fill, outputs: idd, sql: { source: db, query: select id from bound } }
-  half: { needs: [one, many, none], sql: { source: db, query: "insert into bound (id) values (4); insert into bound (id) values (1)" } }
+  half: { needs: [one, many, none, list], sql: { source: db, query: "insert into bound (id) values (4); insert into bound (id) values (1)" } }
   after: { needs: half, when: any-failed, outputs: n, sql: { source: db, query: select count(*) as n from bound } }
 "#;
     let evil = r"x'); drop table bound; -- \";
@@ -67,6 +69,8 @@ tasks:
     assert_eq!(many["v"], serde_json::json!([format!("<{evil}>"), "007"]).to_string());
     assert!(many["rows"].ends_with(r#"{"id":"3","v":"007"}]"#));
     assert_eq!(run.shown_outputs("none").await, "id=[] row_count=0");
+    assert_eq!(run.shown_outputs("list").await, r#"id=["1"]"#);
+    assert_holds(run.error("twice").await, "two columns called `a`");
     assert_holds(run.error("over").await, "3 rows are too many");
     assert_holds(run.error("typo").await, "did you mean `id`?");
     assert_holds(run.error("half").await, "statement 2: ");
@@ -237,4 +241,18 @@ async fn a_refused_login_or_certificate_is_named_and_no_password_is() {
         assert_holds(task.error().unwrap_or_default(), refusal.unwrap_or_default());
         assert!(!task.error().unwrap_or_default().contains("wrong"));
     }
+}
+
+#[tokio::test]
+async fn a_range_compares_numbers_that_sqlite_keeps_as_text() {
+    let yaml = r#"
+tasks:
+  fill: { sql: { source: db, query: "create table t (n text); insert into t values ('100'), ('2000'), ('9'), ('9.5'), ('n/a'), (null)" } }
+  check: { needs: fill, quality: { source: db, table: t, checks: { range: { column: n, max: 95 } } } }
+"#;
+    let rig = Rig::new().await;
+    assert_eq!(
+        rig.run(&on("app.db", yaml)).await.error("check").await,
+        "rows where n is out of range: 3"
+    );
 }

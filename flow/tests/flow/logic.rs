@@ -74,10 +74,13 @@ async fn a_deployed_workflow_runs_without_its_file_and_a_ring_of_them_fails() {
     for yaml in [
         "name: child\ntasks: { a: { workflow: part.yaml } }",
         "name: ping\ntasks: { a: { workflow: { name: pong } } }",
-        "name: pong\ntasks: { a: { workflow: { name: ping } } }",
+        "name: pong\nparams: { other: ping }\ntasks: { a: { workflow: { name: '${other}' } } }",
     ] {
         rig.load(yaml).deploy(&rig.queue).await.unwrap();
     }
+    let ring =
+        rig.load("name: pong\ntasks: { a: { workflow: { name: ping } } }").deploy(&rig.queue).await;
+    assert_holds(ring.unwrap_err().to_string(), "includes itself: pong -> ping -> pong");
     std::fs::remove_file(rig.folder.path().join("part.yaml")).unwrap();
     let run = rig.run("tasks: { ok: { workflow: { name: child } }, ring: { workflow: { name: ping } }, gone: { workflow: { name: chld } } }").await;
     assert_eq!(rig.read("ran"), "part\n");

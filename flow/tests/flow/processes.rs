@@ -19,6 +19,9 @@ async fn a_script_stops_at_the_first_failure_and_says_what_it_last_printed() {
 tasks:
   plain: { shell: "echo no luck >&2; (exit 3); touch ran" }
   pipe: { shell: "false | cat; touch ran" }
+  inside: { shell: "x=$(false; touch ran)" }
+  name: { params: { my-name: x }, shell: "touch ran $my-name" }
+  unset: { shell: "true", outputs: dir }
   signal: { shell: "kill -9 $$" }
   missing: { command: [no-such-program] }
   nowhere: { dir: gone, command: ["true"] }
@@ -27,6 +30,8 @@ tasks:
     let run = rig.run(yaml).await;
     assert_eq!(run.error("plain").await, "exited with code 3: no luck");
     assert_eq!(run.error("pipe").await, "exited with code 1");
+    assert_holds(run.error("name").await, "$(printenv my-name)");
+    assert_holds(run.log("unset").await, "did not set its output `dir`");
     assert_holds(run.error("signal").await, "SIGKILL");
     assert_holds(run.error("missing").await, "`no-such-program`: there is no such program");
     assert_holds(run.error("nowhere").await, "gone does not exist");

@@ -185,6 +185,7 @@ fn judge(
     let status = outcome??;
     let how = match status.code() {
         Some(0) => return Ok(()),
+        Some(141) => "exited with code 141, as when `head` cuts a pipe short".to_owned(),
         Some(code) => format!("exited with code {code}"),
         None => format!("was ended by {status}"),
     };

@@ -3,6 +3,7 @@
 use std::io::{self, Read};
 use std::path::PathBuf;
 use std::process::ExitStatus;
+use std::sync::LazyLock;
 
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
@@ -30,8 +31,8 @@ impl Child {
     pub(super) fn spawn(mut command: Command, scratch: PathBuf) -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
         let pipe = Some(Receiver::from_owned_fd(reader.into())?);
-        let process =
-            command.stdout(writer.try_clone()?).stderr(writer).process_group(0).spawn()?;
+        leave_our_group(command.stdout(writer.try_clone()?).stderr(writer));
+        let process = command.spawn()?;
         let id = process.id().ok_or_else(|| io::Error::other("it has no process id"))?;
         Ok(Self {
             process,
@@ -86,6 +87,19 @@ impl Drop for Child {
         if !self.has_ended {
             let _ = killpg(self.group, Signal::SIGKILL);
         }
+    }
+}
+
+/// A program that asked at our terminal would be stopped for ever, so with one it gets a session of
+/// its own, and fails at once. A plain group is quicker to start.
+#[allow(unsafe_code, reason = "the standard library has no stable way to start a session")]
+fn leave_our_group(command: &mut Command) {
+    static HAS_TERMINAL: LazyLock<bool> = LazyLock::new(|| std::fs::File::open("/dev/tty").is_ok());
+    if *HAS_TERMINAL {
+        // SAFETY: `setsid` is one system call, and takes no lock and no memory.
+        unsafe { command.pre_exec(|| Ok(nix::unistd::setsid().map(drop)?)) };
+    } else {
+        command.process_group(0);
     }
 }
 
