@@ -199,13 +199,17 @@ impl Model {
             if most == 0 { Stage::Ready } else { Stage::Waiting(now + least, now + most) };
     }
 
+    /// A process that exits during a shutdown has not crashed. That neither adds to a row of
+    /// deaths nor ends it.
     pub fn recover(&mut self) {
+        let was_leaving = self.staff.is_none();
         for name in self.those(|work| work.handler.is_some()) {
             self.take_handler(name);
             let work = self.work(name);
-            work.deaths += 1;
+            work.deaths += u32::from(!was_leaving);
             match work.deaths {
                 _ if work.is_dead() => {}
+                _ if was_leaving => self.interrupt(name, 0, 0),
                 1 => self.interrupt(name, 0, 0),
                 _ => {
                     self.reached.push("died twice in a row");
