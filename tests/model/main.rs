@@ -3,6 +3,7 @@
 //! - `cargo test --test model` runs a quick round.
 //! - `WORKCHAIN_LONG=1 cargo test --release --test model` runs 1,000,000 operations.
 //! - `WORKCHAIN_SEED=n` runs the one history that a failure names, and `m..n` runs those seeds.
+//! - `RUST_TEST_THREADS=n` runs that many histories at once.
 
 mod generate;
 mod lockstep;
@@ -56,8 +57,10 @@ fn round(seeds: Range<u64>) -> Reached {
             panic!("WORKCHAIN_SEED={seed} fails. Cut down: {}\n{}", mismatch.0, listed(&history));
         }
     };
+    let cores = std::thread::available_parallelism().map_or(1, usize::from).min(8);
+    let allowed = std::env::var("RUST_TEST_THREADS").ok().and_then(|count| count.parse().ok());
     std::thread::scope(|threads| {
-        for _ in 0..std::thread::available_parallelism().map_or(1, usize::from).min(8) {
+        for _ in 0..allowed.unwrap_or(cores) {
             threads.spawn(work_through);
         }
     });

@@ -11,9 +11,6 @@ use workchain::*;
 
 use crate::op::{Area, GRACE, KINDS, Limits, Name, Opt, Outcome, RunPlan, Staff, Target, WorkPlan};
 
-/// Only a failing history waits this long, for a handler that never starts or never ends.
-const PATIENCE: Duration = Duration::from_secs(10);
-
 pub struct Real {
     pub queue: TestQueue,
     pub ids: BTreeMap<Name, WorkId>,
@@ -41,6 +38,17 @@ impl Drop for Farewell {
     fn drop(&mut self) {
         let _ = self.1.send(self.0);
     }
+}
+
+/// Gives up after ten seconds, which only a handler that never starts or never ends takes. They
+/// are counted one by one, so that suspending a long round does not use them up.
+async fn patiently<T>(news: &mut mpsc::UnboundedReceiver<T>) -> Option<T> {
+    for _ in 0..10 {
+        if let Ok(next) = tokio::time::timeout(Duration::from_secs(1), news.recv()).await {
+            return next;
+        }
+    }
+    None
 }
 
 pub fn millis(length: i64) -> Duration {
@@ -137,13 +145,13 @@ impl Real {
     }
 
     pub async fn next_start(&mut self) -> Option<Name> {
-        let puppet = tokio::time::timeout(PATIENCE, self.starts.1.recv()).await.ok()??;
+        let puppet = patiently(&mut self.starts.1).await?;
         let name = name_of(puppet.ctx.label());
         self.puppets.insert(name, puppet).is_none().then_some(name)
     }
 
     pub async fn next_end(&mut self) -> Option<Name> {
-        let name = tokio::time::timeout(PATIENCE, self.ends.1.recv()).await.ok()??;
+        let name = patiently(&mut self.ends.1).await?;
         self.puppets.remove(&name);
         Some(name)
     }
