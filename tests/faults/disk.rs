@@ -41,6 +41,9 @@ pub enum Fault {
 struct Status {
     changes: usize,
     failing: Option<(Fault, Range<usize>)>,
+    /// It begins to count at the next checkpoint.
+    failing_later: Option<(Fault, Range<usize>)>,
+    checkpoints: usize,
     failures: usize,
     locks_met: usize,
     is_stalled: bool,
@@ -85,6 +88,16 @@ impl Disk {
         self.status.send_modify(|status| status.failing = Some((fault, changes)));
     }
 
+    /// As [`fail`](Self::fail), but `changes` counts from the start of the next checkpoint.
+    pub fn fail_from_checkpoint(&self, fault: Fault, changes: Range<usize>) {
+        self.status.send_modify(|status| status.failing_later = Some((fault, changes)));
+    }
+
+    /// How often SQLite has begun to copy the log into the database.
+    pub fn checkpoints(&self) -> usize {
+        self.status.borrow().checkpoints
+    }
+
     /// Every change waits, until the guard is dropped.
     pub fn stall(&self) -> impl Drop {
         struct Stall<'a>(&'a Disk);
@@ -121,6 +134,15 @@ impl Disk {
 
     pub fn met_a_lock(&self) {
         self.status.send_modify(|status| status.locks_met += 1);
+    }
+
+    pub fn began_a_checkpoint(&self) {
+        self.status.send_modify(|status| {
+            status.checkpoints += 1;
+            if let Some((fault, Range { start, end })) = status.failing_later.take() {
+                status.failing = Some((fault, status.changes + start..status.changes + end));
+            }
+        });
     }
 
     /// Has `real` make as much of the change as is to be made, and returns SQLite's result code.

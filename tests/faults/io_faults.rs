@@ -15,39 +15,74 @@ const FOR_GOOD: Range<usize> = 0..usize::MAX;
 /// One failure is hidden by the writer's second try, two reach the caller, and more its back-off.
 const BURSTS: [usize; 3] = [1, 2, 5];
 
+const FAULTS: [Fault; 3] = [Fault::Full, Fault::Broken, Fault::DoneButDenied];
+
 #[tokio::test]
 async fn whichever_write_or_sync_fails_nothing_is_lost_or_run_again() {
+    let changes = fail_each(&FAULTS, Life::Short, 1).await;
+    assert!(changes > 50, "the disk saw only {changes} changes");
+}
+
+#[tokio::test]
+async fn whichever_write_of_a_checkpoint_fails_nothing_is_lost_or_run_again() {
+    let changes = fail_each(&FAULTS, Life::PastACheckpoint, quick_or_long(7, 1)).await;
+    assert!(changes > 20, "the disk saw only {changes} changes");
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Life {
+    /// Faults are counted from the making of the file, and go on until it is closed.
+    Short,
+    /// They are counted from the queue's own first checkpoint, until the log has started over.
+    PastACheckpoint,
+}
+
+/// Fails every `stride`th change, each in a life of its own. Returns how many changes a life has.
+async fn fail_each(faults: &[Fault], life: Life, stride: usize) -> usize {
     let mut random = seeded();
-    let faults = [Fault::Full, Fault::Broken, Fault::DoneButDenied];
-    let mut ways: Vec<_> =
-        faults.into_iter().flat_map(|it| BURSTS.map(|burst| (it, burst))).collect();
-    for first in 0.. {
+    let mut ways: Vec<_> = faults.iter().flat_map(|&it| BURSTS.map(|burst| (it, burst))).collect();
+    let mut first = 0;
+    loop {
         random.shuffle(&mut ways);
         let mut was_reached = false;
         for &(fault, burst) in &ways[..quick_or_long(1, ways.len())] {
             eprintln!("{fault:?} for {burst} from change {first}");
-            was_reached |= live_through(fault, first..first + burst, &mut random).await;
+            was_reached |= live_through(life, fault, first..first + burst, &mut random).await;
         }
         if !was_reached {
-            return assert!(first > 50, "the disk saw only {first} changes");
+            return first;
         }
+        first += stride;
     }
 }
 
 /// A program's whole life, from making the file to closing it. Returns whether it met the fault.
-async fn live_through(fault: Fault, changes: Range<usize>, random: &mut Rng) -> bool {
+async fn live_through(life: Life, fault: Fault, changes: Range<usize>, random: &mut Rng) -> bool {
     let (_folder, path) = new_path();
     let disk = Disk::under(&path);
-    disk.fail(fault, changes);
+    if life == Life::Short {
+        disk.fail(fault, changes.clone());
+    }
     let (witness, events) = workload::notebook();
 
     let queue = insist(fault, async || Queue::open(&path).await).await;
     let start = async || workload::worker(&queue, &witness, Duration::ZERO).start().await;
     let worker = insist(fault, start).await;
-    for shape in 0..quick_or_long(1, Order::SHAPES) {
+    let mut shapes = (0..Order::SHAPES).cycle();
+    let mut place_and_finish = async || {
+        let shape = shapes.next().unwrap();
         let place = async || Order::of_shape(shape, random).place(&queue, &witness).await;
-        let run = insist(fault, place).await;
-        workload::see_finished(&queue, run, &witness).await;
+        let runs = insist(fault, place).await;
+        workload::see_finished(&queue, runs, &witness).await;
+    };
+    if life == Life::Short {
+        for _ in 0..quick_or_long(2, Order::SHAPES) {
+            place_and_finish().await;
+        }
+    } else {
+        disk.fail_from_checkpoint(fault, changes);
+        workload::outlast_a_log(&disk, place_and_finish).await;
+        disk.mend();
     }
     unless_hung(worker.shutdown()).await.unwrap();
     drop(queue);

@@ -106,6 +106,7 @@ struct Recording {
 }
 
 /// Two lives of a program, so that the log is made, started over, folded in, deleted and made again.
+/// The second is long enough for the queue's own checkpoint.
 async fn record(durability: Durability, random: &mut Rng) -> Recording {
     let (_folder, path) = new_path();
     let disk = Disk::under(&path);
@@ -116,24 +117,30 @@ async fn record(durability: Durability, random: &mut Rng) -> Recording {
     let mut side_files = Vec::new();
     for shapes in [0..3, 3..Order::SHAPES] {
         let queue = Queue::builder().durability(durability).open(&path).await.unwrap();
-        let mut runs = vec![Order::any(random).place(&queue, &witness).await.unwrap()];
+        let mut runs = Order::any(random).place(&queue, &witness).await.unwrap();
         let worker = workload::worker(&queue, &witness, Duration::ZERO).start().await.unwrap();
         let side = fs::read_dir(beside(&path, "-workchain")).unwrap();
         side_files.extend(side.map(|file| file.unwrap().file_name()));
-        for shape in shapes {
-            runs.push(Order::of_shape(shape, random).place(&queue, &witness).await.unwrap());
+        for shape in shapes.clone() {
+            runs.extend(Order::of_shape(shape, random).place(&queue, &witness).await.unwrap());
         }
-        for run in runs {
-            workload::see_finished(&queue, run, &witness).await;
+        workload::see_finished(&queue, runs, &witness).await;
+        if shapes.end == Order::SHAPES {
+            workload::outlast_a_log(&disk, async || {
+                let runs = Order::any(random).place(&queue, &witness).await.unwrap();
+                workload::see_finished(&queue, runs, &witness).await;
+            })
+            .await;
         }
 
         let mut db = connect(&queue);
         db.execute_batch("PRAGMA synchronous = FULL; PRAGMA wal_checkpoint(RESTART)").unwrap();
         let (order, theirs) = (Order::any(random), db.transaction().unwrap());
-        let run = queue.enqueue_in(&theirs, &order.chain).unwrap().run();
+        let enqueue = |chain| queue.enqueue_in(&theirs, chain).unwrap().run();
+        let runs = order.chains.iter().map(enqueue).collect();
         theirs.commit().unwrap();
         witness(order.acknowledged());
-        workload::see_finished(&queue, run, &witness).await;
+        workload::see_finished(&queue, runs, &witness).await;
         worker.shutdown().await.unwrap();
     }
     let events = events.lock().unwrap().clone();

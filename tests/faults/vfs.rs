@@ -15,6 +15,10 @@ use workchain::rusqlite::ffi::{self, sqlite3_file, sqlite3_io_methods, sqlite3_v
 
 use crate::disk::{Change, Disk};
 
+/// The arguments of `xShmLock`, as SQLite's WAL file format fixes them.
+const TAKE_CHECKPOINT_LOCK: (c_int, c_int, c_int) =
+    (1, 1, ffi::SQLITE_SHM_LOCK | ffi::SQLITE_SHM_EXCLUSIVE);
+
 static REAL: AtomicPtr<sqlite3_vfs> = AtomicPtr::new(null_mut());
 static DISKS: Mutex<Vec<Weak<Disk>>> = Mutex::new(Vec::new());
 
@@ -177,6 +181,8 @@ unsafe extern "C" fn lock(
         let code = real.xShmLock.unwrap()(file, first, count, flags);
         if code == ffi::SQLITE_BUSY {
             watched.disk.met_a_lock();
+        } else if (first, count, flags) == TAKE_CHECKPOINT_LOCK {
+            watched.disk.began_a_checkpoint();
         }
         code
     }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 
+use crate::disk::Disk;
 use crate::round::unless_hung;
 use crate::support::*;
 
@@ -47,22 +48,27 @@ pub fn notebook() -> (Witness, Arc<Mutex<Vec<Event>>>) {
     (Arc::new(move |event| kept.lock().unwrap().push(event)), events)
 }
 
-/// A chain whose works share a tag. A lost id can be given out again, but a tag cannot.
+/// Chains whose works share a tag. A lost id can be given out again, but a tag cannot.
 pub struct Order {
-    pub chain: Chain,
+    pub chains: Vec<Chain>,
     tag: String,
     works: u64,
 }
 
 impl Order {
-    pub const SHAPES: usize = 5;
+    pub const SHAPES: usize = 6;
 
     pub fn of_shape(shape: usize, random: &mut Rng) -> Self {
         let tag = format!("order-{:x}", random.u64(..));
         let step = |label| Work::named("step").label(label).tag(&tag);
         let (chain, works) = match shape {
             0 => (step("top").then([step("saves"), step("flaky")]).then(step("join")), 4),
-            1 => (step("grows").then(step("last")), 2),
+            // With no output and no children, those that end together are stored by one statement.
+            1 => {
+                let mut chains = vec![Chain::from(step("mute")); 3];
+                chains.push(Chain::begin_with([step("mute"), step("mute")]));
+                return Self { chains, tag, works: 5 };
+            }
             // Larger than a page, so that it can be torn.
             2 => (
                 step("large")
@@ -71,9 +77,10 @@ impl Order {
                 1,
             ),
             3 => (step("first").then(step("saves")).then(step("last")), 3),
+            4 => (step("grows").then(step("last")), 2),
             _ => (Chain::begin_with([step("a").key("shared"), step("b").key("shared")]), 2),
         };
-        Self { chain, tag, works }
+        Self { chains: vec![chain], tag, works }
     }
 
     pub fn any(random: &mut Rng) -> Self {
@@ -84,20 +91,36 @@ impl Order {
         Event::Acknowledged { tag: self.tag.clone(), works: self.works }
     }
 
-    pub async fn place(self, queue: &Queue, witness: &Witness) -> Result<RunId> {
-        let outcome = queue.enqueue(&self.chain).await;
+    pub async fn place(self, queue: &Queue, witness: &Witness) -> Result<Vec<RunId>> {
+        let outcome = queue.enqueue_all(&self.chains).await;
         witness(if outcome.is_ok() {
             self.acknowledged()
         } else {
             Event::Refused { tag: self.tag }
         });
-        outcome.map(|receipt| receipt.run())
+        outcome.map(|receipts| receipts.iter().map(Receipt::run).collect())
     }
 }
 
-pub async fn see_finished(queue: &Queue, run: RunId, witness: &Witness) {
-    assert_eq!(unless_hung(queue.wait(run)).await.unwrap().state(), State::Succeeded);
-    witness(Event::Finished(run));
+pub async fn see_finished(queue: &Queue, runs: Vec<RunId>, witness: &Witness) {
+    for run in runs {
+        assert_eq!(unless_hung(queue.wait(run)).await.unwrap().state(), State::Succeeded);
+        witness(Event::Finished(run));
+    }
+}
+
+/// Places orders until the queue itself has copied its log into the database, and one more, which
+/// starts the log over.
+pub async fn outlast_a_log(disk: &Disk, mut place_and_finish: impl AsyncFnMut()) {
+    let before = disk.checkpoints();
+    for _ in 0..1000 {
+        let was_copied = disk.checkpoints() > before;
+        place_and_finish().await;
+        if was_copied {
+            return;
+        }
+    }
+    panic!("the log only grows");
 }
 
 /// Each call takes up to `longest`, so that a fault can find it running.
@@ -108,11 +131,14 @@ pub fn worker(queue: &Queue, witness: &Witness, longest: Duration) -> WorkerBuil
         move |ctx: Context, input: Value| async move {
             let (work, call) = (ctx.id(), fastrand::u32(..));
             witness(Event::Started { work, call, process: std::process::id() });
-            if let Err(wrong) = may_start(&reader, &ctx, &input).await {
-                witness(Event::Wrong(format!("work {work} started, but {wrong:?}")));
-            }
-            if !longest.is_zero() {
-                let _ = ctx.sleep(longest.mul_f64(fastrand::f64())).await;
+            // These wait for nothing, so that those which start together end together.
+            if ctx.label() != "mute" {
+                if let Err(wrong) = may_start(&reader, &ctx, &input).await {
+                    witness(Event::Wrong(format!("work {work} started, but {wrong:?}")));
+                }
+                if !longest.is_zero() {
+                    let _ = ctx.sleep(longest.mul_f64(fastrand::f64())).await;
+                }
             }
             let outcome = step(&ctx, call, &witness).await;
             witness(Event::Ended(work));
@@ -154,6 +180,7 @@ async fn step(ctx: &Context, call: u32, witness: &Witness) -> Result<Value, Fail
         "grows" => {
             ctx.expand(Chain::begin_with(["x", "y"].map(|it| Work::named("step").label(it))))?
         }
+        "mute" => return Ok(Value::Null),
         _ => {}
     }
     Ok(json!({ ctx.label(): call }))
@@ -220,7 +247,12 @@ pub async fn assert_all_done_once(queue: &Queue, events: &[Event]) -> usize {
         assert_eq!(work.state(), State::Succeeded, "{work:?}: {:?}", work.error());
         // Were it run again after its success, the last call would not be the one that is stored.
         let call = last_call[&work.id()];
-        assert_eq!(queue.output::<Value>(work.id()).await.unwrap()[work.label()], call, "{work:?}");
+        let output = queue.output::<Value>(work.id()).await.unwrap();
+        assert_eq!(
+            output[work.label()],
+            json!((work.label() != "mute").then_some(call)),
+            "{work:?}"
+        );
         assert_eq!(effects.remove(&work.id().to_string()), Some(vec![call]), "effects of {work:?}");
     }
     assert!(effects.is_empty(), "effects of no work: {effects:?}");
