@@ -17,6 +17,8 @@ struct Batch {
     reports: Vec<Report>,
     /// Recovery, due work, claims and so on.
     upkeep: bool,
+    /// The error of a commit that may have landed all the same, and the version before it.
+    doubt: Option<(Error, i64)>,
 }
 
 /// Why a transaction was not committed.
@@ -29,7 +31,7 @@ enum Mishap {
 pub(super) fn run(connection: &mut Connection, state: &mut State) {
     let (requests, reports) =
         (std::mem::take(&mut state.requests), std::mem::take(&mut state.reports));
-    let mut batch = Batch { requests, reports, upkeep: true };
+    let mut batch = Batch { requests, reports, upkeep: true, doubt: None };
     state.owed.round = false;
     let failure = match commit(connection, state, &mut batch) {
         Ok(()) => None,
@@ -45,7 +47,13 @@ pub(super) fn run(connection: &mut Connection, state: &mut State) {
 }
 
 /// Gives each part a transaction of its own, so that a bad one fails alone.
-fn commit_apart(connection: &mut Connection, state: &mut State, batch: Batch) -> Option<Error> {
+fn commit_apart(connection: &mut Connection, state: &mut State, mut batch: Batch) -> Option<Error> {
+    // A result that is applied again changes nothing, but an enqueue would store its work twice.
+    if let Some((error, before)) = batch.doubt.take().filter(|_| !batch.requests.is_empty())
+        && !connection.begin().is_ok_and(|store| store.version() == before)
+    {
+        batch.requests.drain(..).for_each(|(_, request)| request.answer(Err(error.clone())));
+    }
     let requests =
         batch.requests.into_iter().map(|one| Batch { requests: vec![one], ..Batch::default() });
     let reports =
@@ -87,8 +95,10 @@ fn commit(connection: &mut Connection, state: &mut State, batch: &mut Batch) -> 
     if wrote {
         state.side.ring();
     }
+    let before = store.version();
     if let Err(error) = store.commit() {
         state.owed.read_back = true;
+        batch.doubt = matches!(error, Error::Storage { .. }).then(|| (error.clone(), before));
         return Err(Mishap::Failed(error));
     }
     let version = store.version();
