@@ -326,6 +326,25 @@ async fn a_backfill_has_100_000_slots_and_a_million_works() {
     .await;
 }
 
+#[tokio::test]
+async fn a_backfill_has_1000_runs_at_once() {
+    capped(128, mins(1), async |rig| {
+        let schedule = Schedule::every("s", secs(1)).starting(rig.began + days(1));
+        rig.schedule(schedule.chain(job("A"))).await.unwrap();
+        let backfill =
+            |at_once| rig.backfill("s", rig.began - secs(1001), rig.began - secs(1), at_once);
+        assert_one_over(backfill(1001).await, 1000);
+        assert_is_empty(&rig).await;
+
+        // A run that snoozes keeps its place.
+        rig.on("A", |_| async { Err(Verdict::snooze(hours(1)).into()) });
+        assert_eq!(backfill(1000).await.unwrap().len(), 1001);
+        rig.drain().await.unwrap();
+        assert_eq!(rig.calls("A").len(), 1000);
+    })
+    .await;
+}
+
 /// Two steps with 5,000,000 edges between them, and then a few more.
 fn dense(more_edges: usize) -> Chain {
     let dense = Chain::begin_with(idle(2000)).then(idle(2500));
