@@ -35,6 +35,9 @@ pub enum Fault {
     Broken,
     /// It is done, and reported as failed all the same.
     DoneButDenied,
+    /// A whole commit takes effect, and is reported as failed. For this fault, the changes that
+    /// are counted are commits.
+    Unconfirmed,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -152,7 +155,7 @@ impl Disk {
         mut change: Change,
         real: impl FnOnce(&Change) -> c_int,
     ) -> c_int {
-        let fault = self.next_fault();
+        let fault = self.next_fault(false);
         let failure = match change {
             Change::Write { .. } if fault == Some(Fault::Full) => ffi::SQLITE_FULL,
             Change::Write { .. } | Change::Open => ffi::SQLITE_IOERR_WRITE,
@@ -175,7 +178,16 @@ impl Disk {
         if fault.is_some() { failure } else { code }
     }
 
-    fn next_fault(&self) -> Option<Fault> {
+    /// Whether a commit that has taken effect is reported as one that has.
+    pub fn confirms_a_commit(&self) -> bool {
+        self.next_fault(true).is_none()
+    }
+
+    fn next_fault(&self, is_commit: bool) -> Option<Fault> {
+        let counts_commits = matches!(self.status.borrow().failing, Some((Fault::Unconfirmed, _)));
+        if is_commit != counts_commits {
+            return None;
+        }
         let mut status = self.status.subscribe();
         let moving = tokio::task::coop::unconstrained(status.wait_for(|status| !status.is_stalled));
         drop(pollster::block_on(moving));

@@ -29,6 +29,13 @@ async fn whichever_write_of_a_checkpoint_fails_nothing_is_lost_or_run_again() {
     assert!(changes > 20, "the disk saw only {changes} changes");
 }
 
+/// A claim in such a commit has no handler, and an enqueue in it must not be applied again.
+#[tokio::test]
+async fn whichever_commit_fails_and_lands_all_the_same_nothing_is_stranded_or_stored_twice() {
+    let commits = fail_each(&[Fault::Unconfirmed], Life::Short, 1).await;
+    assert!(commits > 8, "the disk saw only {commits} commits");
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum Life {
     /// Faults are counted from the making of the file, and go on until it is closed.
@@ -84,11 +91,19 @@ async fn live_through(life: Life, fault: Fault, changes: Range<usize>, random: &
         workload::outlast_a_log(&disk, place_and_finish).await;
         disk.mend();
     }
+    if fault == Fault::Unconfirmed {
+        let works = queue.list(Listing::new(Filter::all()).limit(usize::MAX)).await.unwrap();
+        let runs = works.iter().map(WorkInfo::run).collect();
+        workload::see_finished(&queue, runs, &witness).await;
+    }
     unless_hung(worker.shutdown()).await.unwrap();
     drop(queue);
 
     disk.mend();
-    let (queue, events) = (Queue::open(&path).await.unwrap(), events.lock().unwrap().clone());
+    let (queue, mut events) = (Queue::open(&path).await.unwrap(), events.lock().unwrap().clone());
+    if fault == Fault::Unconfirmed {
+        workload::adopt_refused_orders(&queue, &mut events).await;
+    }
     let was_reached = disk.failures() > 0;
     workload::assert_all_done_once(&queue, &events).await;
     workload::assert_no_call_was_repeated(&queue, &events).await;

@@ -97,6 +97,7 @@ unsafe extern "C" fn open(
             xWrite: Some(write),
             xTruncate: Some(truncate),
             xSync: Some(sync),
+            xFileControl: Some(control),
             xShmLock: (*real).xShmLock.and(Some(lock)),
             ..*real
         };
@@ -166,6 +167,18 @@ unsafe extern "C" fn sync(file: *mut sqlite3_file, flags: c_int) -> c_int {
             watched.owes_folder_sync.store(false, Ordering::SeqCst);
             real.xSync.unwrap()(file, flags)
         })
+    }
+}
+
+unsafe extern "C" fn control(file: *mut sqlite3_file, op: c_int, value: *mut c_void) -> c_int {
+    // SAFETY: SQLite calls this on an open file of ours.
+    unsafe {
+        let (watched, real) = watched(file);
+        // The last thing in a commit that can fail, when other connections already see it.
+        if op == ffi::SQLITE_FCNTL_COMMIT_PHASETWO && !watched.disk.confirms_a_commit() {
+            return ffi::SQLITE_IOERR;
+        }
+        real.xFileControl.unwrap()(file, op, value)
     }
 }
 

@@ -20,6 +20,7 @@ pub enum Event {
     },
     Refused {
         tag: String,
+        works: u64,
     },
     Started {
         work: WorkId,
@@ -96,7 +97,7 @@ impl Order {
         witness(if outcome.is_ok() {
             self.acknowledged()
         } else {
-            Event::Refused { tag: self.tag }
+            Event::Refused { tag: self.tag, works: self.works }
         });
         outcome.map(|receipts| receipts.iter().map(Receipt::run).collect())
     }
@@ -207,6 +208,18 @@ pub async fn losses(queue: &Queue, events: &[Event]) -> Vec<Event> {
     lost
 }
 
+/// For faults under which a refused order may have been stored. If any of it was, it is held to
+/// all that an acknowledged one is.
+pub async fn adopt_refused_orders(queue: &Queue, events: &mut [Event]) {
+    for event in events {
+        if let Event::Refused { tag, works } = event
+            && tagged(queue, tag).await > 0
+        {
+            *event = Event::Acknowledged { tag: tag.clone(), works: *works };
+        }
+    }
+}
+
 async fn tagged(queue: &Queue, tag: &str) -> u64 {
     queue.counts(Filter::all().tag(tag)).await.unwrap().total()
 }
@@ -233,7 +246,7 @@ pub async fn assert_all_done_once(queue: &Queue, events: &[Event]) -> usize {
                 cut_short += live.extract_if(|_, its| its == process).count();
                 dying = None;
             }
-            Event::Refused { tag } => {
+            Event::Refused { tag, .. } => {
                 assert_eq!(tagged(queue, tag).await, 0, "refused, and stored")
             }
             Event::Wrong(what) => panic!("{what}"),
