@@ -64,7 +64,7 @@ impl Order {
         let step = |label| Work::named("step").label(label).tag(&tag);
         let (chain, works) = match shape {
             0 => (step("top").then([step("saves"), step("flaky")]).then(step("join")), 4),
-            // With no output and no children, those that end together are stored by one statement.
+            // With no output, effect or child, those that end together share one statement.
             1 => {
                 let mut chains = vec![Chain::from(step("mute")); 3];
                 chains.push(Chain::begin_with([step("mute"), step("mute")]));
@@ -163,6 +163,9 @@ async fn may_start(reader: &Queue, ctx: &Context, input: &Value) -> anyhow::Resu
 }
 
 async fn step(ctx: &Context, call: u32, witness: &Witness) -> Result<Value, Failure> {
+    if ctx.label() == "mute" {
+        return Ok(Value::Null);
+    }
     let work = ctx.id();
     ctx.commit_with(move |db| {
         db.execute("CREATE TABLE IF NOT EXISTS effects (work TEXT, call INTEGER)", [])?;
@@ -181,7 +184,6 @@ async fn step(ctx: &Context, call: u32, witness: &Witness) -> Result<Value, Fail
         "grows" => {
             ctx.expand(Chain::begin_with(["x", "y"].map(|it| Work::named("step").label(it))))?
         }
-        "mute" => return Ok(Value::Null),
         _ => {}
     }
     Ok(json!({ ctx.label(): call }))
@@ -258,14 +260,17 @@ pub async fn assert_all_done_once(queue: &Queue, events: &[Event]) -> usize {
     let mut effects = effects(queue);
     for work in &works {
         assert_eq!(work.state(), State::Succeeded, "{work:?}: {:?}", work.error());
+        if work.label() == "mute" {
+            let is_end = |it: &&Event| matches!(it, Event::Finished(run) if *run == work.run());
+            let is_call =
+                |it: &Event| matches!(it, Event::Started { work: id, .. } if *id == work.id());
+            assert!(last_call.contains_key(&work.id()), "{work:?} never ran");
+            assert!(!events.iter().skip_while(|it| !is_end(it)).any(is_call), "{work:?} ran again");
+            continue;
+        }
         // Were it run again after its success, the last call would not be the one that is stored.
         let call = last_call[&work.id()];
-        let output = queue.output::<Value>(work.id()).await.unwrap();
-        assert_eq!(
-            output[work.label()],
-            json!((work.label() != "mute").then_some(call)),
-            "{work:?}"
-        );
+        assert_eq!(queue.output::<Value>(work.id()).await.unwrap()[work.label()], call, "{work:?}");
         assert_eq!(effects.remove(&work.id().to_string()), Some(vec![call]), "effects of {work:?}");
     }
     assert!(effects.is_empty(), "effects of no work: {effects:?}");
