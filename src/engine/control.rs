@@ -1,7 +1,9 @@
 //! Steering stored work: pauses, limits, retention, running now, and updates.
 
 use super::Txn;
-use crate::model::{Filter, Limit, Phase, Retention, Scope, Slot, State, Updated, Work, WorkId};
+use crate::model::{
+    Decision, Filter, Limit, Phase, Retention, Scope, Slot, State, Updated, Work, WorkId,
+};
 use crate::store::{ALL_IDS, NO_LIMIT};
 use crate::{Error, Result};
 
@@ -55,6 +57,16 @@ impl Txn<'_> {
             return Err(Error::invalid(
                 "update",
                 "the queue and key of running work cannot change",
+            ));
+        }
+        if (row.phase.is_enqueued() || row.phase == Phase::Running)
+            && row.options.when != work.options.when
+            && row.standing.parents.decide(work.options.when, row.marks.has_parents)
+                != Decision::Run
+        {
+            return Err(Error::invalid(
+                "update",
+                "the work is no longer blocked, and the new `when` would not let it run",
             ));
         }
         self.touch_key(&row)?;

@@ -50,7 +50,8 @@ impl Queue {
     ///
     /// # Errors
     /// Those of [`enqueue`](Self::enqueue); [`Error::UnknownWork`]; [`Error::Invalid`] if the new
-    /// work uses `after`, or would move running work to another queue or key.
+    /// work uses `after`, would move running work to another queue or key, or gives enqueued or
+    /// running work a `when` that its parents do not meet.
     pub async fn update(&self, id: WorkId, work: Work) -> Result<Updated> {
         let weight = Plan::detached(work.clone().into(), "update")?.weight();
         self.engine.write(weight, move |txn| txn.update(id, &work)).await

@@ -217,3 +217,19 @@ async fn append_or_replace_follows_work_that_is_retried_in_an_expansion_that_suc
     rig.run(job("next").unique("n", AppendOrReplace)).await;
     assert_eq!(rig.parents("next").await, "optional");
 }
+
+#[tokio::test]
+async fn an_update_gives_unblocked_work_no_rule_that_its_parents_do_not_meet() {
+    let rig = Rig::new().await;
+    rig.errs("A");
+    rig.takes("running", days(1));
+    let after_any = [waits("enqueued"), job("running")].map(|it| it.when(When::AllFinished));
+    rig.run(job("A").max_attempts(1).then(after_any)).await;
+    for (work, label) in [(waits("enqueued"), "enqueued"), (job("running"), "running")] {
+        let id = rig.id(label).await;
+        assert_says(rig.update(id, work.clone()).await, "would not let it run");
+        rig.update(id, work.when(When::AnyFailed)).await.unwrap();
+    }
+    assert_eq!(rig.states().await, "A:failed enqueued:enqueued running:running");
+    rig.check().await.unwrap();
+}
