@@ -16,8 +16,12 @@ const POLICIES: [Existing; 5] = [
     Existing::Coalesce,
 ];
 
+/// The histories of this seed and later ones also have updates and shared commits.
+pub const FIRST_CROWDED_SEED: u64 = 1_000_000;
+
 pub struct Generator {
     rng: Rng,
+    is_crowded: bool,
     /// Each history leaves some features out, so that the others meet more often.
     features: u64,
     last_name: Name,
@@ -26,7 +30,8 @@ pub struct Generator {
 impl Generator {
     pub fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
-        Self { features: rng.u64(..) | rng.u64(..), rng, last_name: 0 }
+        let is_crowded = seed >= FIRST_CROWDED_SEED;
+        Self { features: rng.u64(..) | rng.u64(..), rng, is_crowded, last_name: 0 }
     }
 
     /// True `percent` times in a hundred, if this history has the feature.
@@ -36,10 +41,55 @@ impl Generator {
 
     pub fn next(&mut self, model: &Model) -> Op {
         loop {
-            if let Some(op) = self.attempt(model) {
+            let op = match self.is_crowded.then(|| self.rng.u32(..10)) {
+                Some(0) => self.update(model),
+                Some(1) => self.together(model),
+                _ => self.attempt(model),
+            };
+            if let Some(op) = op {
                 return op;
             }
         }
+    }
+
+    fn update(&mut self, model: &Model) -> Option<Op> {
+        let is_any_taken = self.rng.u32(..10) == 0;
+        let name = self.rng.choice(model.those(|work| is_any_taken || work.is_live()))?;
+        let mut options = self.options();
+        // Its handler is the same as before.
+        options.retain(|option| *option != Opt::Deaf);
+        options.extend(model.works[&name].plan.has(Opt::Deaf).then_some(Opt::Deaf));
+        Some(Op::Update(WorkPlan { name, parents: Vec::new(), options }))
+    }
+
+    fn together(&mut self, model: &Model) -> Option<Op> {
+        let (mut ends, mut requests) = (Vec::new(), Vec::new());
+        for _ in 0..self.rng.usize(3..16) {
+            match self.attempt(model) {
+                Some(op @ Op::End(name, _))
+                    if !ends.iter().any(|it| matches!(it, Op::End(other, _) if *other == name)) =>
+                {
+                    ends.push(op)
+                }
+                // Any later, it could undo a fall whose cause only the engine can tell.
+                Some(op @ Op::Retry(_)) if ends.is_empty() && requests.is_empty() => {
+                    return self.after_retry(model, op);
+                }
+                Some(op @ (Op::Enqueue(_) | Op::Cancel(_) | Op::RunNow(_) | Op::SetLimit(..))) => {
+                    requests.push(op)
+                }
+                _ => {}
+            }
+        }
+        ends.append(&mut requests);
+        (ends.len() > 1).then_some(Op::Together(ends))
+    }
+
+    fn after_retry(&mut self, model: &Model, retry: Op) -> Option<Op> {
+        let others = (0..10).filter_map(|_| self.attempt(model));
+        let others = others.filter(|op| matches!(op, Op::Enqueue(_) | Op::Cancel(_)));
+        let ops: Vec<_> = std::iter::once(retry).chain(others).collect();
+        (ops.len() > 1).then_some(Op::Together(ops))
     }
 
     fn attempt(&mut self, model: &Model) -> Option<Op> {

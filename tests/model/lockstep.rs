@@ -1,11 +1,12 @@
 //! Takes each step on the model and on the real queue, and compares them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::task::{Context, Poll, Waker};
 
 use serde_json::Value;
-use workchain::{Enqueued, Error, State, WorkInfo};
+use workchain::{Enqueued, Error, State, Updated, WorkInfo};
 
-use crate::op::{Area, Name, Op, Opt, Target};
+use crate::op::{Area, Name, Op, Opt, Target, WorkPlan, option};
 use crate::real::{Real, millis, name_of};
 use crate::spec::{Model, Stage};
 
@@ -37,7 +38,41 @@ struct Answer {
     receipt: Option<Enqueued>,
     /// `None` is a refusal.
     revived: Option<u64>,
+    /// So is this `None`.
+    updated: Option<Updated>,
     dropped: Vec<Name>,
+    /// One for each of the steps that were taken together.
+    parts: Vec<Answer>,
+}
+
+/// Takes a step that is one request to the writer.
+async fn request(real: &Real, op: &Op) -> Result<Answer, Error> {
+    let mut answer = Answer::default();
+    match *op {
+        Op::Enqueue(ref plan) => {
+            answer.receipt = Some(real.queue.enqueue(real.chain(plan)).await?.outcome());
+        }
+        Op::Cancel(target) => _ = real.queue.cancel(real.filter(target)).await?,
+        Op::Retry(target) => match real.queue.retry(real.filter(target)).await {
+            Err(Error::NameHeld(_) | Error::NotRetryable { .. }) => {}
+            revived => answer.revived = Some(revived?),
+        },
+        Op::RunNow(target) => _ = real.queue.run_now(real.filter(target)).await?,
+        Op::Update(ref plan) => {
+            match real.queue.update(real.ids[&plan.name], real.work(plan)).await {
+                Err(Error::Invalid { .. }) => {}
+                updated => answer.updated = Some(updated?),
+            }
+        }
+        Op::Pause(area, paused) => real.set_paused(area, paused).await?,
+        Op::SetLimit(queue, limits) => real.set_limit(queue, limits).await?,
+        _ => unreachable!("{op:?} is no request"),
+    }
+    Ok(answer)
+}
+
+fn has_deadline(plan: &WorkPlan) -> bool {
+    option!(plan, Deadline).is_some()
 }
 
 pub struct Lockstep {
@@ -68,6 +103,19 @@ impl Lockstep {
                 Target::Run(run) => model.runs.contains_key(run),
                 _ => true,
             },
+            // From which of its starts a work's first deadline would count is open.
+            Op::Update(new) => model.works.get(&new.name).is_some_and(|old| {
+                old.first_start.is_none() || has_deadline(&old.plan) || !has_deadline(new)
+            }),
+            // Whether a deadline passes between two of them would depend on thread timing.
+            Op::Together(ops) => {
+                ops.iter().all(|op| self.can_take(op))
+                    && model
+                        .those(|it| {
+                            it.first_start.is_some() && it.is_live() && has_deadline(&it.plan)
+                        })
+                        .is_empty()
+            }
             Op::Pause(Area::Run(run), _) => model.runs.contains_key(run),
             Op::Start(_) => model.staff.is_none() && self.real.puppets.is_empty(),
             Op::Shutdown => model.staff.is_some(),
@@ -98,22 +146,12 @@ impl Lockstep {
     async fn act(&mut self, op: &Op) -> Result<Answer, Mismatch> {
         let (real, mut answer) = (&mut self.real, Answer::default());
         match *op {
-            Op::Enqueue(ref plan) => {
-                answer.receipt = Some(real.queue.enqueue(real.chain(plan)).await?.outcome());
-            }
             Op::End(name, ref outcome) => {
                 real.end(name, outcome)?;
                 same!(Some(name), real.next_end().await, "handler that ended");
             }
+            Op::Together(ref ops) => answer.parts = self.act_together(ops).await?,
             Op::Checkpoint(name, value) => real.puppets[&name].ctx.checkpoint(value).await?,
-            Op::Cancel(target) => _ = real.queue.cancel(real.filter(target)).await?,
-            Op::Retry(target) => match real.queue.retry(real.filter(target)).await {
-                Err(Error::NameHeld(_) | Error::NotRetryable { .. }) => {}
-                revived => answer.revived = Some(revived?),
-            },
-            Op::RunNow(target) => _ = real.queue.run_now(real.filter(target)).await?,
-            Op::Pause(area, paused) => real.set_paused(area, paused).await?,
-            Op::SetLimit(queue, limits) => real.set_limit(queue, limits).await?,
             Op::SetCondition(met) => real.queue.set_condition("gpu", met),
             Op::Prune(age) => _ = real.queue.prune(millis(age)).await?,
             Op::Pass(length) => answer.dropped = self.move_clocks(length, length).await?,
@@ -124,8 +162,34 @@ impl Lockstep {
                 real.crash().await?;
                 real.start(staff).await?;
             }
+            _ => answer = request(real, op).await?,
         }
         Ok(answer)
+    }
+
+    /// The write lock is held while they are sent, so they pile up behind the first that the writer
+    /// takes. Nothing starts until the last, so where the commits fall makes no difference.
+    async fn act_together(&mut self, ops: &[Op]) -> Result<Vec<Answer>, Mismatch> {
+        let resume = Op::Pause(Area::All, self.model.paused.contains(&Area::All));
+        self.real.set_paused(Area::All, true).await?;
+        let lock = workchain::rusqlite::Connection::open(self.real.queue.path()).unwrap();
+        lock.execute_batch("BEGIN IMMEDIATE").unwrap();
+        let (ends, requests) = ops.split_at(ops.partition_point(|op| matches!(op, Op::End(..))));
+        let mut answers = Vec::new();
+        for end in ends {
+            answers.push(Box::pin(self.act(end)).await?);
+        }
+        let mut calls = Vec::new();
+        for op in requests.iter().chain([&resume]) {
+            let mut call = Box::pin(tokio::task::coop::unconstrained(request(&self.real, op)));
+            let first_poll = call.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+            calls.push((first_poll, call));
+        }
+        drop(lock);
+        for (first_poll, call) in calls {
+            answers.push(if let Poll::Ready(answer) = first_poll { answer } else { call.await }?);
+        }
+        Ok(answers)
     }
 
     /// Returns the handlers that were dropped, in the order in which they were.
@@ -181,6 +245,14 @@ impl Lockstep {
                 model.reached.extend(answer.revived.is_none().then_some("retry refused"));
             }
             Op::RunNow(target) => model.run_now(target),
+            Op::Update(ref plan) => {
+                same!(model.update(plan), answer.updated, "updated");
+                model.reached.extend(answer.updated.is_none().then_some("update refused"));
+            }
+            Op::Together(ref ops) => {
+                let mut parts = ops.iter().zip(answer.parts);
+                return parts.try_for_each(|(op, answer)| self.follow(op, answer, works));
+            }
             Op::Pause(area, true) => _ = model.paused.insert(area),
             Op::Pause(area, false) => _ = model.paused.remove(&area),
             Op::SetLimit(queue, limits) => model.set_limit(queue, limits),

@@ -1,7 +1,8 @@
 //! Random histories, run on the real queue and on a model of the documented behaviour.
 //!
 //! - `cargo test --test model` runs a quick round.
-//! - `WORKCHAIN_LONG=1 cargo test --release --test model` runs 1,000,000 operations.
+//! - `WORKCHAIN_LONG=1 cargo test --release --test model` runs 1,000,000 operations, and 200,000
+//!   more in histories that have updates and shared commits.
 //! - `WORKCHAIN_SEED=n` runs the one history that a failure names, and `m..n` runs those seeds.
 //! - `RUST_TEST_THREADS=n` runs that many histories at once.
 
@@ -13,10 +14,9 @@ mod real;
 mod shrink;
 mod spec;
 
-use std::ops::Range;
 use std::sync::Mutex;
 
-use generate::Generator;
+use generate::{FIRST_CROWDED_SEED, Generator};
 use lockstep::{Lockstep, Mismatch};
 use op::Op;
 use reached::Reached;
@@ -37,21 +37,22 @@ fn the_engine_behaves_as_the_model_does() {
     }
     let is_long = std::env::var_os("WORKCHAIN_LONG").is_some_and(|on| !on.is_empty() && on != "0");
     let operations = if is_long { LONG_OPERATIONS } else { QUICK_OPERATIONS };
-    let reached = round(0..operations / STEPS_PER_HISTORY);
-    println!("{operations} operations: {reached:?}");
+    let histories = operations / STEPS_PER_HISTORY;
+    let reached = round((0..histories).chain((FIRST_CROWDED_SEED..).take(histories as usize / 5)));
+    println!("{reached:?}");
     assert_eq!(reached.missing(), [""; 0], "the round never reached these");
 }
 
 /// Shares the histories among the cores, and panics at the first that fails.
-fn round(seeds: Range<u64>) -> Reached {
-    let (seeds, reached) = (Mutex::new(seeds), Mutex::default());
+fn round(seeds: impl Iterator<Item = u64>) -> Reached {
+    let (seeds, reached) = (Mutex::new(Vec::from_iter(seeds).into_iter()), Mutex::default());
     let next_seed = || seeds.lock().unwrap().next();
     let work_through = || {
         // One thread for the test and the handlers: `Real` relies on that.
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
         while let Some(seed) = next_seed() {
             let Err((history, mismatch)) = runtime.block_on(run(seed, &reached)) else { continue };
-            *seeds.lock().unwrap() = 0..0;
+            *seeds.lock().unwrap() = Default::default();
             println!("WORKCHAIN_SEED={seed} fails. {}\n{}", mismatch.0, listed(&history));
             let (history, mismatch) = runtime.block_on(shrink::shrink(history, mismatch));
             panic!("WORKCHAIN_SEED={seed} fails. Cut down: {}\n{}", mismatch.0, listed(&history));

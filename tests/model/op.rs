@@ -19,6 +19,10 @@ pub enum Op {
     Cancel(Target),
     Retry(Target),
     RunNow(Target),
+    /// The work of that name gets these options, and keeps its parents.
+    Update(WorkPlan),
+    /// Ends, and then requests, that are sent without waiting, so that they share a commit.
+    Together(Vec<Op>),
     Pause(Area, bool),
     SetLimit(&'static str, Limits),
     SetCondition(bool),

@@ -7,7 +7,7 @@ use crate::op::{Op, Opt, Outcome, RunPlan};
 
 /// Steps, outcomes, options and policies, by the names of their variants.
 const VARIANTS: &str = "Enqueue End Checkpoint Cancel Retry RunNow Pause SetLimit SetCondition \
-    Prune Pass SetClock Start Shutdown Crash \
+    Prune Pass SetClock Start Shutdown Crash Update Together \
     Ok Err Panic Fail RetryAfter Snooze \
     After AllFinished AnyFailed MayFail AtMostOnce Input Arrays OwnInputOnly Attempts Delay \
     Timeout Deadline Linear Jittered Priority OddKind SideQueue Key Tagged Conditional Deaf \
@@ -45,6 +45,9 @@ const EVENTS: &[&str] = &[
     "resumed",
     "retry refused",
     "pruned",
+    "a delay moved",
+    "updated while running",
+    "update refused",
 ];
 
 /// How often each thing came about.

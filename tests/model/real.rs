@@ -246,7 +246,7 @@ impl Real {
         Some(chain)
     }
 
-    fn work(&self, plan: &WorkPlan) -> Work {
+    pub fn work(&self, plan: &WorkPlan) -> Work {
         let work = Work::named(plan.kind()).label(plan.name.to_string());
         plan.options.iter().fold(work, |work, option| match *option {
             Opt::After(parent) => work.after(self.ids[&parent]),

@@ -73,6 +73,10 @@ fn simpler(op: &Op) -> impl Iterator<Item = Option<Op>> + use<> {
             }
             ops
         }
+        Op::Together(ops) if ops.len() == 1 => ops.clone(),
+        Op::Together(ops) => (0..ops.len())
+            .map(|place| Op::Together([&ops[..place], &ops[place + 1..]].concat()))
+            .collect(),
         _ => Vec::new(),
     };
     std::iter::once(None).chain(ops.into_iter().map(Some))

@@ -31,7 +31,8 @@ impl Model {
             || self.is_fenced(work, heeds_doubts);
         !is_held
             && running(&|_| true) < staff.concurrency
-            && (!plan.has(Opt::OddKind) || running(&|it| it.plan.has(Opt::OddKind)) < staff.odd_cap)
+            && (!plan.has(Opt::OddKind)
+                || running(&|it| it.runs_with(Opt::OddKind)) < staff.odd_cap)
             && limits.running.is_none_or(|most| running(&in_queue) < most as usize)
             && option!(plan, Key).is_none_or(|key| {
                 running(&|it| in_queue(it) && it.plan.has(Opt::Key(key)))
@@ -48,7 +49,8 @@ impl Model {
         let (wall, began) = (self.wall, self.steady);
         let work = self.work(name);
         work.stage = Stage::Running;
-        work.handler = Some(Handler { began, stop: None, dropped_at: None });
+        work.handler =
+            Some(Handler { plan: work.plan.clone(), began, stop: None, dropped_at: None });
         work.first_start.get_or_insert(wall);
         work.has_started = true;
         let queue = work.plan.queue();
@@ -83,7 +85,7 @@ impl Model {
 
     pub fn set_condition(&mut self, met: bool) {
         self.condition_lost = !met;
-        for name in self.those(|it| !met && it.handler.is_some() && it.plan.has(Opt::Conditional)) {
+        for name in self.those(|it| !met && it.runs_with(Opt::Conditional)) {
             self.stop(name, ConditionLost("gpu".into()));
         }
     }
@@ -230,7 +232,10 @@ impl Model {
     }
 
     pub fn fire_timers(&mut self) {
-        let deadline = |work: &Work| Some(work.first_start? + option!(work.plan, Deadline)?);
+        let deadline = |work: &Work| {
+            let plan = work.handler.as_ref().map_or(&work.plan, |handler| &handler.plan);
+            Some(work.first_start? + option!(plan, Deadline)?)
+        };
         let mut late = self.those(|work| deadline(work).is_some_and(|at| at <= self.wall));
         // After a long step of the clock, each is seen to in the order of its first timer.
         late.sort_by_key(|name| match (self.works[name].stage, deadline(&self.works[name])) {
@@ -238,11 +243,10 @@ impl Model {
             (_, deadline) => deadline,
         });
         for name in self.those(|work| work.handler.is_some()) {
-            let work = &self.works[&name];
-            let began = work.handler.as_ref().unwrap().began;
+            let Handler { plan, began, .. } = self.works[&name].handler.as_ref().unwrap();
             if late.contains(&name) {
                 self.stop(name, Deadline);
-            } else if option!(work.plan, Timeout).is_some_and(|it| began + it <= self.steady) {
+            } else if option!(plan, Timeout).is_some_and(|it| began + it <= self.steady) {
                 self.stop(name, Timeout);
             }
         }

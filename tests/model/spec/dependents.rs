@@ -184,24 +184,30 @@ impl Model {
         if self.downfall(work, false).is_some() {
             return false;
         }
-        let parents = self.parents(name);
-        let any = |state| parents.iter().any(|parent| parent.state() == state);
-        let runs = match work.plan.when() {
-            // A skipped leaf counts as succeeded.
-            When::AllSucceeded => {
-                work.parents.is_empty() || any(Succeeded) || !work.appended_to.is_empty()
-            }
-            When::AnyFailed => any(Failed),
-            _ => true,
-        };
-        if runs {
+        if self.parents_call_for(name) {
             let delay = option!(work.plan, Delay).filter(|_| !work.has_started).unwrap_or(0);
+            self.work(name).unblocked_at = self.wall;
             self.wait(name, delay, delay);
         } else {
             self.reached.push("skipped by its parents");
             self.finish(name, Skipped, None);
         }
         true
+    }
+
+    /// Whether parents that have finished let it run.
+    pub(super) fn parents_call_for(&self, name: Name) -> bool {
+        let work = &self.works[&name];
+        let parents = self.parents(name);
+        let any = |state| parents.iter().any(|parent| parent.state() == state);
+        match work.plan.when() {
+            // A skipped leaf counts as succeeded.
+            When::AllSucceeded => {
+                work.parents.is_empty() || any(Succeeded) || !work.appended_to.is_empty()
+            }
+            When::AnyFailed => any(Failed),
+            _ => true,
+        }
     }
 
     pub(super) fn parents_are_done(&self, name: Name) -> bool {

@@ -16,7 +16,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 use workchain::{State, StopReason, When};
 
-use crate::op::{Area, Limits, Name, RunPlan, Staff, WorkPlan};
+use crate::op::{Area, Limits, Name, Opt, RunPlan, Staff, WorkPlan};
 
 #[derive(Debug, Clone, Default)]
 pub struct Model {
@@ -92,6 +92,8 @@ pub struct Work {
     /// It does not count against its run or expansion.
     is_excused: bool,
     has_started: bool,
+    /// When its delay began.
+    unblocked_at: i64,
     /// A cancelled work keeps this until its handler has ended.
     pub handler: Option<Handler>,
     pub used_attempts: u32,
@@ -116,6 +118,8 @@ pub enum Stage {
 
 #[derive(Debug, Clone)]
 pub struct Handler {
+    /// The work as it was at the start, whatever updates came since.
+    pub plan: WorkPlan,
     /// On the steady clock, as is `dropped_at`.
     pub began: i64,
     pub stop: Option<StopReason>,
@@ -156,6 +160,10 @@ impl Work {
     /// It waits for every ancestor, as a clean-up does.
     fn tidies(&self) -> bool {
         self.plan.when() != When::AllSucceeded
+    }
+
+    fn runs_with(&self, option: Opt) -> bool {
+        self.handler.as_ref().is_some_and(|handler| handler.plan.has(option))
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -220,6 +228,7 @@ impl Model {
                 had_dependent: false,
                 is_excused: false,
                 has_started: false,
+                unblocked_at: 0,
                 stage: Stage::Blocked,
                 cause: None,
                 handler: None,

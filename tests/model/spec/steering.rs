@@ -1,9 +1,11 @@
-//! Cancel, run-now and prune.
+//! Cancel, run-now, update and prune.
 
 use std::collections::BTreeSet;
 
+use workchain::{State, Updated};
+
 use super::{Model, Stage};
-use crate::op::{Area, Name, Opt, Target};
+use crate::op::{Area, Name, Opt, Target, WorkPlan, option};
 
 impl Model {
     pub(super) fn matching(&self, target: Target) -> Vec<Name> {
@@ -48,6 +50,37 @@ impl Model {
                 self.work(name).stage = Stage::Ready;
             }
         }
+    }
+
+    /// `None` is a refusal.
+    pub fn update(&mut self, new: &WorkPlan) -> Option<Updated> {
+        let (name, old) = (new.name, self.works[&new.name].clone());
+        if !old.is_live() {
+            return Some(Updated::TooLate);
+        }
+        let limited_by = |plan: &WorkPlan| (plan.queue(), option!(plan, Key));
+        let mut after = self.clone();
+        after.work(name).plan.options.clone_from(&new.options);
+        let would_run = after.parents_are_done(name)
+            && after.parents_call_for(name)
+            && (after.works[&name].tidies() || !after.parents(name).iter().any(|it| it.is_dead()));
+        if old.stage == Stage::Running && limited_by(&old.plan) != limited_by(new)
+            || old.state() != State::Blocked && old.plan.when() != new.when() && !would_run
+        {
+            return None;
+        }
+        *self = after;
+        let is_delay_new = option!(old.plan, Delay) != option!(new, Delay);
+        if is_delay_new && !old.has_started && old.stage != Stage::Blocked {
+            self.reached.push("a delay moved");
+            let due = old.unblocked_at + option!(new, Delay).unwrap_or(0);
+            self.work(name).stage =
+                if due > self.wall { Stage::Waiting(due, due) } else { Stage::Ready };
+        }
+        self.settle();
+        let is_running = old.stage == Stage::Running;
+        self.reached.extend(is_running.then_some("updated while running"));
+        Some(if is_running { Updated::AppliedToNextAttempt } else { Updated::Applied })
     }
 
     /// The runs that a prune must delete, and those that it may. A run that only finished work
