@@ -100,8 +100,11 @@ impl Model {
     fn drop_from_line(&mut self, names: Vec<Name>) {
         for name in names {
             self.work(name).is_dropped = true;
+            let line = self.runs[&self.works[&name].run].line;
             for parent in self.works[&name].parents.clone() {
-                self.works.entry(parent).and_modify(|parent| parent.had_dependent = false);
+                if let Some(parent) = self.works.get_mut(&parent) {
+                    parent.had_dependent &= self.runs[&parent.run].line != line;
+                }
             }
         }
     }
