@@ -82,8 +82,12 @@ impl Txn<'_> {
             Decision::Run => self.unblock(row)?,
             Decision::Skip => self.conclude(row, Phase::Skipped)?,
             Decision::Fall(state) => {
+                // New or retried work can have a parent that fell before the one in the news.
+                let parents = &row.standing.parents;
+                let fallen =
+                    if state == State::Failed { parents.failed } else { parents.cancelled };
                 let blame = match news {
-                    Some((outcome, blame)) if outcome == state => Some(blame),
+                    Some((outcome, blame)) if outcome == state && fallen == 1 => Some(blame),
                     _ => self.first_to_fall(row.id, state)?,
                 };
                 row.standing.cause = blame.map(|blame| blame.cause);

@@ -233,3 +233,17 @@ async fn an_update_gives_unblocked_work_no_rule_that_its_parents_do_not_meet() {
     assert_eq!(rig.states().await, "A:failed enqueued:enqueued running:running");
     rig.check().await.unwrap();
 }
+
+#[tokio::test]
+async fn new_work_falls_with_its_first_dead_parent_and_is_not_excused_by_a_later_one() {
+    for state in [State::Cancelled, State::Failed] {
+        let rig = Rig::new().await;
+        rig.errs("dead");
+        let dead = if state == State::Failed { job("dead").max_attempts(1) } else { waits("dead") };
+        let dead = rig.run(dead).await.work();
+        rig.cancel(dead).await.unwrap();
+        let chain = job("optional").may_fail().after(dead).then(job("needed").after(dead));
+        let run = rig.run(chain).await.run();
+        assert_eq!(rig.get_run(run).await.unwrap().unwrap().state(), state);
+    }
+}
