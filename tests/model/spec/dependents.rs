@@ -69,9 +69,7 @@ impl Model {
         }
         parents
             .retain(|it| it.is_dead() && (!only_tie_winners || self.wins_tie(work.plan.name, it)));
-        // New work falls with the first of them. Retried work falls with one that fell again.
-        let is_retried = self.place_in_finishing(work).is_some();
-        parents.into_iter().min_by_key(|it| (is_retried && is_old(it), self.place_in_finishing(it)))
+        parents.into_iter().min_by_key(|parent| self.place_in_finishing(parent))
     }
 
     /// Brings down one work, if any has to fall.
