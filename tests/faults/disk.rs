@@ -35,12 +35,18 @@ pub enum Fault {
     Broken,
     /// It is done, and reported as failed all the same.
     DoneButDenied,
+    /// A whole commit takes effect, and is reported as failed. For this fault, the changes that
+    /// are counted are commits.
+    Unconfirmed,
 }
 
 #[derive(Debug, Clone, Default)]
 struct Status {
     changes: usize,
     failing: Option<(Fault, Range<usize>)>,
+    /// It begins to count at the next checkpoint.
+    failing_later: Option<(Fault, Range<usize>)>,
+    checkpoints: usize,
     failures: usize,
     locks_met: usize,
     is_stalled: bool,
@@ -85,6 +91,16 @@ impl Disk {
         self.status.send_modify(|status| status.failing = Some((fault, changes)));
     }
 
+    /// As [`fail`](Self::fail), but `changes` counts from the start of the next checkpoint.
+    pub fn fail_from_checkpoint(&self, fault: Fault, changes: Range<usize>) {
+        self.status.send_modify(|status| status.failing_later = Some((fault, changes)));
+    }
+
+    /// How often SQLite has begun to copy the log into the database.
+    pub fn checkpoints(&self) -> usize {
+        self.status.borrow().checkpoints
+    }
+
     /// Every change waits, until the guard is dropped.
     pub fn stall(&self) -> impl Drop {
         struct Stall<'a>(&'a Disk);
@@ -123,6 +139,15 @@ impl Disk {
         self.status.send_modify(|status| status.locks_met += 1);
     }
 
+    pub fn began_a_checkpoint(&self) {
+        self.status.send_modify(|status| {
+            status.checkpoints += 1;
+            if let Some((fault, Range { start, end })) = status.failing_later.take() {
+                status.failing = Some((fault, status.changes + start..status.changes + end));
+            }
+        });
+    }
+
     /// Has `real` make as much of the change as is to be made, and returns SQLite's result code.
     pub fn make(
         &self,
@@ -130,7 +155,7 @@ impl Disk {
         mut change: Change,
         real: impl FnOnce(&Change) -> c_int,
     ) -> c_int {
-        let fault = self.next_fault();
+        let fault = self.next_fault(false);
         let failure = match change {
             Change::Write { .. } if fault == Some(Fault::Full) => ffi::SQLITE_FULL,
             Change::Write { .. } | Change::Open => ffi::SQLITE_IOERR_WRITE,
@@ -153,7 +178,16 @@ impl Disk {
         if fault.is_some() { failure } else { code }
     }
 
-    fn next_fault(&self) -> Option<Fault> {
+    /// Whether a commit that has taken effect is reported as one that has.
+    pub fn confirms_a_commit(&self) -> bool {
+        self.next_fault(true).is_none()
+    }
+
+    fn next_fault(&self, is_commit: bool) -> Option<Fault> {
+        let counts_commits = matches!(self.status.borrow().failing, Some((Fault::Unconfirmed, _)));
+        if is_commit != counts_commits {
+            return None;
+        }
         let mut status = self.status.subscribe();
         let moving = tokio::task::coop::unconstrained(status.wait_for(|status| !status.is_stalled));
         drop(pollster::block_on(moving));

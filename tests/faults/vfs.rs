@@ -15,6 +15,10 @@ use workchain::rusqlite::ffi::{self, sqlite3_file, sqlite3_io_methods, sqlite3_v
 
 use crate::disk::{Change, Disk};
 
+/// The arguments of `xShmLock`, as SQLite's WAL file format fixes them.
+const TAKE_CHECKPOINT_LOCK: (c_int, c_int, c_int) =
+    (1, 1, ffi::SQLITE_SHM_LOCK | ffi::SQLITE_SHM_EXCLUSIVE);
+
 static REAL: AtomicPtr<sqlite3_vfs> = AtomicPtr::new(null_mut());
 static DISKS: Mutex<Vec<Weak<Disk>>> = Mutex::new(Vec::new());
 
@@ -93,6 +97,7 @@ unsafe extern "C" fn open(
             xWrite: Some(write),
             xTruncate: Some(truncate),
             xSync: Some(sync),
+            xFileControl: Some(control),
             xShmLock: (*real).xShmLock.and(Some(lock)),
             ..*real
         };
@@ -165,6 +170,18 @@ unsafe extern "C" fn sync(file: *mut sqlite3_file, flags: c_int) -> c_int {
     }
 }
 
+unsafe extern "C" fn control(file: *mut sqlite3_file, op: c_int, value: *mut c_void) -> c_int {
+    // SAFETY: SQLite calls this on an open file of ours.
+    unsafe {
+        let (watched, real) = watched(file);
+        // The last thing in a commit that can fail, when other connections already see it.
+        if op == ffi::SQLITE_FCNTL_COMMIT_PHASETWO && !watched.disk.confirms_a_commit() {
+            return ffi::SQLITE_IOERR;
+        }
+        real.xFileControl.unwrap()(file, op, value)
+    }
+}
+
 unsafe extern "C" fn lock(
     file: *mut sqlite3_file,
     first: c_int,
@@ -177,6 +194,8 @@ unsafe extern "C" fn lock(
         let code = real.xShmLock.unwrap()(file, first, count, flags);
         if code == ffi::SQLITE_BUSY {
             watched.disk.met_a_lock();
+        } else if (first, count, flags) == TAKE_CHECKPOINT_LOCK {
+            watched.disk.began_a_checkpoint();
         }
         code
     }

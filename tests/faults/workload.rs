@@ -7,6 +7,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 
+use crate::disk::Disk;
 use crate::round::unless_hung;
 use crate::support::*;
 
@@ -19,6 +20,7 @@ pub enum Event {
     },
     Refused {
         tag: String,
+        works: u64,
     },
     Started {
         work: WorkId,
@@ -47,22 +49,27 @@ pub fn notebook() -> (Witness, Arc<Mutex<Vec<Event>>>) {
     (Arc::new(move |event| kept.lock().unwrap().push(event)), events)
 }
 
-/// A chain whose works share a tag. A lost id can be given out again, but a tag cannot.
+/// Chains whose works share a tag. A lost id can be given out again, but a tag cannot.
 pub struct Order {
-    pub chain: Chain,
+    pub chains: Vec<Chain>,
     tag: String,
     works: u64,
 }
 
 impl Order {
-    pub const SHAPES: usize = 5;
+    pub const SHAPES: usize = 6;
 
     pub fn of_shape(shape: usize, random: &mut Rng) -> Self {
         let tag = format!("order-{:x}", random.u64(..));
         let step = |label| Work::named("step").label(label).tag(&tag);
         let (chain, works) = match shape {
             0 => (step("top").then([step("saves"), step("flaky")]).then(step("join")), 4),
-            1 => (step("grows").then(step("last")), 2),
+            // With no output, effect or child, those that end together share one statement.
+            1 => {
+                let mut chains = vec![Chain::from(step("mute")); 3];
+                chains.push(Chain::begin_with([step("mute"), step("mute")]));
+                return Self { chains, tag, works: 5 };
+            }
             // Larger than a page, so that it can be torn.
             2 => (
                 step("large")
@@ -71,9 +78,10 @@ impl Order {
                 1,
             ),
             3 => (step("first").then(step("saves")).then(step("last")), 3),
+            4 => (step("grows").then(step("last")), 2),
             _ => (Chain::begin_with([step("a").key("shared"), step("b").key("shared")]), 2),
         };
-        Self { chain, tag, works }
+        Self { chains: vec![chain], tag, works }
     }
 
     pub fn any(random: &mut Rng) -> Self {
@@ -84,20 +92,36 @@ impl Order {
         Event::Acknowledged { tag: self.tag.clone(), works: self.works }
     }
 
-    pub async fn place(self, queue: &Queue, witness: &Witness) -> Result<RunId> {
-        let outcome = queue.enqueue(&self.chain).await;
+    pub async fn place(self, queue: &Queue, witness: &Witness) -> Result<Vec<RunId>> {
+        let outcome = queue.enqueue_all(&self.chains).await;
         witness(if outcome.is_ok() {
             self.acknowledged()
         } else {
-            Event::Refused { tag: self.tag }
+            Event::Refused { tag: self.tag, works: self.works }
         });
-        outcome.map(|receipt| receipt.run())
+        outcome.map(|receipts| receipts.iter().map(Receipt::run).collect())
     }
 }
 
-pub async fn see_finished(queue: &Queue, run: RunId, witness: &Witness) {
-    assert_eq!(unless_hung(queue.wait(run)).await.unwrap().state(), State::Succeeded);
-    witness(Event::Finished(run));
+pub async fn see_finished(queue: &Queue, runs: Vec<RunId>, witness: &Witness) {
+    for run in runs {
+        assert_eq!(unless_hung(queue.wait(run)).await.unwrap().state(), State::Succeeded);
+        witness(Event::Finished(run));
+    }
+}
+
+/// Places orders until the queue itself has copied its log into the database, and one more, which
+/// starts the log over.
+pub async fn outlast_a_log(disk: &Disk, mut place_and_finish: impl AsyncFnMut()) {
+    let before = disk.checkpoints();
+    for _ in 0..1000 {
+        let was_copied = disk.checkpoints() > before;
+        place_and_finish().await;
+        if was_copied {
+            return;
+        }
+    }
+    panic!("the log only grows");
 }
 
 /// Each call takes up to `longest`, so that a fault can find it running.
@@ -108,11 +132,14 @@ pub fn worker(queue: &Queue, witness: &Witness, longest: Duration) -> WorkerBuil
         move |ctx: Context, input: Value| async move {
             let (work, call) = (ctx.id(), fastrand::u32(..));
             witness(Event::Started { work, call, process: std::process::id() });
-            if let Err(wrong) = may_start(&reader, &ctx, &input).await {
-                witness(Event::Wrong(format!("work {work} started, but {wrong:?}")));
-            }
-            if !longest.is_zero() {
-                let _ = ctx.sleep(longest.mul_f64(fastrand::f64())).await;
+            // These wait for nothing, so that those which start together end together.
+            if ctx.label() != "mute" {
+                if let Err(wrong) = may_start(&reader, &ctx, &input).await {
+                    witness(Event::Wrong(format!("work {work} started, but {wrong:?}")));
+                }
+                if !longest.is_zero() {
+                    let _ = ctx.sleep(longest.mul_f64(fastrand::f64())).await;
+                }
             }
             let outcome = step(&ctx, call, &witness).await;
             witness(Event::Ended(work));
@@ -136,6 +163,9 @@ async fn may_start(reader: &Queue, ctx: &Context, input: &Value) -> anyhow::Resu
 }
 
 async fn step(ctx: &Context, call: u32, witness: &Witness) -> Result<Value, Failure> {
+    if ctx.label() == "mute" {
+        return Ok(Value::Null);
+    }
     let work = ctx.id();
     ctx.commit_with(move |db| {
         db.execute("CREATE TABLE IF NOT EXISTS effects (work TEXT, call INTEGER)", [])?;
@@ -180,6 +210,18 @@ pub async fn losses(queue: &Queue, events: &[Event]) -> Vec<Event> {
     lost
 }
 
+/// For faults under which a refused order may have been stored. If any of it was, it is held to
+/// all that an acknowledged one is.
+pub async fn adopt_refused_orders(queue: &Queue, events: &mut [Event]) {
+    for event in events {
+        if let Event::Refused { tag, works } = event
+            && tagged(queue, tag).await > 0
+        {
+            *event = Event::Acknowledged { tag: tag.clone(), works: *works };
+        }
+    }
+}
+
 async fn tagged(queue: &Queue, tag: &str) -> u64 {
     queue.counts(Filter::all().tag(tag)).await.unwrap().total()
 }
@@ -206,7 +248,7 @@ pub async fn assert_all_done_once(queue: &Queue, events: &[Event]) -> usize {
                 cut_short += live.extract_if(|_, its| its == process).count();
                 dying = None;
             }
-            Event::Refused { tag } => {
+            Event::Refused { tag, .. } => {
                 assert_eq!(tagged(queue, tag).await, 0, "refused, and stored")
             }
             Event::Wrong(what) => panic!("{what}"),
@@ -218,6 +260,14 @@ pub async fn assert_all_done_once(queue: &Queue, events: &[Event]) -> usize {
     let mut effects = effects(queue);
     for work in &works {
         assert_eq!(work.state(), State::Succeeded, "{work:?}: {:?}", work.error());
+        if work.label() == "mute" {
+            let is_end = |it: &&Event| matches!(it, Event::Finished(run) if *run == work.run());
+            let is_call =
+                |it: &Event| matches!(it, Event::Started { work: id, .. } if *id == work.id());
+            assert!(last_call.contains_key(&work.id()), "{work:?} never ran");
+            assert!(!events.iter().skip_while(|it| !is_end(it)).any(is_call), "{work:?} ran again");
+            continue;
+        }
         // Were it run again after its success, the last call would not be the one that is stored.
         let call = last_call[&work.id()];
         assert_eq!(queue.output::<Value>(work.id()).await.unwrap()[work.label()], call, "{work:?}");
