@@ -225,7 +225,7 @@ async fn the_timeout_of_a_holder_covers_all_that_it_holds() {
 async fn items_do_not_each_store_or_read_what_they_share() {
     let rig = Rig::new().await;
     let list = (0..40).map(|n| format!("{n:05000}\n")).collect::<String>();
-    let yaml = "params: { list: , other: }\ntasks: { each: { for_each: { items: '${list}', do: { shell: 'grep -cv list $WORKCHAIN_INPUT' } } } }";
+    let yaml = "params: { list: , other: }\ntasks: { each: { for_each: { items: '${list}', do: { shell: 'test $(wc -c < $WORKCHAIN_INPUT) -lt 150000' } } } }";
     rig.run_with(yaml, &[("list", &list), ("other", &"x".repeat(100_000))]).await.succeeded().await;
     let copy = rig.folder.path().join("copy.db");
     rig.queue.backup(&copy).await.unwrap();

@@ -110,7 +110,7 @@ impl Run<'_> {
     }
 
     pub async fn succeeded(self) -> Self {
-        assert_eq!(self.state().await, State::Succeeded, "{:#?}", self.tasks().await);
+        assert_eq!(self.state().await, State::Succeeded, "{:?}", self.tasks().await);
         self
     }
 
