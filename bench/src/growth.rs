@@ -40,19 +40,20 @@ pub fn report() -> Result<()> {
     for name in ["open", "first claim", "append", "list", "counts"] {
         print_row(&format!("time of {name}, over its time with 1,000 rows"), &operations, name, 2)?;
     }
+    let outputs = at_both_sizes("large-outputs")?;
+    for name in ["list", "claim"] {
+        let title = format!("time to {name} beside 1 MiB outputs, over the time beside empty ones");
+        print_row(&title, &outputs, name, 2)?;
+    }
+    let [small, large] = [short_lived(SIZES[0])?, short_lived(SIZES[1])?];
+    println!(
+        "| time of a program that opens, enqueues and exits, over raw SQL's | {small} | {large} |"
+    );
     let backlog = at_both_sizes("backlog")?;
     print_row("peak memory of a draining worker, MiB", &backlog, "resident", 1)?;
     print_row("bytes for each finished job", &backlog, "bytes", 0)?;
 
     println!("\n| | |\n|---|--:|");
-    let outputs = ours("large-outputs")?;
-    for name in ["list", "claim"] {
-        println!(
-            "| time to {name} beside 1 MiB outputs, over the time beside empty ones | {:.2} |",
-            figure(&outputs, name)?
-        );
-    }
-    short_lived()?;
     let recovery = ours("recovery")?;
     for (name, title) in [("restarted", "a restarted"), ("survivor", "a surviving")] {
         println!(
@@ -63,10 +64,14 @@ pub fn report() -> Result<()> {
     Ok(())
 }
 
-/// A whole program that opens an existing file, enqueues one job and exits.
-fn short_lived() -> Result<()> {
+/// A whole program that opens a file of `rows` jobs, enqueues one more and exits.
+fn short_lived(rows: u64) -> Result<String> {
+    eprintln!("short-lived:{rows}");
     let mut contenders =
         [("workchain", scratch()?, Samples::default()), ("raw", scratch()?, Samples::default())];
+    for (contender, folder, _) in &contenders {
+        run_in(folder, contender, &format!("fill:{rows}"), "full")?;
+    }
     for turn in 0..=101 {
         for (contender, folder, millis) in &mut contenders {
             let began = Instant::now();
@@ -77,11 +82,7 @@ fn short_lived() -> Result<()> {
         }
     }
     let [ours, raw] = contenders.map(|(.., millis)| millis.median().unwrap_or(f64::NAN));
-    println!(
-        "| a program that opens, enqueues and exits ({ours:.1} ms), over raw SQL ({raw:.1} ms) | {:.2} |",
-        ours / raw
-    );
-    Ok(())
+    Ok(format!("{:.2} ({ours:.1} ms)", ours / raw))
 }
 
 pub fn steady_load() -> Result<()> {

@@ -15,11 +15,12 @@ pub struct Row {
     pub samples: [Samples; 6],
 }
 
-const ROWS: [(&str, &str); 7] = [
+const ROWS: [(&str, &str); 8] = [
     ("enqueue-one", "enqueue, one task, jobs/s"),
     ("enqueue-many", "enqueue, 64 tasks, jobs/s"),
     ("enqueue-bulk", "enqueue, 1,000 a call, jobs/s"),
     ("drain", "drain, 64 at a time, jobs/s"),
+    ("drain-outputs", "the same with 100-byte outputs"),
     ("chain", "one chain, steps/s"),
     ("latency-near", "enqueue to handler, median ms"),
     ("latency-far", "the same from another process"),
@@ -70,6 +71,15 @@ pub fn report() -> Result<()> {
     idle()
 }
 
+fn takes_part(contender: &str, scenario: &str) -> bool {
+    match scenario {
+        // effectum takes one process only.
+        "latency-far" => contender != "effectum",
+        "drain-outputs" => ["workchain", "raw"].contains(&contender),
+        _ => true,
+    }
+}
+
 fn measure(sync: &str) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     for (scenario, title) in ROWS {
@@ -78,8 +88,7 @@ fn measure(sync: &str) -> Result<Vec<Row>> {
         for turn in 0..TURNS {
             // Each turn starts with another contender.
             for index in (turn..turn + CONTENDERS.len()).map(|index| index % CONTENDERS.len()) {
-                // effectum takes one process only.
-                if (CONTENDERS[index], scenario) != ("effectum", "latency-far")
+                if takes_part(CONTENDERS[index], scenario)
                     && let Some(value) = run(CONTENDERS[index], scenario, sync)?["value"].as_f64()
                 {
                     row.samples[index].push(value);

@@ -14,7 +14,9 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 pub use serde_json::{Value, json};
-pub use throughput::{BULK, CHAIN_STEPS, CONCURRENCY, DRAIN_JOBS, ENQUEUE_TIME, Tally, rate};
+pub use throughput::{
+    BULK, CHAIN_STEPS, CONCURRENCY, DRAIN_JOBS, ENQUEUE_TIME, Tally, drain, rate,
+};
 
 /// 100 bytes as JSON.
 #[derive(Debug, Clone, Serialize, Deserialize)]

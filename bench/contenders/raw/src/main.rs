@@ -72,12 +72,44 @@ fn drain(db: &mut Connection, per_commit: usize, expected: u64) -> Result<()> {
         drop((set_state, ready));
         tx.commit()?;
         if running.is_empty() {
-            let finished: i64 =
-                db.query_row("SELECT count(*) FROM jobs WHERE state = 2", [], |row| row.get(0))?;
-            ensure!(finished as u64 == expected, "{finished} of {expected} jobs finished");
-            return Ok(());
+            return expect_finished(db, expected);
         }
     }
+}
+
+/// The same, where each job's input comes back as its output.
+fn drain_with_outputs(db: &mut Connection) -> Result<()> {
+    let mut running: Vec<(i64, Payload)> = Vec::new();
+    loop {
+        let tx = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let mut finish = tx.prepare_cached("UPDATE jobs SET state = 2, output = ? WHERE id = ?")?;
+        for (id, output) in running.drain(..) {
+            finish.execute((serde_json::to_string(&output)?, id))?;
+        }
+        let mut ready =
+            tx.prepare_cached("SELECT id, input FROM jobs WHERE state = 0 ORDER BY id")?;
+        for row in ready
+            .query_map([], |row| Ok((row.get(0)?, row.get::<_, String>(1)?)))?
+            .take(CONCURRENCY)
+        {
+            let (id, input) = row?;
+            running.push((id, serde_json::from_str(&input)?));
+        }
+        let mut claim = tx.prepare_cached("UPDATE jobs SET state = 1 WHERE id = ?")?;
+        running.iter().try_for_each(|(id, _)| claim.execute([id]).map(drop))?;
+        drop((finish, ready, claim));
+        tx.commit()?;
+        if running.is_empty() {
+            return expect_finished(db, DRAIN_JOBS);
+        }
+    }
+}
+
+fn expect_finished(db: &Connection, expected: u64) -> Result<()> {
+    let finished: i64 =
+        db.query_row("SELECT count(*) FROM jobs WHERE state = 2", [], |row| row.get(0))?;
+    ensure!(finished as u64 == expected, "{finished} of {expected} jobs finished");
+    Ok(())
 }
 
 fn main() -> Result<()> {
@@ -93,6 +125,13 @@ fn main() -> Result<()> {
             drain(db, CONCURRENCY, DRAIN_JOBS)?;
             rate(DRAIN_JOBS, began)
         }
+        "drain-outputs" => {
+            db.execute_batch("ALTER TABLE jobs ADD COLUMN output TEXT")?;
+            insert_in_bulk(db)?;
+            let began = Instant::now();
+            drain_with_outputs(db)?;
+            rate(DRAIN_JOBS, began)
+        }
         "chain" => {
             let began = Instant::now();
             insert(db, CHAIN_STEPS)?;
@@ -101,6 +140,9 @@ fn main() -> Result<()> {
         }
         "short-lived" => json!({ "jobs": insert(db, 1)? }),
         "latency-near" | "latency-far" | "idle" => json!({ "value": null }),
+        fill if let Some(rows) = fill.strip_prefix("fill:") => {
+            json!({ "jobs": insert(db, rows.parse()?)? })
+        }
         other => bail!("there is no scenario {other}"),
     };
     println!("{figures}");

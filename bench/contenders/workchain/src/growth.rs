@@ -27,6 +27,12 @@ pub async fn fill<C: Into<Chain>>(
     Ok(())
 }
 
+/// Leaves `rows` jobs waiting, for another program to find.
+pub async fn fill_file(setup: &Setup, rows: u64) -> Result<Value> {
+    fill(&open(setup, &setup.path).await?, rows, |work| work).await?;
+    Ok(json!({ "jobs": rows }))
+}
+
 async fn work_off(queue: &Queue) -> Result<()> {
     Ok(worker(queue, Arc::new(drop)).concurrency(1000).run_until_idle().await.map(drop)?)
 }
@@ -151,11 +157,16 @@ pub async fn operations(setup: &Setup, rows: u64) -> Result<Value> {
 }
 
 /// The time to list, and to claim, beside 1 MiB outputs, over the time beside empty ones.
-pub async fn large_outputs(setup: &Setup) -> Result<Value> {
+/// The 200 works that have them are spread evenly among `rows` finished ones.
+pub async fn large_outputs(setup: &Setup, rows: u64) -> Result<Value> {
     let mut queues = Vec::new();
     for (path, bytes) in [(setup.path.with_extension("small"), 0), (setup.path.clone(), 1 << 20)] {
         let queue = open(setup, &path).await?;
-        queue.enqueue_all(vec![Work::named("make"); 200]).await?;
+        for _ in 0..200 {
+            queue.enqueue(Work::named("make")).await?;
+            fill(&queue, rows / 200, |work| work).await?;
+        }
+        work_off(&queue).await?;
         let make = move |_: Context, ()| async move { Ok("x".repeat(bytes)) };
         queue.worker().handle_named("make", make).run_until_idle().await?;
         queues.push(queue);

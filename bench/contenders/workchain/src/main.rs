@@ -8,8 +8,9 @@ use anyhow::Result;
 use harness::{CONCURRENCY, Contender, Load, OnJob, Payload, Setup};
 use workchain::{Chain, Context, Durability, Filter, Queue, State, Work, WorkerBuilder};
 
+/// With `ECHOES`, its handler returns its input as its output.
 #[derive(Clone)]
-struct Workchain(Queue);
+struct Workchain<const ECHOES: bool = false>(Queue);
 
 fn job(payload: Payload) -> Work {
     Work::named("job").input(payload)
@@ -21,6 +22,16 @@ fn worker(queue: &Queue, on_job: OnJob) -> WorkerBuilder {
         |_: Context, payload: Payload| async move {
             on_job(payload);
             Ok(())
+        },
+    )
+}
+
+fn echoing_worker(queue: &Queue, on_job: OnJob) -> WorkerBuilder {
+    queue.worker().concurrency(CONCURRENCY).handle_named(
+        "job",
+        |_: Context, payload: Payload| async move {
+            on_job(payload.clone());
+            Ok(payload)
         },
     )
 }
@@ -49,7 +60,7 @@ async fn read_pragmas_back(setup: &Setup) -> Result<()> {
     Ok(queue.output(id).await?)
 }
 
-impl Contender for Workchain {
+impl<const ECHOES: bool> Contender for Workchain<ECHOES> {
     async fn open(setup: &Setup, _: Load) -> Result<Self> {
         read_pragmas_back(setup).await?;
         Ok(Self(open(setup, &setup.path).await?))
@@ -69,6 +80,7 @@ impl Contender for Workchain {
     }
 
     async fn work(&self, _: Load, on_job: OnJob) -> Result<()> {
+        let worker = if ECHOES { echoing_worker } else { worker };
         std::mem::forget(worker(&self.0, on_job).start().await?);
         Ok(())
     }
@@ -89,7 +101,9 @@ fn main() -> Result<()> {
     harness::run(async |setup| match setup.scenario.split(':').collect::<Vec<_>>()[..] {
         ["beside", bystander, rows] => growth::drain_beside(setup, bystander, rows.parse()?).await,
         ["operations", rows] => growth::operations(setup, rows.parse()?).await,
-        ["large-outputs"] => growth::large_outputs(setup).await,
+        ["large-outputs", rows] => growth::large_outputs(setup, rows.parse()?).await,
+        ["fill", rows] => growth::fill_file(setup, rows.parse()?).await,
+        ["drain-outputs"] => harness::drain::<Workchain<true>>(setup).await,
         ["backlog", rows] => footprint::backlog(setup, rows.parse()?).await,
         ["drain-backlog"] => footprint::drain_backlog(setup).await,
         ["steady", seconds] => footprint::steady_load(setup, seconds.parse()?).await,
