@@ -16,9 +16,12 @@ CREATE TABLE workchain_commits (
     number    INTEGER PRIMARY KEY,
     next_id   INTEGER NOT NULL, -- runs and works share one sequence, which never goes back
     next_turn INTEGER NOT NULL, -- see workchain_works.turn
-    works     TEXT NOT NULL     -- the works that changed, as JSON: [[first id, last id], ...]
+    works     TEXT NOT NULL,    -- the works that changed, as JSON: [[first id, last id], ...]
+    shifts    TEXT              -- the works that entered or left a phase, as JSON:
+                                -- [[id, lane, phase, entered], ...]. The lanes' counts and members
+                                -- are as of the last commit that has NULL here
 );
-INSERT INTO workchain_commits VALUES (0, 1, 1, '[]');
+INSERT INTO workchain_commits VALUES (0, 1, 1, '[]', NULL);
 
 -- A lane is all the work that a worker can take or must leave for the same reasons.
 -- A claim chooses lanes first, so it never reads a row that it cannot take.

@@ -1,6 +1,7 @@
-//! The log of commits: the counters, and which works each commit changed.
+//! The log of commits: the counters, and what each commit changed.
 
 use super::errors::{json_column, to_json};
+use super::members::Shift;
 use super::migrate::require_current;
 use super::session::Session;
 use crate::model::WorkId;
@@ -29,19 +30,32 @@ pub(super) fn latest(session: &Session<'_>) -> Result<Counters> {
     counters.ok_or_else(|| Error::Corrupt("the log of commits is empty".into()))
 }
 
-pub(super) fn append(session: &mut Session<'_>) -> Result<()> {
+pub(super) fn append(session: &mut Session<'_>, shifts: Option<&[Shift]>) -> Result<()> {
     session.noticed.sort_unstable();
     // A run's own id lies between its works and those of the run before, so gaps of one are bridged.
     let ranges = session.noticed.chunk_by(|id, next| next - id <= 2);
     let ranges: Vec<_> = ranges.map(|ids| (ids[0], ids[ids.len() - 1])).collect();
     let Counters { version, next_id, next_turn } = session.counters;
     let number = version + 1;
-    let sql = "INSERT INTO workchain_commits VALUES (?, ?, ?, ?)";
-    session.write(sql, (number, next_id, next_turn, to_json(&ranges)?))?;
+    let sql = "INSERT INTO workchain_commits VALUES (?, ?, ?, ?, ?)";
+    let shifts = shifts.map(to_json).transpose()?;
+    session.write(sql, (number, next_id, next_turn, to_json(&ranges)?, shifts))?;
     if number % (KEPT / 4) == 0 {
         session.write("DELETE FROM workchain_commits WHERE number <= ?", [number - KEPT])?;
     }
     Ok(())
+}
+
+pub(super) fn unfiled_shifts(session: &Session<'_>) -> Result<Vec<Shift>> {
+    let sql = "SELECT shifts FROM workchain_commits ORDER BY number DESC";
+    let mut statement = session.sqlite.prepare_cached(sql)?;
+    let (mut commits, mut unfiled) = (statement.query([])?, Vec::new());
+    while let Some(commit) = commits.next()?
+        && let Some(shifts) = json_column::<Vec<Shift>>(commit, 0)?
+    {
+        unfiled.extend(shifts);
+    }
+    Ok(unfiled)
 }
 
 /// May hold ids that did not change, or are not those of works.

@@ -67,13 +67,12 @@ struct Search<'a> {
 }
 
 pub(super) fn find(
-    session: &mut Session<'_>,
+    session: &Session<'_>,
     filter: &Filter,
     within: RangeInclusive<i64>,
     newest_first: bool,
     limit: usize,
 ) -> Result<Found> {
-    members::flush(session)?;
     let lanes = session.cache.lanes.all().iter().filter(|lane| filter.allows_lane(&lane.key));
     let lanes: Vec<LaneId> = lanes.map(|lane| lane.id).collect();
     let lines =

@@ -1,6 +1,6 @@
-//! Lanes and their counts. A transaction counts in memory, and writes each changed lane once.
+//! Lanes and their counts. They are counted in memory, and stored when [`members`](super::members) are.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::errors::{json_column, to_json};
@@ -15,7 +15,6 @@ pub(super) struct Lanes {
     by_key: HashMap<Arc<LaneKey>, LaneId>,
     /// Work mostly arrives in streaks of one kind.
     last_used: LaneId,
-    changed: BTreeSet<LaneId>,
 }
 
 impl Lanes {
@@ -51,7 +50,6 @@ impl Lanes {
     pub(super) fn count(&mut self, id: LaneId, phase: Phase, works: i64) -> Result<()> {
         let place = self.place(id)?;
         self.all[place].counts[phase as usize] += works;
-        self.changed.insert(id);
         Ok(())
     }
 
@@ -91,19 +89,19 @@ fn insert(session: &mut Session<'_>, key: LaneKey) -> Result<LaneId> {
     Ok(id)
 }
 
-pub(super) fn save_counts(session: &mut Session<'_>) -> Result<()> {
-    for id in std::mem::take(&mut session.cache.lanes.changed) {
-        let counts = to_json(&session.cache.lanes.get(id)?.counts)?;
-        session.write("UPDATE workchain_lanes SET counts = ? WHERE id = ?", (counts, id))?;
-    }
-    Ok(())
+/// The lane may have been deleted since its counts changed.
+pub(super) fn save_counts(session: &Session<'_>, id: LaneId) -> Result<()> {
+    let Ok(lane) = session.cache.lanes.get(id) else { return Ok(()) };
+    let sql = "UPDATE workchain_lanes SET counts = ? WHERE id = ?";
+    session.write_late(sql, (to_json(&lane.counts)?, id)).map(drop)
 }
 
 pub(super) fn delete_empty(session: &mut Session<'_>) -> Result<()> {
     let is_empty = |lane: &mut Lane| lane.counts.iter().all(|&works| works == 0);
     for lane in session.cache.lanes.all.extract_if(.., is_empty).collect::<Vec<_>>() {
         session.cache.lanes.by_key.remove(&lane.key);
-        session.cache.lanes.changed.remove(&lane.id);
+        // No unfiled shift may name a lane that has gone.
+        session.shifts = None;
         session.write("DELETE FROM workchain_lanes WHERE id = ?", [lane.id])?;
     }
     Ok(())

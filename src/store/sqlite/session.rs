@@ -6,7 +6,7 @@ use rusqlite::{Connection, Params, Row};
 
 use super::commits::Counters;
 use super::lanes::Lanes;
-use super::members::Flips;
+use super::members::{Shift, Unfiled};
 use super::{Effect, catalog, commits, effects, find, members, runs, values, work_writes, works};
 use crate::Result;
 use crate::model::{
@@ -21,6 +21,7 @@ pub(super) struct Cache {
     /// The commit that it is true of.
     version: Option<i64>,
     pub lanes: Lanes,
+    pub unfiled: Unfiled,
     /// The rows that this connection saved as running, which it will soon read again.
     pub running: foldhash::HashMap<WorkId, WorkRow>,
 }
@@ -40,7 +41,8 @@ pub(super) struct Session<'c> {
     pub counters: Counters,
     /// The works that watchers are to be told of.
     pub noticed: Vec<i64>,
-    pub flips: Flips,
+    /// `None` if this commit is to file them, and all that are in the log.
+    pub shifts: Option<Vec<Shift>>,
     /// New rows that no statement has been run for yet.
     pub unwritten: Vec<WorkRow>,
     pub moves: Vec<work_writes::Move>,
@@ -71,7 +73,7 @@ impl<'c> Session<'c> {
             cache,
             counters,
             noticed: Vec::new(),
-            flips: Flips::default(),
+            shifts: Some(Vec::new()),
             unwritten: Vec::new(),
             moves: Vec::new(),
             lone_run: None,
@@ -85,6 +87,7 @@ impl<'c> Session<'c> {
         session.counters = commits::latest(&session)?;
         if session.cache.version != Some(session.counters.version) {
             *session.cache = Cache { lanes: Lanes::load(&session)?, ..Cache::default() };
+            members::replay(&mut session)?;
             session.cache.version = Some(session.counters.version);
         }
         Ok(session)
@@ -174,9 +177,8 @@ impl Store for Session<'_> {
     fn commit(&mut self) -> Result<()> {
         let wrote = self.writes > 0;
         if wrote {
-            members::flush(self.flushed()?)?;
-            super::lanes::save_counts(self)?;
-            commits::append(self)?;
+            let shifts = members::file_or_put_off(self.flushed()?)?;
+            commits::append(self, shifts.as_deref())?;
         }
         let nested = self.ending == Some(Ending::Savepoint);
         control(self.sqlite, if nested { "RELEASE workchain" } else { "COMMIT -- workchain" })?;

@@ -60,7 +60,7 @@ pub(super) fn between(session: &Session<'_>, ids: RangeInclusive<i64>) -> Result
 }
 
 pub(super) fn select(
-    session: &mut Session<'_>,
+    session: &Session<'_>,
     select: Select<'_>,
     most: usize,
 ) -> Result<Vec<WorkRow>> {
@@ -75,7 +75,6 @@ pub(super) fn select(
         Select::InLine(line, phase) => session.all(IN_LINE, (line.0, phase as u8, limit), decode),
         Select::Leaves(line) => session.all(LEAVES, (line.0, limit), decode),
         Select::InLane(lane, phase) => {
-            members::flush(session)?;
             let ids = members::ids(session, (lane, phase), &ALL_IDS, false, most)?;
             ids.into_iter().filter_map(|id| one(session, id).transpose()).collect()
         }
