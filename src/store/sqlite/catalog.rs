@@ -79,6 +79,7 @@ pub(super) fn set_schedule(
     name: &str,
     record: Option<&ScheduleRecord>,
 ) -> Result<()> {
+    session.cache.agenda = None;
     match record {
         Some(record) => session.write(
             "REPLACE INTO workchain_schedules VALUES (?, ?, ?, ?)",

@@ -22,6 +22,8 @@ pub(super) struct Cache {
     version: Option<i64>,
     pub lanes: Lanes,
     pub unfiled: Unfiled,
+    /// `None` once a wake-up time or a schedule has changed.
+    pub agenda: Option<Agenda>,
     /// The rows that this connection saved as running, which it will soon read again.
     pub running: foldhash::HashMap<WorkId, WorkRow>,
 }
@@ -43,8 +45,7 @@ pub(super) struct Session<'c> {
     pub noticed: Vec<i64>,
     /// `None` if this commit is to file them, and all that are in the log.
     pub shifts: Option<Vec<Shift>>,
-    /// New rows that no statement has been run for yet.
-    pub unwritten: Vec<WorkRow>,
+    pub unwritten: Vec<work_writes::Unwritten>,
     pub moves: Vec<work_writes::Move>,
     /// The run that was just inserted, if it was given no row.
     pub lone_run: Option<RunId>,
@@ -223,13 +224,19 @@ impl Store for Session<'_> {
     }
 
     fn work(&mut self, id: WorkId) -> Result<Option<WorkRow>> {
-        match self.cache.running.get(&id) {
-            Some(row) => Ok(Some(row.clone())),
-            None => works::one(self.flushed()?, id),
+        if let Some(row) = self.cache.running.get(&id).or(work_writes::unwritten(self, id)) {
+            return Ok(Some(row.clone()));
         }
+        work_writes::flush_moves(self)?;
+        works::one(self, id)
     }
 
     fn works(&mut self, select: Select<'_>, limit: usize) -> Result<Vec<WorkRow>> {
+        if let Select::Ready(lane) = select
+            && let Some(rows) = work_writes::unwritten_ready(self, lane, limit)?
+        {
+            return Ok(rows);
+        }
         works::select(self.flushed()?, select, limit)
     }
 
@@ -349,7 +356,8 @@ impl Store for Session<'_> {
     }
 
     fn agenda(&mut self) -> Result<Agenda> {
-        catalog::agenda(self.flushed()?)
+        let agenda = self.cache.agenda.map_or_else(|| catalog::agenda(self.flushed()?), Ok)?;
+        Ok(*self.cache.agenda.insert(agenda))
     }
 
     fn damage(&mut self) -> Result<Vec<String>> {

@@ -1,8 +1,11 @@
 //! Writing the rows of works.
 //!
-//! Most of what a small statement costs is opening the table and its indexes. So new rows, and the
-//! commonest updates, wait in the session until something reads, and go in many to a statement.
+//! Writes wait in the session until a query needs them. Work that changes several times in one
+//! transaction is then written once, and what is claimed as soon as it is ready never enters the
+//! ready index. New rows, and the commonest updates, go in many to a statement, since most of what
+//! a small statement costs is opening the table and its indexes.
 
+use std::cmp::Reverse;
 use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
@@ -12,12 +15,23 @@ use super::errors::to_json;
 use super::session::Session;
 use super::{members, values, works};
 use crate::Result;
-use crate::model::{Edge, Millis, Options, Phase, Place, WorkId, WorkRow, WorkerId, is_default};
+use crate::model::{
+    Edge, LaneId, Millis, Options, Phase, Place, WorkId, WorkRow, WorkerId, is_default,
+};
 
 const ROWS_PER_INSERT: usize = 32;
+/// Those of work that has neither started nor finished.
+const NEW_COLUMNS: &str = "id, lane, phase, priority, turn, created_at, changed, marks, \
+    run, due_at, wake_at, line, key, options, standing, input, slack";
 const COLUMNS: usize = 17;
 const NEW_SLACK: &[u8] = &[0; 18];
 const RUNNING_SLACK: &[u8] = &[0; 4];
+
+/// The latest state of a row that no statement has been run for yet.
+pub(super) struct Unwritten {
+    row: WorkRow,
+    is_new: bool,
+}
 
 /// A new row is padded by what its first attempt will add. Pages are filled to the brim, so a row
 /// that grew would split its page, and a claim would write three pages for one.
@@ -40,45 +54,103 @@ pub(super) fn insert(session: &mut Session<'_>, mut row: WorkRow, parents: &[Edg
     }
     insert_tags(session, &row)?;
     members::count(session, row.id, row.lane, row.phase, true)?;
-    session.unwritten.push(row);
-    if session.unwritten.len() == ROWS_PER_INSERT { flush_inserts(session) } else { Ok(()) }
+    if row.wake_at().is_some() {
+        session.cache.agenda = None;
+    }
+    row.mark_saved();
+    put_off(session, Unwritten { row, is_new: true })
+}
+
+fn put_off(session: &mut Session<'_>, unwritten: Unwritten) -> Result<()> {
+    session.unwritten.push(unwritten);
+    if session.unwritten.len() == ROWS_PER_INSERT { flush(session) } else { Ok(()) }
+}
+
+pub(super) fn unwritten<'s>(session: &'s Session<'_>, id: WorkId) -> Option<&'s WorkRow> {
+    session.unwritten.iter().map(|unwritten| &unwritten.row).find(|row| row.id == id)
+}
+
+/// The first of a lane's ready work, if all of that is unwritten.
+pub(super) fn unwritten_ready(
+    session: &Session<'_>,
+    lane: LaneId,
+    limit: usize,
+) -> Result<Option<Vec<WorkRow>>> {
+    let rows = session.unwritten.iter().map(|unwritten| &unwritten.row);
+    let mut ready: Vec<_> =
+        rows.filter(|row| (row.lane, row.phase) == (lane, Phase::Ready)).collect();
+    if ready.len() as i64 != session.cache.lanes.get(lane)?.count(Phase::Ready) {
+        return Ok(None);
+    }
+    ready.sort_unstable_by_key(|row| (Reverse(row.priority), row.turn, row.id));
+    Ok(Some(ready.into_iter().take(limit).cloned().collect()))
 }
 
 /// Runs the statements that have been put off.
 pub(super) fn flush(session: &mut Session<'_>) -> Result<()> {
-    flush_inserts(session)?;
-    flush_moves(session)
-}
-
-fn flush_inserts(session: &mut Session<'_>) -> Result<()> {
-    static SQL: LazyLock<[String; 2]> = LazyLock::new(|| [1, ROWS_PER_INSERT].map(insert_sql));
-    if session.unwritten.is_empty() {
-        return Ok(());
-    }
-    let is_full = session.unwritten.len() == ROWS_PER_INSERT;
-    let mut statement = session.sqlite.prepare_cached(&SQL[usize::from(is_full)])?;
-    for rows in session.unwritten.chunks(if is_full { ROWS_PER_INSERT } else { 1 }) {
-        statement.clear_bindings();
-        (0..)
-            .step_by(COLUMNS)
-            .zip(rows)
-            .try_for_each(|(before, row)| bind(&mut statement, before, row))?;
-        statement.raw_execute()?;
+    // These first: a row that is in both made its move earlier.
+    flush_moves(session)?;
+    let is_fresh = |Unwritten { row, is_new }: &Unwritten| {
+        *is_new && row.starts == 0 && !row.phase.is_finished()
+    };
+    if session.unwritten.len() == ROWS_PER_INSERT && session.unwritten.iter().all(is_fresh) {
+        insert_all(session)?;
+    } else {
+        for Unwritten { row, is_new } in &session.unwritten {
+            if *is_new { insert_one(session, row)? } else { update(session, row)? }
+        }
     }
     session.unwritten.clear();
     Ok(())
 }
 
 /// `OR FAIL` spares SQLite a journal of the statement. Any failure undoes the whole transaction.
-fn insert_sql(rows: usize) -> String {
-    let values = vec![format!("({})", ["?"; COLUMNS].join(",")); rows].join(",");
-    format!(
-        "INSERT OR FAIL INTO workchain_works (id, lane, phase, priority, turn, created_at, changed, marks, \
-         run, due_at, wake_at, line, key, options, standing, input, slack) VALUES {values}"
-    )
+fn insert_sql(columns: &str, rows: usize) -> String {
+    let row = format!("({})", vec!["?"; columns.split(',').count()].join(","));
+    let values = vec![row; rows].join(",");
+    format!("INSERT OR FAIL INTO workchain_works ({columns}) VALUES {values}")
 }
 
-/// Leaves alone what is NULL, as most of it is.
+fn insert_all(session: &Session<'_>) -> Result<()> {
+    static SQL: LazyLock<String> = LazyLock::new(|| insert_sql(NEW_COLUMNS, ROWS_PER_INSERT));
+    let mut statement = session.sqlite.prepare_cached(&SQL)?;
+    for (before, Unwritten { row, .. }) in (0..).step_by(COLUMNS).zip(&session.unwritten) {
+        bind(&mut statement, before, row)?;
+    }
+    Ok(statement.raw_execute().map(drop)?)
+}
+
+fn insert_one(session: &Session<'_>, row: &WorkRow) -> Result<()> {
+    static SQL: LazyLock<String> = LazyLock::new(|| {
+        let later_columns = "attempts, starts, worker, started_at, finished_at, output";
+        insert_sql(&format!("{NEW_COLUMNS}, {later_columns}"), 1)
+    });
+    let mut statement = session.sqlite.prepare_cached(&SQL)?;
+    bind(&mut statement, 0, row)?;
+    let output = values::column(&row.output);
+    let later =
+        params![row.attempts, row.starts, row.worker, row.started_at, row.finished_at, output];
+    for (place, value) in (COLUMNS + 1..).zip(later) {
+        statement.raw_bind_parameter(place, value)?;
+    }
+    Ok(statement.raw_execute().map(drop)?)
+}
+
+fn update(session: &Session<'_>, row: &WorkRow) -> Result<()> {
+    session.write_late(
+        "UPDATE OR FAIL workchain_works SET phase = ?, turn = ?, changed = ?, marks = ?, attempts = ?, \
+         starts = ?, worker = ?, started_at = ?, finished_at = ?, due_at = ?, wake_at = ?, line = ?, \
+         standing = ?, output = ?, slack = ? WHERE id = ?",
+        params![
+            row.phase as u8, row.turn, row.changed, works::pack(row.marks), row.attempts, row.starts,
+            row.worker, row.started_at, row.finished_at, row.due_at, row.wake_at(), row.line.map(i64::from),
+            unless_default(&row.standing)?, values::column(&row.output), slack(row), row.id.0,
+        ],
+    )?;
+    Ok(())
+}
+
+/// Leaves alone what is NULL, as most of it is. A statement comes from the cache with nothing bound.
 fn bind(statement: &mut Statement<'_>, before: usize, row: &WorkRow) -> Result<()> {
     let always = [
         row.id.0,
@@ -152,7 +224,7 @@ fn plain_step(row: &WorkRow) -> Option<Step> {
 }
 
 /// Neighbours that make the same step share one statement.
-fn flush_moves(session: &mut Session<'_>) -> Result<()> {
+pub(super) fn flush_moves(session: &mut Session<'_>) -> Result<()> {
     let mut moves = std::mem::take(&mut session.moves);
     moves.sort_unstable();
     let changed = session.counters.version + 1;
@@ -181,28 +253,24 @@ pub(super) fn save(session: &mut Session<'_>, row: &mut WorkRow, noticed: bool) 
     if noticed {
         notice(session, row);
     }
-    let (id, was) = (row.id.0, (row.saved.lane, row.saved.phase));
-    if let Some(step) = plain_step(row) {
-        session.count_write();
-        session.moves.push(Move { step, id, follows_its_run: id - 1 == row.run.0, turn: row.turn });
-    } else {
-        flush(session)?;
-        session.write(
-            "UPDATE workchain_works SET phase = ?, turn = ?, changed = ?, marks = ?, attempts = ?, \
-             starts = ?, worker = ?, started_at = ?, finished_at = ?, due_at = ?, wake_at = ?, line = ?, \
-             standing = ?, output = ?, slack = ? WHERE id = ?",
-            params![
-                row.phase as u8, row.turn, row.changed, works::pack(row.marks), row.attempts, row.starts,
-                row.worker, row.started_at, row.finished_at, row.due_at, row.wake_at(), row.line.map(i64::from),
-                unless_default(&row.standing)?, values::column(&row.output), slack(row), id,
-            ],
-        )?;
+    session.count_write();
+    let (id, was, step) = (row.id.0, (row.saved.lane, row.saved.phase), plain_step(row));
+    if row.saved.wake_at != row.wake_at() {
+        session.cache.agenda = None;
     }
     if was != (row.lane, row.phase) {
         members::count(session, row.id, was.0, was.1, false)?;
         members::count(session, row.id, row.lane, row.phase, true)?;
     }
     row.mark_saved();
+    match (session.unwritten.iter_mut().find(|earlier| earlier.row.id == row.id), step) {
+        (Some(earlier), _) => earlier.row.clone_from(row),
+        (None, None) => put_off(session, Unwritten { row: row.clone(), is_new: false })?,
+        (None, Some(step)) => {
+            let follows_its_run = id - 1 == row.run.0;
+            session.moves.push(Move { step, id, follows_its_run, turn: row.turn });
+        }
+    }
     if row.phase.is_running() {
         session.cache.running.insert(row.id, row.clone());
     } else if was.1.is_running() {
