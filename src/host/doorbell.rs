@@ -8,6 +8,7 @@ use notify::event::{ModifyKind, RenameMode};
 use notify::{Config, Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
 use super::SideFiles;
+use super::audience::Presence;
 use super::liveness::DRAFT;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -21,6 +22,15 @@ pub(crate) enum Ring {
 /// Listens until it is dropped.
 pub(crate) struct Doorbell {
     _watcher: RecommendedWatcher,
+    presence: Presence,
+}
+
+impl Doorbell {
+    /// Whether a ring would reach no other listener. Ask while holding the write lock: one who
+    /// comes later begins by taking that lock.
+    pub(crate) fn is_alone(&self) -> bool {
+        self.presence.is_alone()
+    }
 }
 
 impl SideFiles {
@@ -43,6 +53,7 @@ impl SideFiles {
     pub(crate) fn listen(&self, hear: impl Fn(Ring) + Send + 'static) -> io::Result<Doorbell> {
         self.has_lost_bell.store(false, Ordering::SeqCst);
         self.create(&self.bell)?;
+        let presence = Presence::at(&self.bell)?;
         let side = self.clone();
         let on_event = move |event: notify::Result<Event>| {
             if let Some(ring) = event.map_or(Some(Ring::Bell), |event| side.ring_for(&event)) {
@@ -53,7 +64,7 @@ impl SideFiles {
         let config = Config::default().with_event_kinds(kinds);
         let mut watcher = RecommendedWatcher::new(on_event, config).map_err(io::Error::other)?;
         watcher.watch(&self.folder, RecursiveMode::NonRecursive).map_err(io::Error::other)?;
-        Ok(Doorbell { _watcher: watcher })
+        Ok(Doorbell { _watcher: watcher, presence })
     }
 
     fn ring_for(&self, event: &Event) -> Option<Ring> {

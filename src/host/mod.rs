@@ -1,6 +1,8 @@
 //! What the operating system gives: clocks, locks, file events and device probes.
 //! Nothing here knows of work or of the database.
 
+#[cfg_attr(not(target_os = "linux"), path = "no_audience.rs")]
+mod audience;
 mod clock;
 #[cfg(feature = "system")]
 pub(crate) mod device;

@@ -6,6 +6,7 @@ use super::upkeep::Findings;
 use super::{Request, State};
 use crate::engine::finish::Report;
 use crate::engine::{Ending, Txn};
+use crate::host::Doorbell;
 use crate::model::{Retry, Setback, error_chain};
 use crate::store::{Connection, Store};
 use crate::{Error, Result};
@@ -92,7 +93,7 @@ fn commit(connection: &mut Connection, state: &mut State, batch: &mut Batch) -> 
     let findings = apply(&mut txn, state, batch).map_err(Mishap::Failed)?;
     let finished = std::mem::take(&mut txn.finished_runs);
     let wrote = store.writes() > 0;
-    if wrote {
+    if wrote && !state.bell.listener.as_ref().is_some_and(Doorbell::is_alone) {
         state.side.ring();
     }
     let before = store.version();

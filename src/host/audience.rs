@@ -1,0 +1,42 @@
+//! Who listens to the doorbell, so that a writer need not ring only to wake itself.
+//!
+//! Each listener holds a shared lock on the bell. Linux can say whether any other descriptor holds
+//! one, in this process or another, without taking it.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::libc::{F_RDLCK, F_UNLCK, F_WRLCK, c_int, c_short, flock};
+
+pub(super) struct Presence {
+    path: PathBuf,
+    bell: File,
+    inode: u64,
+}
+
+impl Presence {
+    pub(super) fn at(path: &Path) -> io::Result<Self> {
+        let bell = File::open(path)?;
+        fcntl(&bell, FcntlArg::F_OFD_SETLK(&whole_file(F_RDLCK)))?;
+        Ok(Self { path: path.to_owned(), inode: bell.metadata()?.ino(), bell })
+    }
+
+    /// `false` in any doubt, such as when the bell has been replaced.
+    pub(super) fn is_alone(&self) -> bool {
+        let mut obstacle = whole_file(F_WRLCK);
+        fcntl(&self.bell, FcntlArg::F_OFD_GETLK(&mut obstacle)).is_ok()
+            && c_int::from(obstacle.l_type) == F_UNLCK
+            && self.path.metadata().is_ok_and(|bell| bell.ino() == self.inode)
+    }
+}
+
+#[allow(unsafe_code, reason = "the struct has private padding on some processors")]
+fn whole_file(kind: c_int) -> flock {
+    // SAFETY: it holds only integers.
+    let mut lock: flock = unsafe { std::mem::zeroed() };
+    lock.l_type = kind as c_short;
+    lock
+}
