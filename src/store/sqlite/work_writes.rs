@@ -7,7 +7,7 @@
 
 use std::cmp::Reverse;
 use std::ops::RangeInclusive;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use rusqlite::{Statement, params};
 
@@ -20,10 +20,14 @@ use crate::model::{
 };
 
 const ROWS_PER_INSERT: usize = 32;
-/// Those of work that has neither started nor finished.
-const NEW_COLUMNS: &str = "id, lane, phase, priority, turn, created_at, changed, marks, \
-    run, due_at, wake_at, line, key, options, standing, input, slack";
-const COLUMNS: usize = 17;
+/// The columns of work that has neither started nor finished: those that a streak of like work has
+/// in common, and those that each has for itself.
+const COMMON: &str = "lane, phase, priority, created_at, changed, marks, run, due_at, wake_at, line, \
+                      key, options, standing, slack";
+const OWN: &str = "id, turn, input";
+const COMMON_COLUMNS: usize = 14;
+const OWN_COLUMNS: usize = 3;
+const COLUMNS: usize = COMMON_COLUMNS + OWN_COLUMNS;
 const NEW_SLACK: &[u8] = &[0; 18];
 const RUNNING_SLACK: &[u8] = &[0; 4];
 
@@ -94,7 +98,8 @@ pub(super) fn flush(session: &mut Session<'_>) -> Result<()> {
         *is_new && row.starts == 0 && !row.phase.is_finished()
     };
     if session.unwritten.len() == ROWS_PER_INSERT && session.unwritten.iter().all(is_fresh) {
-        insert_all(session)?;
+        let is_streak = session.unwritten.is_sorted_by(|one, next| are_alike(&one.row, &next.row));
+        if is_streak { insert_streak(session)? } else { insert_all(session)? }
     } else {
         for Unwritten { row, is_new } in &session.unwritten {
             if *is_new { insert_one(session, row)? } else { update(session, row)? }
@@ -104,29 +109,60 @@ pub(super) fn flush(session: &mut Session<'_>) -> Result<()> {
     Ok(())
 }
 
+/// Whether they agree in the [`COMMON`] columns.
+fn are_alike(one: &WorkRow, next: &WorkRow) -> bool {
+    let plain = |row: &WorkRow| {
+        let times = (row.created_at, row.changed, row.due_at);
+        (row.lane, row.phase, row.priority, row.marks, run_column(row), row.line, times)
+    };
+    plain(one) == plain(next)
+        && one.standing == next.standing
+        && (Arc::ptr_eq(&one.options, &next.options) || one.options == next.options)
+}
+
 /// `OR FAIL` spares SQLite a journal of the statement. Any failure undoes the whole transaction.
-fn insert_sql(columns: &str, rows: usize) -> String {
-    let row = format!("({})", vec!["?"; columns.split(',').count()].join(","));
-    let values = vec![row; rows].join(",");
-    format!("INSERT OR FAIL INTO workchain_works ({columns}) VALUES {values}")
+const INSERT: &str = "INSERT OR FAIL INTO workchain_works";
+
+fn places(columns: usize) -> String {
+    vec!["?"; columns].join(",")
+}
+
+fn rows_of_places(columns: usize) -> String {
+    vec![format!("({})", places(columns)); ROWS_PER_INSERT].join(",")
+}
+
+fn insert_streak(session: &Session<'_>) -> Result<()> {
+    static SQL: LazyLock<String> = LazyLock::new(|| {
+        let (common, own) = (places(COMMON_COLUMNS), rows_of_places(OWN_COLUMNS));
+        format!("{INSERT} ({COMMON}, {OWN}) SELECT {common}, * FROM (VALUES {own})")
+    });
+    let mut statement = session.sqlite.prepare_cached(&SQL)?;
+    bind_common(&mut statement, 0, &session.unwritten[0].row)?;
+    for (before, new) in (COMMON_COLUMNS..).step_by(OWN_COLUMNS).zip(&session.unwritten) {
+        bind_own(&mut statement, before, &new.row)?;
+    }
+    Ok(statement.raw_execute().map(drop)?)
 }
 
 fn insert_all(session: &Session<'_>) -> Result<()> {
-    static SQL: LazyLock<String> = LazyLock::new(|| insert_sql(NEW_COLUMNS, ROWS_PER_INSERT));
+    static SQL: LazyLock<String> =
+        LazyLock::new(|| format!("{INSERT} ({COMMON}, {OWN}) VALUES {}", rows_of_places(COLUMNS)));
     let mut statement = session.sqlite.prepare_cached(&SQL)?;
-    for (before, Unwritten { row, .. }) in (0..).step_by(COLUMNS).zip(&session.unwritten) {
-        bind(&mut statement, before, row)?;
+    for (before, new) in (0..).step_by(COLUMNS).zip(&session.unwritten) {
+        bind_common(&mut statement, before, &new.row)?;
+        bind_own(&mut statement, before + COMMON_COLUMNS, &new.row)?;
     }
     Ok(statement.raw_execute().map(drop)?)
 }
 
 fn insert_one(session: &Session<'_>, row: &WorkRow) -> Result<()> {
     static SQL: LazyLock<String> = LazyLock::new(|| {
-        let later_columns = "attempts, starts, worker, started_at, finished_at, output";
-        insert_sql(&format!("{NEW_COLUMNS}, {later_columns}"), 1)
+        let later = "attempts, starts, worker, started_at, finished_at, output";
+        format!("{INSERT} ({COMMON}, {OWN}, {later}) VALUES ({})", places(COLUMNS + 6))
     });
     let mut statement = session.sqlite.prepare_cached(&SQL)?;
-    bind(&mut statement, 0, row)?;
+    bind_common(&mut statement, 0, row)?;
+    bind_own(&mut statement, COMMON_COLUMNS, row)?;
     let output = values::column(&row.output);
     let later =
         params![row.attempts, row.starts, row.worker, row.started_at, row.finished_at, output];
@@ -151,26 +187,18 @@ fn update(session: &Session<'_>, row: &WorkRow) -> Result<()> {
 }
 
 /// Leaves alone what is NULL, as most of it is. A statement comes from the cache with nothing bound.
-fn bind(statement: &mut Statement<'_>, before: usize, row: &WorkRow) -> Result<()> {
+fn bind_common(statement: &mut Statement<'_>, before: usize, row: &WorkRow) -> Result<()> {
     let always = [
-        row.id.0,
         row.lane,
         row.phase as i64,
         row.priority.into(),
-        row.turn,
         row.created_at,
         row.changed,
         works::pack(row.marks).into(),
     ];
-    let numbers =
-        [(!row.is_alone).then_some(row.run.0), row.due_at, row.wake_at(), row.line.map(i64::from)];
+    let numbers = [run_column(row), row.due_at, row.wake_at(), row.line.map(i64::from)];
     let (options, standing) = (options_column(row)?, unless_default(&row.standing)?);
-    let texts = [
-        row.options.key.as_deref(),
-        options.as_deref(),
-        standing.as_deref(),
-        values::column(&row.input),
-    ];
+    let texts = [row.options.key.as_deref(), options.as_deref(), standing.as_deref()];
     let mut places = before + 1..;
     for (number, place) in always.map(Some).into_iter().chain(numbers).zip(&mut places) {
         number.map_or(Ok(()), |number| statement.raw_bind_parameter(place, number))?;
@@ -178,7 +206,13 @@ fn bind(statement: &mut Statement<'_>, before: usize, row: &WorkRow) -> Result<(
     for (text, place) in texts.into_iter().zip(&mut places) {
         text.map_or(Ok(()), |text| statement.raw_bind_parameter(place, text))?;
     }
-    Ok(statement.raw_bind_parameter(before + COLUMNS, slack(row))?)
+    Ok(statement.raw_bind_parameter(before + COMMON_COLUMNS, slack(row))?)
+}
+
+fn bind_own(statement: &mut Statement<'_>, before: usize, row: &WorkRow) -> Result<()> {
+    statement.raw_bind_parameter(before + 1, row.id.0)?;
+    statement.raw_bind_parameter(before + 2, row.turn)?;
+    Ok(statement.raw_bind_parameter(before + 3, values::column(&row.input))?)
 }
 
 /// One of the two transitions that nearly all work makes, with nothing else changed.
@@ -321,6 +355,10 @@ fn delete_tags(session: &mut Session<'_>, work: WorkId, options: &Options) -> Re
         session.write("DELETE FROM workchain_tags WHERE tag = ? AND work = ?", (tag, work.0))?;
     }
     Ok(())
+}
+
+fn run_column(row: &WorkRow) -> Option<i64> {
+    (!row.is_alone).then_some(row.run.0)
 }
 
 fn options_column(row: &WorkRow) -> Result<Option<String>> {
