@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use super::catalog::Memo;
 use super::settle::{Blame, Chore, Notice};
-use crate::model::{LaneKey, Millis, Phase, RunId, RunRow, WorkId, WorkRow, time};
+use crate::model::{LaneKey, Millis, Phase, RunId, RunRow, Saved, WorkId, WorkRow, time};
 use crate::store::Store;
 use crate::{Error, Result};
 
@@ -20,7 +20,7 @@ pub(crate) struct Txn<'a> {
     pub(super) now_up: Millis,
     /// Each is written once, however many of its works change.
     runs: foldhash::HashMap<RunId, RunRow>,
-    changed_runs: BTreeSet<RunId>,
+    changed_runs: foldhash::HashSet<RunId>,
     pub(super) notices: VecDeque<Notice>,
     pub(super) chores: VecDeque<Chore>,
     /// Queues and keys whose held work may have to change places with ready work.
@@ -48,7 +48,7 @@ impl<'a> Txn<'a> {
             now: time::instant(now),
             now_up: time::instant(now + Duration::from_nanos(999_999)),
             runs: Default::default(),
-            changed_runs: BTreeSet::new(),
+            changed_runs: Default::default(),
             notices: VecDeque::new(),
             chores: VecDeque::new(),
             keys: BTreeSet::new(),
@@ -77,25 +77,24 @@ impl<'a> Txn<'a> {
 
     /// Saves a work, and notes what follows from the change for [`settle`](Self::settle).
     pub(super) fn put(&mut self, row: &mut WorkRow) -> Result<()> {
-        let was = row.saved.clone();
+        let Saved { phase: was, signal: before, marks, .. } = row.saved;
         let is_due = |phase| (Phase::Paused..=Phase::Ready).contains(&phase);
-        let noticed = was.phase != row.phase && !(is_due(was.phase) && is_due(row.phase));
-        let counts_anew =
-            was.phase != row.phase && (was.phase.is_finished() || row.phase.is_finished());
+        let noticed = was != row.phase && !(is_due(was) && is_due(row.phase));
+        let counts_anew = was != row.phase && (was.is_finished() || row.phase.is_finished());
         // Before the save, since the store may tell how a run stands from its work's row.
         if counts_anew {
-            self.recount(row, was.phase, was.marks.excused)?;
+            self.recount(row, was, marks.excused)?;
         }
         self.store.save_work(row, noticed)?;
-        if row.marks.has_children && was.signal != row.saved.signal {
-            let (before, after) = (was.signal, row.saved.signal);
+        if row.marks.has_children && before != row.saved.signal {
+            let after = row.saved.signal;
             self.notices.push_back(Notice { parent: row.id, before, after, blame: Blame::of(row) });
         }
-        if was.phase == row.phase {
+        if was == row.phase {
             return Ok(());
         }
         self.touch_key(row)?;
-        if was.phase == Phase::Stopping {
+        if was == Phase::Stopping {
             self.chores.push_back(Chore::LiftFence(row.run));
         }
         Ok(())
@@ -150,7 +149,9 @@ impl<'a> Txn<'a> {
     /// Call it before asking the store about runs.
     pub(super) fn save_runs(&mut self) -> Result<()> {
         let before = self.store.writes();
-        for id in std::mem::take(&mut self.changed_runs) {
+        let mut changed = Vec::from_iter(self.changed_runs.drain());
+        changed.sort_unstable();
+        for id in changed {
             self.store.save_run(self.runs.get(&id).ok_or_else(|| missing(id))?)?;
         }
         self.late_writes += self.store.writes() - before;

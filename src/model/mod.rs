@@ -52,7 +52,8 @@ pub(crate) use id::{LaneId, WorkerId};
 pub(crate) use json::Json;
 pub(crate) use plan::{Plan, Planned};
 pub(crate) use row::{
-    Edge, Gate, Lane, LaneKey, Marks, Origin, Owner, Place, RunDetails, RunRow, Slot, WorkRow,
+    Edge, Gate, Lane, LaneKey, Marks, Origin, Owner, Place, RunDetails, RunRow, Saved, Slot,
+    WorkRow,
 };
 pub(crate) use rules::{Abilities, QueueRecord, Settings, WorkerRecord};
 pub(crate) use schedule::{Rules, ScheduleRecord, Scheduled};

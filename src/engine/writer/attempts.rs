@@ -1,6 +1,5 @@
 //! The attempts that this writer's workers have going, and their timers.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +10,7 @@ use crate::model::{Json, LaneKey, Millis, StopReason, WorkerId, time};
 
 /// An attempt stays here until its end has been committed.
 #[derive(Default)]
-pub(super) struct Attempts(BTreeMap<Token, Attempt>);
+pub(super) struct Attempts(foldhash::HashMap<Token, Attempt>);
 
 /// Durations are instants on the steady clock, except for `grace`.
 pub(super) struct Attempt {

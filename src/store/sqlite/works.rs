@@ -10,25 +10,30 @@ use rusqlite::Row;
 use super::errors::{json_column, text};
 use super::session::{Session, sql_limit};
 use super::{members, values};
-use crate::model::{Edge, Marks, Millis, Options, Phase, RunId, WorkId, WorkRow};
+use crate::model::{Edge, LaneId, Marks, Millis, Options, Phase, RunId, WorkId, WorkRow};
 use crate::store::{ALL_IDS, Select};
 use crate::{Error, Result};
 
+/// All but the columns that are known of ready work.
+macro_rules! columns {
+    () => {
+        "id, priority, turn, run, created_at, changed, marks, attempts, starts, started_at, due_at, \
+         line, options, standing, input, output"
+    };
+}
+
 macro_rules! select {
     ($($rest:literal)+) => {
-        concat!(
-            "SELECT id, lane, phase, priority, turn, run, created_at, changed, marks, attempts, starts, \
-             worker, started_at, finished_at, due_at, line, options, standing, input, output \
-             FROM workchain_works ",
-            $($rest),+
-        )
+        concat!("SELECT ", columns!(), ", lane, phase, worker, finished_at FROM workchain_works ", $($rest),+)
     };
 }
 
 pub(super) const ONE: &str = select!("WHERE id = ?");
-pub(super) const READY: &str = select!(
-    "INDEXED BY workchain_works_ready WHERE lane = ? AND phase = 6 "
-    "ORDER BY priority DESC, turn LIMIT ?"
+pub(super) const READY: &str = concat!(
+    "SELECT ",
+    columns!(),
+    " FROM workchain_works INDEXED BY workchain_works_ready WHERE lane = ? AND phase = 6 \
+     ORDER BY priority DESC, turn LIMIT ?"
 );
 pub(super) const WAKING: &str =
     select!("INDEXED BY workchain_works_wake WHERE wake_at <= ? ORDER BY wake_at LIMIT ?");
@@ -66,7 +71,9 @@ pub(super) fn select(
 ) -> Result<Vec<WorkRow>> {
     let limit = sql_limit(most);
     match select {
-        Select::Ready(lane) => session.all(READY, (lane, limit), decode),
+        Select::Ready(lane) => {
+            session.all(READY, (lane, limit), |row| decode_in(row, lane, Phase::Ready))
+        }
         Select::Waking(until) => session.all(WAKING, (until, limit), decode),
         Select::CrashDelayed(until) => session.all(CRASH_DELAYED, (until, limit), decode),
         Select::Keyed(key, lane, phase) => {
@@ -118,31 +125,34 @@ pub(super) fn children_beyond(
 }
 
 fn decode(row: &Row<'_>) -> Result<WorkRow> {
-    let options = json_column(row, 16)?.map_or_else(Options::none, Arc::new);
-    let (id, run): (i64, Option<i64>) = (row.get(0)?, row.get(5)?);
+    let work = decode_in(row, row.get(16)?, decode_phase(row.get(17)?)?)?;
+    Ok(WorkRow { worker: row.get(18)?, finished_at: row.get(19)?, ..work })
+}
+
+fn decode_in(row: &Row<'_>, lane: LaneId, phase: Phase) -> Result<WorkRow> {
+    let options = json_column(row, 12)?.map_or_else(Options::none, Arc::new);
+    let (id, run): (i64, Option<i64>) = (row.get(0)?, row.get(3)?);
     let mut work = WorkRow::new(
         WorkId(id),
         RunId(run.unwrap_or(id.saturating_sub(1))),
-        row.get(1)?,
-        row.get(6)?,
+        lane,
+        row.get(4)?,
         options,
     );
     work.is_alone = run.is_none();
-    work.phase = decode_phase(row.get(2)?)?;
-    work.priority = row.get(3)?;
-    work.turn = row.get(4)?;
-    work.changed = row.get(7)?;
-    work.marks = unpack(row.get(8)?);
-    work.attempts = row.get(9)?;
-    work.starts = row.get(10)?;
-    work.worker = row.get(11)?;
-    work.started_at = row.get(12)?;
-    work.finished_at = row.get(13)?;
-    work.due_at = row.get(14)?;
-    work.line = row.get::<_, Option<i64>>(15)?.map(RunId);
-    work.standing = json_column(row, 17)?.unwrap_or_default();
-    work.input = values::place(text(row, 18)?);
-    work.output = values::place(text(row, 19)?);
+    work.phase = phase;
+    work.priority = row.get(1)?;
+    work.turn = row.get(2)?;
+    work.changed = row.get(5)?;
+    work.marks = unpack(row.get(6)?);
+    work.attempts = row.get(7)?;
+    work.starts = row.get(8)?;
+    work.started_at = row.get(9)?;
+    work.due_at = row.get(10)?;
+    work.line = row.get::<_, Option<i64>>(11)?.map(RunId);
+    work.standing = json_column(row, 13)?.unwrap_or_default();
+    work.input = values::place(text(row, 14)?);
+    work.output = values::place(text(row, 15)?);
     work.mark_saved();
     Ok(work)
 }
