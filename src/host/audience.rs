@@ -40,3 +40,26 @@ fn whole_file(kind: c_int) -> flock {
     lock.l_type = kind as c_short;
     lock
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_listener_is_alone_only_while_no_other_can_hear_the_bell() {
+        let folder = tempfile::tempdir().unwrap();
+        let bell = folder.path().join("bell");
+        File::create(&bell).unwrap();
+        let first = Presence::at(&bell).unwrap();
+        assert!(first.is_alone());
+
+        let second = Presence::at(&bell).unwrap();
+        assert!(!first.is_alone() && !second.is_alone());
+        drop(second);
+        assert!(first.is_alone());
+
+        std::fs::remove_file(&bell).unwrap();
+        File::create(&bell).unwrap();
+        assert!(!first.is_alone());
+    }
+}

@@ -204,7 +204,11 @@ async fn a_backup_made_during_work_opens_as_a_queue_of_its_own() {
 #[tokio::test]
 async fn check_finds_what_disagrees() {
     let cases = [
-        ("DELETE FROM workchain_members WHERE phase = 6", "filed under the wrong states"),
+        ("UPDATE workchain_commits SET shifts = NULL", "filed under the wrong states"),
+        (
+            "INSERT INTO workchain_members VALUES (1, 9, 0, CAST(printf('%64s', '') AS BLOB))",
+            "filed under",
+        ),
         ("UPDATE workchain_runs SET failed = 1", "has wrong counts"),
         ("UPDATE workchain_works SET standing = NULL", "is blocked, but by nothing"),
         ("UPDATE workchain_works SET input = '{'", "not JSON"),

@@ -29,3 +29,4 @@ mod transactions;
 mod turns;
 mod unique;
 mod update;
+mod writes;

@@ -1,0 +1,78 @@
+//! What a commit writes, and that what it puts off is never missed.
+
+use crate::support::*;
+
+/// How many pages the log holds, while it has not yet been started over.
+fn pages_logged(queue: &Queue) -> u64 {
+    std::fs::metadata(format!("{}-wal", queue.path().display())).unwrap().len() / (4096 + 24)
+}
+
+async fn unsynced() -> Queue {
+    Queue::builder().durability(Durability::ProcessCrash).temporary().await.unwrap()
+}
+
+#[tokio::test]
+async fn an_enqueue_writes_little_more_than_three_pages() {
+    let queue = unsynced().await;
+    let before = pages_logged(&queue);
+    for _ in 0..200 {
+        queue.enqueue(job("A")).await.unwrap();
+    }
+    assert!((600..700).contains(&(pages_logged(&queue) - before)));
+}
+
+#[tokio::test]
+async fn a_step_of_a_chain_writes_little_more_than_three_pages() {
+    let queue = unsynced().await;
+    let chain = (0..200).fold(Chain::default(), |chain, _| chain.then(Work::named("step")));
+    queue.enqueue(chain).await.unwrap();
+    let before = pages_logged(&queue);
+    let worker = queue.worker().handle_named("step", |_: Context, ()| async { Ok(()) });
+    worker.run_until_idle().await.unwrap();
+    assert!((600..750).contains(&(pages_logged(&queue) - before)));
+}
+
+#[tokio::test]
+async fn another_handle_counts_and_pages_rightly_after_every_commit() {
+    let queue = unsynced().await;
+    let other = Queue::open(queue.path()).await.unwrap();
+    let receipts = queue.enqueue_all(vec![job("A"); 600]).await.unwrap();
+    let mut waiting: Vec<WorkId> = receipts.iter().map(Receipt::work).collect();
+    for turn in 0..100 {
+        let writer = [&queue, &other][turn / 7 % 2];
+        match turn % 3 {
+            0 => waiting.push(writer.enqueue(job("A")).await.unwrap().work()),
+            1 => assert_eq!(writer.cancel(waiting.remove(0)).await.unwrap(), 1),
+            _ => assert_eq!(writer.cancel(waiting.remove(waiting.len() - 2)).await.unwrap(), 1),
+        }
+        let page = Listing::new(Filter::all().state(State::Enqueued)).limit(255);
+        let ids = async |page| -> Vec<WorkId> {
+            other.list(page).await.unwrap().iter().map(WorkInfo::id).collect()
+        };
+        assert_eq!(ids(page.clone()).await, waiting[..255]);
+        assert!(ids(page.newest_first()).await.iter().eq(waiting.iter().rev().take(255)));
+        assert_eq!(other.counts(Filter::all()).await.unwrap().unfinished(), waiting.len() as u64);
+    }
+    other.check().await.unwrap();
+}
+
+#[tokio::test]
+async fn new_works_keep_whatever_sets_them_apart_from_a_streak() {
+    let queue = unsynced().await;
+    let plain = || Work::named("job");
+    let odd_ones =
+        [plain().priority(1), plain().queue("other"), plain().tag("t"), plain().delay(hours(1))];
+    for odd in odd_ones {
+        let mut works = vec![plain(); 32];
+        works[17] = odd;
+        let receipts = queue.enqueue_all(works).await.unwrap();
+        let looks = async |place: usize| {
+            let work = queue.get(receipts[place].work()).await.unwrap().unwrap();
+            let is_ready = queue.why(work.id()).await.unwrap();
+            (work.priority(), work.queue().to_owned(), work.tags().len(), format!("{is_ready:?}"))
+        };
+        assert_ne!(looks(17).await, looks(0).await);
+        assert_eq!(looks(31).await, looks(0).await);
+    }
+    queue.check().await.unwrap();
+}
