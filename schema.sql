@@ -106,13 +106,21 @@ CREATE TABLE workchain_works (
     slack       BLOB              -- zeros that keep room for the row to grow into
 );
 CREATE INDEX workchain_works_ready ON workchain_works (lane, priority DESC, turn) WHERE phase = 6;
-CREATE INDEX workchain_works_finished ON workchain_works (phase = 11 AND NOT marks & 8, finished_at)
-    WHERE finished_at IS NOT NULL AND run IS NULL;
 CREATE INDEX workchain_works_wake ON workchain_works (wake_at) WHERE wake_at IS NOT NULL;
 CREATE INDEX workchain_works_line ON workchain_works (line, phase) WHERE line IS NOT NULL;
 CREATE INDEX workchain_works_leaf ON workchain_works (line) WHERE marks & 1;
 CREATE INDEX workchain_works_key ON workchain_works (key, lane, phase, priority DESC, turn)
     WHERE key IS NOT NULL AND phase BETWEEN 5 AND 8;
+
+-- The finished works whose runs have no row, in the order in which they are pruned. Bit n stands
+-- for the work with the id 64 * block + n.
+CREATE TABLE workchain_finishes (
+    failed      INTEGER NOT NULL, -- 1 if they count against their runs
+    finished_at INTEGER NOT NULL,
+    block       INTEGER NOT NULL,
+    bits        INTEGER NOT NULL,
+    PRIMARY KEY (failed, finished_at, block)
+) WITHOUT ROWID;
 
 -- `child` depends on `parent`, which always has the lower id. An edge is pruned with its child.
 CREATE TABLE workchain_edges (

@@ -145,6 +145,7 @@ pub(crate) struct Saved {
     pub phase: Phase,
     pub signal: Signal,
     pub marks: Marks,
+    pub finished_at: Option<Millis>,
     pub wake_at: Option<Millis>,
     pub line: Option<RunId>,
     pub standing: Standing,
@@ -219,13 +220,14 @@ impl WorkRow {
     }
 
     pub(crate) fn mark_saved(&mut self) {
-        let Self { lane, phase, marks, line, .. } = *self;
+        let Self { lane, phase, marks, finished_at, line, .. } = *self;
         let standing = self.standing.clone();
         self.saved = Saved {
             lane,
             phase,
             signal: self.signal(),
             marks,
+            finished_at,
             wake_at: self.wake_at(),
             line,
             standing,

@@ -57,6 +57,26 @@ async fn another_handle_counts_and_pages_rightly_after_every_commit() {
 }
 
 #[tokio::test]
+async fn pruning_finds_lone_works_by_their_latest_finish() {
+    let rig = Rig::new().await;
+    rig.fails("B");
+    rig.enqueue_all(vec![job("A"); 100]).await.unwrap();
+    rig.run(job("B")).await;
+    rig.pass(days(1)).await;
+    rig.succeeds("B");
+    rig.retry_work("B").await.unwrap();
+    rig.pass(hours(1)).await;
+    rig.check().await.unwrap();
+    assert_eq!(rig.prune(Retention::new(hours(2))).await.unwrap(), 100);
+    assert_eq!(rig.prune(Retention::new(mins(1))).await.unwrap(), 1);
+    assert_eq!(number(&connect(&rig), "SELECT count(*) FROM workchain_finishes"), 0);
+
+    rig.run(job("A")).await;
+    connect(&rig).execute("DELETE FROM workchain_finishes", []).unwrap();
+    assert_says(rig.check().await, "would never be pruned");
+}
+
+#[tokio::test]
 async fn new_works_keep_whatever_sets_them_apart_from_a_streak() {
     let queue = unsynced().await;
     let plain = || Work::named("job");

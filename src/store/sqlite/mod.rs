@@ -7,6 +7,7 @@ mod connection;
 mod effects;
 mod errors;
 mod find;
+mod finishes;
 mod lanes;
 mod members;
 mod migrate;

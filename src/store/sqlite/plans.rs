@@ -1,7 +1,7 @@
 //! The plans of the hot queries, so that a scan or a sort cannot creep in.
 
 use super::find::{self, Source};
-use super::{catalog, members, migrate, runs, works};
+use super::{catalog, finishes, members, migrate, runs, works};
 
 /// Every row has the same keys, so that each index looks useless.
 const SKEWED_STATISTICS: &str = "
@@ -12,6 +12,7 @@ const SKEWED_STATISTICS: &str = "
     INSERT INTO workchain_edges SELECT 1, id, 1, 0 FROM workchain_works;
     INSERT INTO workchain_tags SELECT 't', id FROM workchain_works;
     INSERT INTO workchain_members SELECT 1, 6, id, x'00' FROM workchain_works;
+    INSERT INTO workchain_finishes SELECT 0, 0, id, 1 FROM workchain_works;
     ANALYZE";
 
 /// The steps that read a table of ours, or sort.
@@ -36,8 +37,8 @@ fn every_hot_query_reads_one_range_of_one_index_with_or_without_statistics() {
         (works::IN_LINE, "SEARCH works USING INDEX works_line (line=? AND phase=?)"),
         (works::LEAVES, "SEARCH works USING INDEX works_leaf (line=?)"),
         (
-            works::FINISHED_ALONE,
-            "SEARCH works USING INDEX works_finished (<expr>=? AND finished_at>? AND finished_at<?)",
+            finishes::BETWEEN,
+            "SEARCH finishes USING PRIMARY KEY (failed=? AND (finished_at,block)>(?,?) AND finished_at<?)",
         ),
         (works::PARENTS, "SEARCH edges USING PRIMARY KEY (child=?)"),
         (works::CHILDREN, "SEARCH edges USING COVERING INDEX edges_parent (parent=?)"),

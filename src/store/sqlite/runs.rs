@@ -4,7 +4,7 @@ use rusqlite::Row;
 
 use super::errors::{json_column, to_json};
 use super::session::{Session, sql_limit};
-use super::{values, work_writes, works};
+use super::{finishes, values, work_writes, works};
 use crate::Result;
 use crate::model::{Json, RunId, RunRow, Slot, WorkId, WorkRow};
 use crate::store::SelectRuns;
@@ -89,7 +89,9 @@ pub(super) fn select(
         SelectRuns::Finished { failed, after: (at, run), until } => {
             let params = (failed, at, run.0, until, sql_limit(limit));
             let mut runs = session.all(FINISHED, params, decode)?;
-            runs.extend(works::finished_alone(session, params)?.iter().map(implied_by));
+            runs.extend(
+                finishes::works(session, failed, (at, run), until, limit)?.iter().map(implied_by),
+            );
             runs.sort_by_key(|run| (run.finished_at, run.id));
             runs.truncate(limit);
             Ok(runs)

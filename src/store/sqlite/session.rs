@@ -7,7 +7,9 @@ use rusqlite::{Connection, Params, Row};
 use super::commits::Counters;
 use super::lanes::Lanes;
 use super::members::{Shift, Unfiled};
-use super::{Effect, catalog, commits, effects, find, members, runs, values, work_writes, works};
+use super::{
+    Effect, catalog, commits, effects, find, finishes, members, runs, values, work_writes, works,
+};
 use crate::Result;
 use crate::model::{
     Attempt, Edge, Filter, Json, Lane, LaneId, LaneKey, Millis, Options, Phase, RunId, RunRow,
@@ -46,6 +48,7 @@ pub(super) struct Session<'c> {
     /// `None` if this commit is to file them, and all that are in the log.
     pub shifts: Option<Vec<Shift>>,
     pub unwritten: Vec<work_writes::Unwritten>,
+    pub finishes: finishes::Changes,
     pub moves: Vec<work_writes::Move>,
     /// The run that was just inserted, if it was given no row.
     pub lone_run: Option<RunId>,
@@ -76,6 +79,7 @@ impl<'c> Session<'c> {
             noticed: Vec::new(),
             shifts: Some(Vec::new()),
             unwritten: Vec::new(),
+            finishes: Default::default(),
             moves: Vec::new(),
             lone_run: None,
             writes: 0,
@@ -178,7 +182,8 @@ impl Store for Session<'_> {
     fn commit(&mut self) -> Result<()> {
         let wrote = self.writes > 0;
         if wrote {
-            let shifts = members::file_or_put_off(self.flushed()?)?;
+            finishes::flush(self.flushed()?)?;
+            let shifts = members::file_or_put_off(self)?;
             commits::append(self, shifts.as_deref())?;
         }
         let nested = self.ending == Some(Ending::Savepoint);
@@ -308,6 +313,7 @@ impl Store for Session<'_> {
     }
 
     fn runs(&mut self, select: SelectRuns<'_>, limit: usize) -> Result<Vec<RunRow>> {
+        finishes::flush(self)?;
         runs::select(self.flushed()?, select, limit)
     }
 
@@ -363,6 +369,9 @@ impl Store for Session<'_> {
     fn damage(&mut self) -> Result<Vec<String>> {
         let mut findings = self.all("PRAGMA integrity_check", [], |row| Ok(row.get(0)?))?;
         findings.retain(|finding| finding != "ok");
+        if findings.is_empty() {
+            findings.extend(finishes::damage(self)?);
+        }
         Ok(findings)
     }
 

@@ -289,6 +289,7 @@ pub(super) fn save(session: &mut Session<'_>, row: &mut WorkRow, noticed: bool) 
     }
     session.count_write();
     let (id, was, step) = (row.id.0, (row.saved.lane, row.saved.phase), plain_step(row));
+    session.finishes.note_save(row);
     if row.saved.wake_at != row.wake_at() {
         session.cache.agenda = None;
     }
@@ -324,6 +325,7 @@ pub(super) fn save_request(session: &mut Session<'_>, row: &WorkRow, old: &Optio
 
 pub(super) fn delete(session: &mut Session<'_>, ids: RangeInclusive<i64>) -> Result<()> {
     for row in works::between(session, ids)? {
+        session.finishes.note_removal(&row);
         delete_tags(session, row.id, &row.options)?;
         values::delete_all(session, &row)?;
         if row.marks.has_parents {

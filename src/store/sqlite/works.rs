@@ -10,7 +10,7 @@ use rusqlite::Row;
 use super::errors::{json_column, text};
 use super::session::{Session, sql_limit};
 use super::{members, values};
-use crate::model::{Edge, LaneId, Marks, Millis, Options, Phase, RunId, WorkId, WorkRow};
+use crate::model::{Edge, LaneId, Marks, Options, Phase, RunId, WorkId, WorkRow};
 use crate::store::{ALL_IDS, Select};
 use crate::{Error, Result};
 
@@ -50,11 +50,6 @@ pub(super) const IN_LINE: &str =
     select!("INDEXED BY workchain_works_line WHERE line = ? AND phase = ? ORDER BY id LIMIT ?");
 pub(super) const LEAVES: &str =
     select!("INDEXED BY workchain_works_leaf WHERE line = ? AND marks & 1 ORDER BY id LIMIT ?");
-pub(super) const FINISHED_ALONE: &str = select!(
-    "INDEXED BY workchain_works_finished WHERE (phase = 11 AND NOT marks & 8) = ?1 AND run IS NULL "
-    "AND finished_at BETWEEN ?2 AND ?4 AND (finished_at > ?2 OR id > ?3 + 1) "
-    "ORDER BY finished_at, id LIMIT ?5"
-);
 
 pub(super) fn one(session: &Session<'_>, id: WorkId) -> Result<Option<WorkRow>> {
     session.first(ONE, [id.0], decode)
@@ -88,14 +83,6 @@ pub(super) fn select(
     }
 }
 
-/// Finished works whose runs have no rows, by the same parameters as finished runs.
-pub(super) fn finished_alone(
-    session: &Session<'_>,
-    params: (bool, Millis, i64, Millis, i64),
-) -> Result<Vec<WorkRow>> {
-    session.all(FINISHED_ALONE, params, decode)
-}
-
 pub(super) fn keys(session: &Session<'_>) -> Result<Vec<String>> {
     let sql = "SELECT DISTINCT key FROM workchain_works INDEXED BY workchain_works_key \
                WHERE key IS NOT NULL AND phase BETWEEN 5 AND 8";
@@ -125,8 +112,11 @@ pub(super) fn children_beyond(
 }
 
 fn decode(row: &Row<'_>) -> Result<WorkRow> {
-    let work = decode_in(row, row.get(16)?, decode_phase(row.get(17)?)?)?;
-    Ok(WorkRow { worker: row.get(18)?, finished_at: row.get(19)?, ..work })
+    let mut work = decode_in(row, row.get(16)?, decode_phase(row.get(17)?)?)?;
+    work.worker = row.get(18)?;
+    work.finished_at = row.get(19)?;
+    work.saved.finished_at = work.finished_at;
+    Ok(work)
 }
 
 fn decode_in(row: &Row<'_>, lane: LaneId, phase: Phase) -> Result<WorkRow> {
