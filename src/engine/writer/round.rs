@@ -119,6 +119,7 @@ fn commit(connection: &mut Connection, state: &mut State, batch: &mut Batch) -> 
     if wrote {
         connection.trim_log();
     }
+    connection.read_ahead();
     Ok(())
 }
 

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use rusqlite::config::DbConfig;
 use rusqlite::{OpenFlags, ffi};
 
-use super::effects;
 use super::session::{Cache, Ending, Session};
+use super::{ahead, effects};
 use crate::Result;
 use crate::store::Store;
 
@@ -127,6 +127,14 @@ impl Connection {
 
     pub(super) fn begin_reading(&mut self) -> Result<impl Store + '_> {
         Session::begin(&self.sqlite, &mut self.cache, Ending::Snapshot)
+    }
+
+    /// Call when handlers have been started. If it fails, the next claim reads for itself.
+    pub(crate) fn read_ahead(&mut self) {
+        if self.cache.ahead.is_wanted() {
+            let session = Session::begin(&self.sqlite, &mut self.cache, Ending::Snapshot);
+            let _ = session.and_then(|mut session| ahead::read(&mut session));
+        }
     }
 
     /// Call after each commit, on the same thread.

@@ -1,5 +1,6 @@
 //! The store on SQLite. All SQL about jobs is in this folder and in `schema.sql`.
 
+mod ahead;
 mod backup;
 mod catalog;
 mod commits;

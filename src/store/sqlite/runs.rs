@@ -156,6 +156,7 @@ pub(super) fn save(session: &mut Session<'_>, row: &RunRow) -> Result<()> {
         work_writes::flush(session)?;
         session.write("UPDATE workchain_works SET run = ?1 WHERE id = ?1 + 1", [id.0])?;
         session.cache.running.remove(&id.work(0));
+        session.cache.ahead.forget();
     }
     Ok(())
 }

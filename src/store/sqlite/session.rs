@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use rusqlite::{Connection, Params, Row};
 
+use super::ahead::Ahead;
 use super::commits::Counters;
 use super::lanes::Lanes;
 use super::members::{Shift, Unfiled};
@@ -24,6 +25,7 @@ pub(super) struct Cache {
     version: Option<i64>,
     pub lanes: Lanes,
     pub unfiled: Unfiled,
+    pub ahead: Ahead,
     /// `None` once a wake-up time or a schedule has changed.
     pub agenda: Option<Agenda>,
     /// The rows that this connection saved as running, which it will soon read again.
@@ -239,6 +241,7 @@ impl Store for Session<'_> {
     fn works(&mut self, select: Select<'_>, limit: usize) -> Result<Vec<WorkRow>> {
         if let Select::Ready(lane) = select
             && let Some(rows) = work_writes::unwritten_ready(self, lane, limit)?
+                .or_else(|| self.cache.ahead.take(lane, limit))
         {
             return Ok(rows);
         }

@@ -58,6 +58,7 @@ pub(super) fn insert(session: &mut Session<'_>, mut row: WorkRow, parents: &[Edg
     }
     insert_tags(session, &row)?;
     members::count(session, row.id, row.lane, row.phase, true)?;
+    session.cache.ahead.note_insert(&row);
     if row.wake_at().is_some() {
         session.cache.agenda = None;
     }
@@ -290,6 +291,7 @@ pub(super) fn save(session: &mut Session<'_>, row: &mut WorkRow, noticed: bool) 
     session.count_write();
     let (id, was, step) = (row.id.0, (row.saved.lane, row.saved.phase), plain_step(row));
     session.finishes.note_save(row);
+    session.cache.ahead.note_save(row);
     if row.saved.wake_at != row.wake_at() {
         session.cache.agenda = None;
     }
