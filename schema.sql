@@ -17,9 +17,10 @@ CREATE TABLE workchain_commits (
     next_id   INTEGER NOT NULL, -- runs and works share one sequence, which never goes back
     next_turn INTEGER NOT NULL, -- see workchain_works.turn
     works     TEXT NOT NULL,    -- the works that changed, as JSON: [[first id, last id], ...]
-    shifts    TEXT              -- the works that entered or left a phase, as JSON:
-                                -- [[id, lane, phase, entered], ...]. The lanes' counts and members
-                                -- are as of the last commit that has NULL here
+    shifts    TEXT              -- the works that entered and left each phase, as JSON:
+                                -- [[lane, phase, word, entered, left], ...], where bit n stands for
+                                -- the id 64 * word + n. The lanes' counts and members are as of
+                                -- the last commit that has NULL here
 );
 INSERT INTO workchain_commits VALUES (0, 1, 1, '[]', NULL);
 

@@ -77,7 +77,7 @@ impl FromStr for State {
 }
 
 /// A state with the reason for any wait. The numbers are stored, and `schema.sql` lists them.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Phase {
     #[default]
     Blocked = 0,

@@ -93,7 +93,8 @@ async fn an_append_does_the_same_work_after_many_earlier_ones() {
         queue.enqueue_in(&db.transaction().unwrap(), append()).unwrap();
         steps.load(std::sync::atomic::Ordering::Relaxed)
     };
-    queue.enqueue_all(vec![append(); 10]).await.unwrap();
+    // Both commits are too large to leave anything in the log for the append to replay.
+    queue.enqueue_all(vec![append(); 1000]).await.unwrap();
     let early = steps_of_one_append();
     queue.enqueue_all(vec![append(); 20_000]).await.unwrap();
     assert_eq!(steps_of_one_append(), early);

@@ -67,8 +67,8 @@ async fn pruning_finds_lone_works_by_their_latest_finish() {
     rig.retry_work("B").await.unwrap();
     rig.pass(hours(1)).await;
     rig.check().await.unwrap();
-    assert_eq!(rig.prune(Retention::new(hours(2))).await.unwrap(), 100);
-    assert_eq!(rig.prune(Retention::new(mins(1))).await.unwrap(), 1);
+    assert_eq!(rig.prune(hours(2)).await.unwrap(), 100);
+    assert_eq!(rig.prune(mins(1)).await.unwrap(), 1);
     assert_eq!(number(&connect(&rig), "SELECT count(*) FROM workchain_finishes"), 0);
 
     rig.run(job("A")).await;

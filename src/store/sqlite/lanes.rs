@@ -101,7 +101,7 @@ pub(super) fn delete_empty(session: &mut Session<'_>) -> Result<()> {
     for lane in session.cache.lanes.all.extract_if(.., is_empty).collect::<Vec<_>>() {
         session.cache.lanes.by_key.remove(&lane.key);
         // No unfiled shift may name a lane that has gone.
-        session.shifts = None;
+        session.shifts.must_be_filed = true;
         session.write("DELETE FROM workchain_lanes WHERE id = ?", [lane.id])?;
     }
     Ok(())

@@ -7,7 +7,7 @@ use rusqlite::{Connection, Params, Row};
 use super::ahead::Ahead;
 use super::commits::Counters;
 use super::lanes::Lanes;
-use super::members::{Shift, Unfiled};
+use super::members::{Shift, Shifts};
 use super::{
     Effect, catalog, commits, effects, find, finishes, members, runs, values, work_writes, works,
 };
@@ -24,7 +24,8 @@ pub(super) struct Cache {
     /// The commit that it is true of.
     version: Option<i64>,
     pub lanes: Lanes,
-    pub unfiled: Unfiled,
+    /// What the log has, and the stored members lack.
+    pub unfiled: Vec<Shift>,
     pub ahead: Ahead,
     /// `None` once a wake-up time or a schedule has changed.
     pub agenda: Option<Agenda>,
@@ -47,8 +48,7 @@ pub(super) struct Session<'c> {
     pub counters: Counters,
     /// The works that watchers are to be told of.
     pub noticed: Vec<i64>,
-    /// `None` if this commit is to file them, and all that are in the log.
-    pub shifts: Option<Vec<Shift>>,
+    pub shifts: Shifts,
     pub unwritten: Vec<work_writes::Unwritten>,
     pub finishes: finishes::Changes,
     pub moves: Vec<work_writes::Move>,
@@ -79,7 +79,7 @@ impl<'c> Session<'c> {
             cache,
             counters,
             noticed: Vec::new(),
-            shifts: Some(Vec::new()),
+            shifts: Shifts::default(),
             unwritten: Vec::new(),
             finishes: Default::default(),
             moves: Vec::new(),
@@ -93,11 +93,17 @@ impl<'c> Session<'c> {
         }
         session.counters = commits::latest(&session)?;
         if session.cache.version != Some(session.counters.version) {
-            *session.cache = Cache { lanes: Lanes::load(&session)?, ..Cache::default() };
-            members::replay(&mut session)?;
-            session.cache.version = Some(session.counters.version);
+            session.reload()?;
         }
         Ok(session)
+    }
+
+    /// Call it before any write.
+    fn reload(&mut self) -> Result<()> {
+        *self.cache = Cache { lanes: Lanes::load(self)?, ..Cache::default() };
+        members::replay(self)?;
+        self.cache.version = Some(self.counters.version);
+        Ok(())
     }
 
     /// For whatever reads or changes the table of works.
@@ -370,6 +376,8 @@ impl Store for Session<'_> {
     }
 
     fn damage(&mut self) -> Result<Vec<String>> {
+        // What is stored is to be checked, not what is remembered of it.
+        self.reload()?;
         let mut findings = self.all("PRAGMA integrity_check", [], |row| Ok(row.get(0)?))?;
         findings.retain(|finding| finding != "ok");
         if findings.is_empty() {
