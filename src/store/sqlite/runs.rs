@@ -35,13 +35,10 @@ pub(super) const FINISHED: &str = select!(
 );
 
 /// The run, if that can be told without asking SQLite.
-pub(super) fn of_running_work(session: &Session<'_>, id: RunId) -> Option<RunRow> {
-    session
-        .cache
-        .running
-        .get(&WorkId(id.0.saturating_add(1)))
-        .filter(|work| work.is_alone)
-        .map(implied_by)
+pub(super) fn remembered(session: &Session<'_>, id: RunId) -> Option<RunRow> {
+    let first = session.cache.running.get(&WorkId(id.0.saturating_add(1)));
+    let saved = session.cache.run.as_ref().filter(|run| run.id == id);
+    saved.cloned().or_else(|| first.filter(|work| work.is_alone).map(implied_by))
 }
 
 pub(super) fn one(session: &Session<'_>, id: RunId) -> Result<Option<RunRow>> {
@@ -142,6 +139,7 @@ fn insert_row(session: &mut Session<'_>, row: &RunRow) -> Result<()> {
 }
 
 pub(super) fn save(session: &mut Session<'_>, row: &RunRow) -> Result<()> {
+    session.cache.run.take_if(|saved| saved.id == row.id);
     if !needs_row(row) {
         return Ok(());
     }
@@ -158,10 +156,12 @@ pub(super) fn save(session: &mut Session<'_>, row: &RunRow) -> Result<()> {
         session.cache.running.remove(&id.work(0));
         session.cache.ahead.forget();
     }
+    session.cache.run = Some(row.clone());
     Ok(())
 }
 
 pub(super) fn delete(session: &mut Session<'_>, id: RunId) -> Result<()> {
+    session.cache.run = None;
     session.write("DELETE FROM workchain_runs WHERE id = ?", [id.0])?;
     values::write(session, id.0, Slot::Params, None)
 }

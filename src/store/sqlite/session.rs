@@ -27,6 +27,8 @@ pub(super) struct Cache {
     /// What the log has, and the stored members lack.
     pub unfiled: Vec<Shift>,
     pub ahead: Ahead,
+    /// The run that it saved last, which each step of a chain reads again.
+    pub run: Option<RunRow>,
     /// `None` once a wake-up time or a schedule has changed.
     pub agenda: Option<Agenda>,
     /// The rows that this connection saved as running, which it will soon read again.
@@ -317,7 +319,7 @@ impl Store for Session<'_> {
     }
 
     fn run(&mut self, id: RunId) -> Result<Option<RunRow>> {
-        runs::of_running_work(self, id)
+        runs::remembered(self, id)
             .map_or_else(|| runs::one(self.flushed()?, id), |run| Ok(Some(run)))
     }
 
