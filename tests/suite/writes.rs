@@ -33,6 +33,19 @@ async fn a_step_of_a_chain_writes_little_more_than_three_pages() {
 }
 
 #[tokio::test]
+async fn a_new_log_is_lengthened_once_and_nothing_is_stored_by_that() {
+    let queue = Queue::temporary().await.unwrap();
+    let mut lengths = Vec::new();
+    for _ in 0..60 {
+        queue.enqueue(job("A")).await.unwrap();
+        lengths.push(pages_logged(&queue));
+    }
+    assert!(lengths[10] < 100 && lengths[20] > 300 && lengths[59] == lengths[20], "{lengths:?}");
+    assert_eq!(number(&connect(&queue), "SELECT count(*) FROM workchain_values"), 0);
+    queue.check().await.unwrap();
+}
+
+#[tokio::test]
 async fn another_handle_counts_and_pages_rightly_after_every_commit() {
     let queue = unsynced().await;
     let other = Queue::open(queue.path()).await.unwrap();

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use rusqlite::config::DbConfig;
-use rusqlite::{OpenFlags, ffi};
+use rusqlite::{OpenFlags, TransactionBehavior, ffi};
 
 use super::session::{Cache, Ending, Session};
 use super::{ahead, effects};
@@ -41,6 +41,10 @@ const LOG_PAGES: i32 = 2048;
 /// A sync costs about twice as much while the log is growing as once it is being written over. So
 /// where every commit syncs, a log of many small commits starts over sooner.
 const SYNCS_PER_LOG: u32 = 100;
+/// For the same reason, a connection that has synced this often lengthens a new log in one step,
+/// to what that many small commits fill.
+const SYNCS_BEFORE_LENGTHENING: u32 = 16;
+const SMALL_LOG_PAGES: i32 = 360;
 
 thread_local! {
     /// The length of the log after this thread's last commit. Asking the file system would make Linux journal the log's time stamp in every sync.
@@ -53,6 +57,7 @@ pub(crate) struct Connection {
     leave_log_until: Option<Instant>,
     /// Since the last checkpoint. `None` if commits are not synced.
     syncs: Option<u32>,
+    is_new: bool,
 }
 
 pub(super) fn connect(path: &Path) -> rusqlite::Result<rusqlite::Connection> {
@@ -113,7 +118,7 @@ impl Connection {
     }
 
     fn new(sqlite: rusqlite::Connection) -> Self {
-        Self { sqlite, cache: Cache::default(), leave_log_until: None, syncs: None }
+        Self { sqlite, cache: Cache::default(), leave_log_until: None, syncs: None, is_new: true }
     }
 
     pub(super) fn sqlite(&self) -> &rusqlite::Connection {
@@ -141,6 +146,10 @@ impl Connection {
     pub(crate) fn trim_log(&mut self) {
         let pages = PAGES_IN_LOG.take();
         self.syncs = self.syncs.map(|syncs| syncs + 1);
+        if self.syncs == Some(SYNCS_BEFORE_LENGTHENING) && std::mem::take(&mut self.is_new) {
+            // If it fails, the log grows as it is needed.
+            let _ = self.lengthen_log(SMALL_LOG_PAGES - pages);
+        }
         // A reader that stays must not cost every commit a wait.
         let may_wait = || self.leave_log_until.is_none_or(|until| Instant::now() >= until);
         let checkpoint = |sql| self.sqlite.query_row(sql, [], |row| row.get(0)).unwrap_or(true);
@@ -151,6 +160,14 @@ impl Connection {
             checkpoint("PRAGMA wal_checkpoint(PASSIVE)");
             self.syncs = self.syncs.and(Some(0));
         }
+    }
+
+    /// Spills pages into the log and rolls them back, so that later commits write over them.
+    fn lengthen_log(&mut self, pages: i32) -> rusqlite::Result<()> {
+        let filler = self.sqlite.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        filler.execute("INSERT INTO workchain_values VALUES (0, zeroblob(? * 4096))", [pages])?;
+        filler.cache_flush()?;
+        filler.rollback()
     }
 }
 
