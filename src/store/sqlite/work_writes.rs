@@ -223,19 +223,19 @@ enum Step {
         worker: Option<WorkerId>,
         at: Option<Millis>,
     },
-    /// With no output and no children, so the order among those of one commit shows nowhere.
+    /// With no children. Without an output too, the order among those of one commit shows nowhere.
     Succeed {
         at: Option<Millis>,
     },
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Move {
     step: Step,
     id: i64,
     /// The id before its own is its run's, and so no work's.
     follows_its_run: bool,
     turn: i64,
+    output: Place,
 }
 
 fn plain_step(row: &WorkRow) -> Option<Step> {
@@ -245,8 +245,7 @@ fn plain_step(row: &WorkRow) -> Option<Step> {
     {
         return None;
     }
-    let has_no_heir =
-        row.output == Place::Nowhere && !row.marks.has_children && row.standing.within.is_none();
+    let has_no_heir = !row.marks.has_children && row.standing.within.is_none();
     match (was.phase, row.phase) {
         (Phase::Ready, Phase::Running) if (row.attempts, row.starts) == (1, 1) => {
             Some(Step::Start { worker: row.worker, at: row.started_at })
@@ -261,13 +260,16 @@ fn plain_step(row: &WorkRow) -> Option<Step> {
 /// Neighbours that make the same step share one statement.
 pub(super) fn flush_moves(session: &mut Session<'_>) -> Result<()> {
     let mut moves = std::mem::take(&mut session.moves);
-    moves.sort_unstable();
+    moves.sort_unstable_by_key(|one| (one.step, one.id));
     let changed = session.counters.version + 1;
     let adjoin = |one: &Move, next: &Move| {
-        one.step == next.step && next.id - one.id == 1 + i64::from(next.follows_its_run)
+        one.step == next.step
+            && next.id - one.id == 1 + i64::from(next.follows_its_run)
+            && (&one.output, &next.output) == (&Place::Nowhere, &Place::Nowhere)
     };
     for range in moves.chunk_by(adjoin) {
-        let (Move { step, id: first, turn, .. }, last) = (range[0], range[range.len() - 1].id);
+        let (Move { step, id: first, turn, output, .. }, last) =
+            (&range[0], range[range.len() - 1].id);
         match step {
             Step::Start { worker, at } => session.write_late(
                 "UPDATE OR FAIL workchain_works SET phase = 7, changed = ?, attempts = 1, starts = 1, \
@@ -276,8 +278,8 @@ pub(super) fn flush_moves(session: &mut Session<'_>) -> Result<()> {
             )?,
             Step::Succeed { at } => session.write_late(
                 "UPDATE OR FAIL workchain_works SET phase = 9, turn = ?, changed = ?, worker = NULL, \
-                 finished_at = ?, due_at = NULL, slack = NULL WHERE id BETWEEN ? AND ?",
-                (turn, changed, at, first, last),
+                 finished_at = ?, due_at = NULL, output = ?, slack = NULL WHERE id BETWEEN ? AND ?",
+                (turn, changed, at, values::column(output), first, last),
             )?,
         };
     }
@@ -304,8 +306,8 @@ pub(super) fn save(session: &mut Session<'_>, row: &mut WorkRow, noticed: bool) 
         (Some(earlier), _) => earlier.row.clone_from(row),
         (None, None) => put_off(session, Unwritten { row: row.clone(), is_new: false })?,
         (None, Some(step)) => {
-            let follows_its_run = id - 1 == row.run.0;
-            session.moves.push(Move { step, id, follows_its_run, turn: row.turn });
+            let (follows_its_run, output) = (id - 1 == row.run.0, row.output.clone());
+            session.moves.push(Move { step, id, follows_its_run, turn: row.turn, output });
         }
     }
     if row.phase.is_running() {
