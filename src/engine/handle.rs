@@ -10,6 +10,7 @@ use std::time::Duration;
 use tempfile::TempDir;
 use tokio::sync::{Semaphore, oneshot, watch};
 
+use super::streak::{self, Streak};
 use super::writer::{Call, Leave, Message, Parts, Seat, Writer};
 use super::{Crew, Ending, Hire, Readings, Token, Txn};
 use crate::host::{Clock, Ring, SideFiles, network_file_system};
@@ -43,6 +44,7 @@ struct Shared {
     writer: WriterThread,
     side: SideFiles,
     room: Arc<Semaphore>,
+    streak: Streak,
     commits: watch::Receiver<Result<i64>>,
     config: Config,
 }
@@ -109,7 +111,8 @@ impl Engine {
             Mutex::new(Some(thread.map_err(|error| Error::io("start the writer", error))?));
         let writer = WriterThread { inbox: outbox, thread };
         let room = Arc::new(Semaphore::new(INBOX_KIB as usize));
-        Ok(Self(Arc::new(Shared { database, writer, side, room, commits, config })))
+        let streak = Streak::default();
+        Ok(Self(Arc::new(Shared { database, writer, side, room, streak, commits, config })))
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -133,10 +136,15 @@ impl Engine {
         let share = (bytes / 1024 + 1).min(INBOX_KIB as usize) as u32;
         let room =
             self.0.room.clone().acquire_many_owned(share).await.map_err(|_| Error::Closed)?;
-        self.ask(|reply| {
-            Message::Request(Box::new(Call { change, value: None, reply, _room: room }))
-        })
-        .await
+        let is_alone = || self.0.room.available_permits() + share as usize >= INBOX_KIB as usize;
+        let stays_awake = self.0.config.durability == Durability::ProcessCrash
+            && self.0.streak.lets_stay_awake(is_alone());
+        let (reply, answer) = oneshot::channel();
+        self.send(Message::Request(Box::new(Call { change, value: None, reply, _room: room })));
+        if stays_awake {
+            streak::stay_awake_while(|| answer.is_empty() && is_alone());
+        }
+        answer.await.unwrap_or(Err(Error::Closed))
     }
 
     pub(crate) async fn read<T: Send + 'static>(

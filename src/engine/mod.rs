@@ -24,6 +24,7 @@ mod retry;
 pub(crate) mod runs;
 mod schedule;
 mod settle;
+mod streak;
 mod txn;
 mod unique;
 mod watch;
