@@ -4,11 +4,20 @@ use crate::support::*;
 
 /// How many pages the log holds, while it has not yet been started over.
 fn pages_logged(queue: &Queue) -> u64 {
-    std::fs::metadata(format!("{}-wal", queue.path().display())).unwrap().len() / (4096 + 24)
+    std::fs::metadata(format!("{}-wal", queue.path().display())).unwrap().len() / (2048 + 24)
 }
 
 async fn unsynced() -> Queue {
-    Queue::builder().durability(Durability::ProcessCrash).temporary().await.unwrap()
+    Queue::temporary().await.unwrap()
+}
+
+#[tokio::test]
+async fn only_a_new_file_gets_small_pages() {
+    assert_eq!(number(&connect(&unsynced().await), "PRAGMA page_size"), 2048);
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("app.db");
+    rusqlite::Connection::open(&path).unwrap().execute("CREATE TABLE theirs (n)", []).unwrap();
+    assert_eq!(number(&connect(&Queue::open(&path).await.unwrap()), "PRAGMA page_size"), 4096);
 }
 
 #[tokio::test]
@@ -34,7 +43,8 @@ async fn a_step_of_a_chain_writes_little_more_than_three_pages() {
 
 #[tokio::test]
 async fn a_new_log_is_lengthened_once_and_nothing_is_stored_by_that() {
-    let queue = Queue::temporary().await.unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let queue = Queue::open(folder.path().join("jobs.db")).await.unwrap();
     let mut lengths = Vec::new();
     for _ in 0..60 {
         queue.enqueue(job("A")).await.unwrap();

@@ -35,16 +35,16 @@ impl Durability {
     }
 }
 
-/// The log is copied into the database at this many pages: 8 MiB at the usual page size. Past four
-/// times that, readers have kept it from starting over, and the writer waits for them.
-const LOG_PAGES: i32 = 2048;
+/// The log is copied into the database at this size. Past four times that, readers have kept it
+/// from starting over, and the writer waits for them.
+const LOG_BYTES: i64 = 8 << 20;
 /// A sync costs about twice as much while the log is growing as once it is being written over. So
 /// where every commit syncs, a log of many small commits starts over sooner.
 const SYNCS_PER_LOG: u32 = 100;
 /// For the same reason, a connection that has synced this often lengthens a new log in one step,
 /// to what that many small commits fill.
 const SYNCS_BEFORE_LENGTHENING: u32 = 16;
-const SMALL_LOG_PAGES: i32 = 360;
+const SMALL_LOG_PAGES: i64 = 360;
 
 thread_local! {
     /// The length of the log after this thread's last commit. Asking the file system would make Linux journal the log's time stamp in every sync.
@@ -58,6 +58,7 @@ pub(crate) struct Connection {
     /// Since the last checkpoint. `None` if commits are not synced.
     syncs: Option<u32>,
     is_new: bool,
+    page_bytes: i64,
 }
 
 pub(super) fn connect(path: &Path) -> rusqlite::Result<rusqlite::Connection> {
@@ -105,7 +106,9 @@ impl Connection {
         )?;
         take_over_checkpoints(&sqlite);
         effects::guard_transaction(&mut sqlite)?;
-        Ok(Self { syncs: (durability == Durability::PowerLoss).then_some(0), ..Self::new(sqlite) })
+        let page_bytes = sqlite.pragma_query_value(None, "page_size", |row| row.get(0))?;
+        let syncs = (durability == Durability::PowerLoss).then_some(0);
+        Ok(Self { syncs, page_bytes, ..Self::new(sqlite) })
     }
 
     pub(super) fn reader(path: &Path) -> Result<Self> {
@@ -118,7 +121,14 @@ impl Connection {
     }
 
     fn new(sqlite: rusqlite::Connection) -> Self {
-        Self { sqlite, cache: Cache::default(), leave_log_until: None, syncs: None, is_new: true }
+        Self {
+            sqlite,
+            cache: Cache::default(),
+            leave_log_until: None,
+            syncs: None,
+            is_new: true,
+            page_bytes: 0,
+        }
     }
 
     pub(super) fn sqlite(&self) -> &rusqlite::Connection {
@@ -144,28 +154,29 @@ impl Connection {
 
     /// Call after each commit, on the same thread.
     pub(crate) fn trim_log(&mut self) {
-        let pages = PAGES_IN_LOG.take();
+        let pages = i64::from(PAGES_IN_LOG.take());
+        let bytes = pages * self.page_bytes;
         self.syncs = self.syncs.map(|syncs| syncs + 1);
         if self.syncs == Some(SYNCS_BEFORE_LENGTHENING) && std::mem::take(&mut self.is_new) {
             // If it fails, the log grows as it is needed.
-            let _ = self.lengthen_log(SMALL_LOG_PAGES - pages);
+            let _ = self.lengthen_log((SMALL_LOG_PAGES - pages) * self.page_bytes);
         }
         // A reader that stays must not cost every commit a wait.
         let may_wait = || self.leave_log_until.is_none_or(|until| Instant::now() >= until);
         let checkpoint = |sql| self.sqlite.query_row(sql, [], |row| row.get(0)).unwrap_or(true);
-        if pages >= 4 * LOG_PAGES && may_wait() {
+        if bytes >= 4 * LOG_BYTES && may_wait() {
             let blocked = checkpoint("PRAGMA wal_checkpoint(RESTART)");
             self.leave_log_until = blocked.then(|| Instant::now() + Duration::from_millis(500));
-        } else if pages >= LOG_PAGES || self.syncs >= Some(SYNCS_PER_LOG) {
+        } else if bytes >= LOG_BYTES || self.syncs >= Some(SYNCS_PER_LOG) {
             checkpoint("PRAGMA wal_checkpoint(PASSIVE)");
             self.syncs = self.syncs.and(Some(0));
         }
     }
 
     /// Spills pages into the log and rolls them back, so that later commits write over them.
-    fn lengthen_log(&mut self, pages: i32) -> rusqlite::Result<()> {
+    fn lengthen_log(&mut self, bytes: i64) -> rusqlite::Result<()> {
         let filler = self.sqlite.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        filler.execute("INSERT INTO workchain_values VALUES (0, zeroblob(? * 4096))", [pages])?;
+        filler.execute("INSERT INTO workchain_values VALUES (0, zeroblob(?))", [bytes])?;
         filler.cache_flush()?;
         filler.rollback()
     }

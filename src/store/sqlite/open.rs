@@ -15,6 +15,9 @@ use crate::{Error, Result};
 
 const SMALLEST_PAGE: u64 = 512;
 const LARGEST_PAGE: u64 = 65_536;
+/// For a new file; any other keeps its own. A commit writes whole pages, so at half of SQLite's
+/// usual size a small commit writes half as much.
+const NEW_PAGE: u32 = 2048;
 
 pub(super) fn open(
     path: &Path,
@@ -142,6 +145,7 @@ fn prepare(path: &Path, durability: Durability, must_exist: bool) -> Result<Conn
     }
     sqlite.set_db_config(keep_log, false)?;
     durability.apply(&sqlite)?;
+    sqlite.pragma_update(None, "page_size", NEW_PAGE)?;
     let mode: String =
         sqlite.query_row("PRAGMA journal_mode = WAL", [], |row| row.get(0)).map_err(named)?;
     if mode != "wal" {
