@@ -206,7 +206,7 @@ async fn check_finds_what_disagrees() {
     let cases = [
         ("UPDATE workchain_commits SET shifts = NULL", "filed under the wrong states"),
         (
-            "INSERT INTO workchain_members VALUES (1, 9, 0, CAST(printf('%64s', '') AS BLOB))",
+            "INSERT INTO workchain_members VALUES (1, 6, 0, CAST(printf('%64s', '') AS BLOB))",
             "filed under",
         ),
         ("UPDATE workchain_runs SET failed = 1", "has wrong counts"),
