@@ -93,7 +93,7 @@ async fn the_file_stops_growing_under_steady_load_even_in_one_endless_line() {
     rig.fails("A");
     rig.set_retention(Retention::new(hours(2))).await.unwrap();
     let mut pages = Vec::new();
-    for _ in 0..30 {
+    for _ in 0..45 {
         let work = job("A")
             .input("x".repeat(2000))
             .when(When::AllFinished)
@@ -102,5 +102,6 @@ async fn the_file_stops_growing_under_steady_load_even_in_one_endless_line() {
         rig.pass(hours(1)).await;
         pages.push(number(&connect(&rig), "PRAGMA page_count"));
     }
-    assert!(pages[29] <= pages[9] * 11 / 10, "{pages:?}");
+    // Until about the 25th round, the log of commits is still filling.
+    assert!(pages[44] <= pages[24] * 11 / 10, "{pages:?}");
 }

@@ -80,6 +80,35 @@ async fn another_handle_counts_and_pages_rightly_after_every_commit() {
 }
 
 #[tokio::test]
+async fn work_that_was_read_ahead_gives_way_to_what_has_changed_since() {
+    for (change, is_foreign) in
+        ["urgent", "cancel", "update"].into_iter().flat_map(|it| [(it, false), (it, true)])
+    {
+        let rig = Rig::idle().await;
+        let latch = rig.hangs("first");
+        rig.enqueue_all(vec![job("first"); 16]).await.unwrap();
+        let next = rig.enqueue_all(vec![job("next"); 40]).await.unwrap();
+        let _worker = rig.builder().concurrency(16).start().await.unwrap();
+        rig.started("first").await;
+        let queue =
+            if is_foreign { Queue::open(rig.path()).await.unwrap() } else { Queue::clone(&rig) };
+        let last = next[39].work();
+        match change {
+            "urgent" => drop(queue.enqueue(job("odd").priority(1)).await.unwrap()),
+            "update" => drop(queue.update(last, job("odd").priority(1)).await.unwrap()),
+            _ => drop(queue.cancel(next[0].work()).await.unwrap()),
+        }
+        latch.open();
+        rig.drain().await.unwrap();
+        let order = rig.order();
+        let place = order.split(' ').position(|label| label == "odd");
+        assert_eq!(place.is_some_and(|place| place < 32), change != "cancel", "{order}");
+        assert_eq!(rig.calls("next").len(), if change == "urgent" { 40 } else { 39 });
+        rig.check().await.unwrap();
+    }
+}
+
+#[tokio::test]
 async fn pruning_finds_lone_works_by_their_latest_finish() {
     let rig = Rig::new().await;
     rig.fails("B");
