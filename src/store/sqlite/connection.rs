@@ -144,7 +144,7 @@ impl Connection {
         Session::begin(&self.sqlite, &mut self.cache, Ending::Snapshot)
     }
 
-    /// Call when handlers have been started. If it fails, the next claim reads for itself.
+    /// Call after each commit, once handlers have been started. If it fails, the next claim reads for itself.
     pub(crate) fn read_ahead(&mut self) {
         if self.cache.ahead.is_wanted() {
             let session = Session::begin(&self.sqlite, &mut self.cache, Ending::Snapshot);
