@@ -4,7 +4,7 @@ use nix::sys::signal::Signal;
 
 use crate::support::*;
 
-/// The second task hangs the first time, with a child in another session and a bare environment.
+/// The second task hangs the first time, with one child in another group and one with a bare environment.
 const HANGS: &str = r#"
 tasks:
   first: { shell: 'echo first >> ran; echo kept > "$WORKCHAIN_RUN_DIR/file"' }
@@ -16,8 +16,7 @@ tasks:
         exec cat "$WORKCHAIN_RUN_DIR/file" >> ran
       fi
       env -i sleep 300 & echo $! > ids
-      python3 -c 'import os, time
-      if os.fork() == 0: os.setsid(); print(os.getpid(), flush=True); os.close(1); time.sleep(300)' | cat >> ids
+      (set -m; sleep 300 & echo $! >> ids)
       echo $$ >> ids
       echo -n "$WORKCHAIN_SCRATCH" > ready
       wait
@@ -48,8 +47,10 @@ fn ctrl_c_stops_the_tasks_pauses_the_run_and_prints_what_continues_it() {
     assert_eq!(home.read("ran"), "first\nkept\n");
 }
 
-#[test]
-fn after_a_termination_or_a_hang_up_the_next_worker_goes_on() {
+#[tokio::test]
+async fn after_a_termination_or_a_hang_up_the_next_worker_goes_on() {
+    // If the tests run under `nohup`, the program would inherit that. A handler is not inherited.
+    let _handled = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::hangup()).unwrap();
     for signal in [Signal::SIGTERM, Signal::SIGHUP] {
         let (home, running, _) = hanging(HANGS);
         assert_eq!((running.signal(signal).code, alive(&home)), (143, 0));

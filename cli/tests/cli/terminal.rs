@@ -82,6 +82,7 @@ fn a_log_is_followed_as_it_grows() {
 }
 
 #[test]
+#[ignore = "needs Python"]
 fn a_task_that_asks_at_the_terminal_fails_and_does_not_hang() {
     let home = Home::with("tasks: { a: { shell: 'read -r password < /dev/tty' } }");
     let script = "import pty; pty.spawn(['workchain', 'run', 'w.yaml'])";

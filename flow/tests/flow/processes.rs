@@ -93,8 +93,7 @@ tasks:
       trap 'echo tidied > trapped; exit 0' TERM
       (sleep 300 & echo $! >> ids)
       (env -i sleep 300 & echo $! >> ids)
-      python3 -c 'import os, time
-      if os.fork() == 0: os.setsid(); print(os.getpid(), flush=True); os.close(1); time.sleep(300)' | cat >> ids
+      (set -m; sleep 300 & echo $! >> ids)
       sh -c 'trap "" TERM; echo $$ >> ids; cat ids > ready; exec sleep 300' &
       wait
 "#;
@@ -134,11 +133,21 @@ async fn a_log_is_capped_and_keeps_its_start_and_its_end_whatever_it_holds() {
 }
 
 #[tokio::test]
-async fn python_imports_from_its_folder() {
+#[ignore = "needs Python"]
+async fn python_imports_from_its_folder_and_reads_values_from_its_environment() {
     let rig = Rig::new().await;
     rig.write("beside.py", "answer = 42");
-    let run = rig.run("tasks: { a: { outputs: n, python: \"import beside; print('#{setValue(n=%d)}' % beside.answer)\" } }").await;
-    assert_eq!(run.shown_outputs("a").await, "n=42");
+    let yaml = r##"
+params: { v: "it's" }
+tasks:
+  a:
+    outputs: n
+    python: |
+      import beside, json, os
+      assert json.load(open(os.environ["WORKCHAIN_INPUT"]))["v"] == os.environ["v"]
+      print("#{setValue(n=%d %s ${v})}" % (beside.answer, os.environ["v"]))
+"##;
+    assert_eq!(rig.run(yaml).await.shown_outputs("a").await, "n=42 it's ${v}");
 }
 
 #[tokio::test]

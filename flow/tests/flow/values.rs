@@ -70,12 +70,11 @@ params: { v: , x: expanded, derived: "<${v}>" }
 tasks:
   shell: { shell: 'printf %s "$v"; printf "out<<END\n%s\nEND\n" "$v" > "$WORKCHAIN_OUTPUT"', outputs: out }
   command: { needs: shell, command: [printf, "%s|%s|%s", "${out}", "${derived}", "$${x}"] }
-  python: { python: "import os, json; print(os.environ['v'] == json.load(open(os.environ['WORKCHAIN_INPUT']))['v'], '${x}')" }
-"#;
+  "#;
     let run = rig.run_with(yaml, &[("v", EVIL)]).await.succeeded().await;
     assert_eq!(run.log("shell").await, EVIL);
     assert_eq!(run.log("command").await, format!("{EVIL}|<{EVIL}>|${{x}}"));
-    assert_eq!(run.log("python").await, "True ${x}\n");
+
     assert!(!rig.folder.path().join("pwned").exists());
 }
 
