@@ -132,7 +132,7 @@ fn run_works_its_own_run_alone_and_only_grouped_tasks_go_to_other_workers() {
     home.ok("add -- true");
     home.write("one.yaml", "tasks: { a: { shell: 'true' } }");
     home.ok("run one.yaml");
-    assert_eq!(home.states(1), "true:enqueued");
+    assert_eq!(home.json("status 1")["tasks"][0]["started_at"], Value::Null);
 
     let mut worker = home.start("worker --group gpu");
     home.ok("wait 1");
