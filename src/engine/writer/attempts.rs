@@ -37,6 +37,12 @@ impl Attempt {
         }
     }
 
+    fn has_timer(&self) -> bool {
+        self.timeout_at.or(self.drop_at).is_some()
+            || self.deadline_at.is_some()
+            || !self.sleeps.is_empty()
+    }
+
     /// Whether it can do nothing until the clock moves.
     pub(super) fn is_asleep(&self) -> bool {
         self.sleeps.iter().any(|(_, wake)| !wake.is_closed())
@@ -101,13 +107,20 @@ impl Attempts {
             .collect()
     }
 
+    /// Oldest first, so that which of several ends first is the same in every run.
+    fn in_order(&mut self, wanted: impl Fn(&Attempt) -> bool) -> Vec<(&Token, &mut Attempt)> {
+        let mut chosen: Vec<_> = self.0.iter_mut().filter(|(_, attempt)| wanted(attempt)).collect();
+        chosen.sort_unstable_by_key(|(token, _)| **token);
+        chosen
+    }
+
     /// Stops those for which `reason` gives a reason and a grace period.
     pub(super) fn stop_where(
         &mut self,
         now: Duration,
         mut reason: impl FnMut(Token, &LaneKey) -> Option<(StopReason, Duration)>,
     ) {
-        for (&token, attempt) in &mut self.0 {
+        for (&token, attempt) in self.in_order(|_| true) {
             if let Some((reason, grace)) = reason(token, &attempt.lane) {
                 attempt.stop(reason, now + grace);
             }
@@ -141,7 +154,7 @@ impl Attempts {
     }
 
     pub(super) fn keep_time(&mut self, now: Duration, wall: Millis) {
-        for attempt in self.0.values_mut() {
+        for (_, attempt) in self.in_order(Attempt::has_timer) {
             // A sleep that ends before the timeout is woken, even if both have passed by now.
             let limit = attempt.timeout_at.map_or(now, |timeout| timeout.min(now));
             for (_, wake) in attempt.sleeps.extract_if(.., |(until, _)| *until <= limit) {
