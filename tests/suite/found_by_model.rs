@@ -247,3 +247,13 @@ async fn new_work_falls_with_its_first_dead_parent_and_is_not_excused_by_a_later
         assert_eq!(rig.get_run(run).await.unwrap().unwrap().state(), state);
     }
 }
+
+#[tokio::test]
+async fn of_attempts_that_time_out_together_the_oldest_fails_first() {
+    let rig = Rig::new().await;
+    rig.takes("slow", hours(1));
+    let slow = (0..12).map(|_| job("slow").timeout(secs(1)).max_attempts(1));
+    let receipt = rig.run(Chain::begin_with(slow).then(job("join"))).await;
+    rig.pass(secs(1)).await;
+    assert_eq!(rig.work("join").await.cause(), receipt.works().next());
+}
