@@ -1,5 +1,7 @@
 //! Building and calling the contenders' programs.
 
+use std::ffi::OsStr;
+use std::fmt::Debug;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -38,14 +40,14 @@ pub fn run(contender: &str, scenario: &str, sync: &str) -> Result<Value> {
 }
 
 pub fn run_in(folder: &TempDir, contender: &str, scenario: &str, sync: &str) -> Result<Value> {
+    let file = folder.path().join("jobs.db");
+    call(contender, &[OsStr::new(scenario), file.as_os_str(), OsStr::new(sync)])
+}
+
+pub fn call(contender: &str, arguments: &[impl AsRef<OsStr> + Debug]) -> Result<Value> {
     let mut program = Command::new(target().join("release").join(format!("bench-{contender}")));
-    let output = program
-        .arg(scenario)
-        .arg(folder.path().join("jobs.db"))
-        .arg(sync)
-        .stderr(Stdio::inherit())
-        .output()?;
-    ensure!(output.status.success(), "{contender} failed at {scenario}, {sync}");
+    let output = program.args(arguments).stderr(Stdio::inherit()).output()?;
+    ensure!(output.status.success(), "{contender} failed at {arguments:?}");
     Ok(serde_json::from_slice(&output.stdout)?)
 }
 

@@ -1,14 +1,17 @@
 //! Builds the contenders, runs them in turns, and prints the tables.
 //!
-//!     cargo run --release --manifest-path bench/Cargo.toml -- [peers] [growth] [steady] [flow]
+//!     cargo run --release --manifest-path bench/Cargo.toml -- [PART]...
 //!
-//! With no argument it runs every part. The chart goes to `bench/target/performance.svg`.
+//! The parts are peers, growth, steady, flow and postgres. With no argument it runs them all,
+//! but postgres only if `WORKCHAIN_TEST_POSTGRES` holds the URL of a server.
+//! The chart goes to `bench/target/performance.svg`.
 
 mod chart;
 mod contenders;
 mod flow;
 mod growth;
 mod peers;
+mod postgres;
 
 use anyhow::{Result, bail};
 
@@ -16,6 +19,9 @@ fn main() -> Result<()> {
     let mut parts: Vec<String> = std::env::args().skip(1).collect();
     if parts.is_empty() {
         parts = ["peers", "growth", "steady", "flow"].map(String::from).into();
+        if std::env::var_os(harness_postgres::SERVER).is_some() {
+            parts.push("postgres".into());
+        }
     }
     for part in parts {
         match part.as_str() {
@@ -23,7 +29,10 @@ fn main() -> Result<()> {
             "growth" => growth::report()?,
             "steady" => growth::steady_load()?,
             "flow" => flow::report()?,
-            other => bail!("there is no part {other:?}: give peers, growth, steady or flow"),
+            "postgres" => postgres::report()?,
+            other => {
+                bail!("there is no part {other:?}: give peers, growth, steady, flow or postgres")
+            }
         }
     }
     Ok(())

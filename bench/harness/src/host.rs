@@ -17,6 +17,11 @@ pub fn wake_ups() -> Result<i64> {
     Ok(getrusage(UsageWho::RUSAGE_SELF)?.voluntary_context_switches())
 }
 
+/// User and system time, over all threads of this process.
+pub fn cpu_seconds() -> Result<f64> {
+    Ok(Duration::from(clock_gettime(ClockId::CLOCK_PROCESS_CPUTIME_ID)?).as_secs_f64())
+}
+
 pub fn peak_resident_mib() -> Result<f64> {
     let status = std::fs::read_to_string("/proc/self/status")?;
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM")?;

@@ -123,7 +123,10 @@ pub async fn scenario<C: Contender>(setup: &Setup) -> Result<Value> {
 /// Prints the figures and exits, without waiting for workers to stop.
 pub fn run(figures: impl AsyncFnOnce(&Setup) -> Result<Value>) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
-    let outcome = runtime.block_on(figures(&Setup::from_arguments()?));
+    exit_with(runtime.block_on(figures(&Setup::from_arguments()?)))
+}
+
+pub fn exit_with(outcome: Result<Value>) -> ! {
     match &outcome {
         Ok(figures) => println!("{figures}"),
         Err(error) => eprintln!("{error:#}"),

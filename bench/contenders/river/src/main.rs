@@ -1,4 +1,6 @@
-//! River, with one connection and its fetch cooldown and poll interval turned down.
+//! River on SQLite, with one connection and its fetch cooldown and poll interval turned down.
+
+mod postgres;
 
 use std::time::Duration;
 
@@ -85,5 +87,8 @@ impl Contender for River {
 }
 
 fn main() -> Result<()> {
+    if harness_postgres::is_asked_for() {
+        return harness_postgres::run::<postgres::River>();
+    }
     harness::run(harness::scenario::<River>)
 }

@@ -2,6 +2,7 @@
 
 mod footprint;
 mod growth;
+mod postgres;
 mod recovery;
 
 use anyhow::Result;
@@ -92,6 +93,9 @@ impl<const ECHOES: bool> Contender for Workchain<ECHOES> {
 }
 
 fn main() -> Result<()> {
+    if harness_postgres::is_asked_for() {
+        return harness_postgres::run::<postgres::Workchain>();
+    }
     let setup = Setup::from_arguments()?;
     if setup.scenario == "short-lived" {
         workchain::blocking::Queue::open(&setup.path)?.enqueue(job(Payload::new(0)))?;
