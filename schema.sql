@@ -7,9 +7,10 @@
 
 -- One row: the format of these tables. A library that knows only older formats refuses the file.
 CREATE TABLE workchain_format (
-    version INTEGER NOT NULL
+    version  INTEGER NOT NULL,
+    moved_to TEXT              -- once this is set, the queue can only be read
 );
-INSERT INTO workchain_format VALUES (1);
+INSERT INTO workchain_format VALUES (1, NULL);
 
 -- The latest commits, one row each. The last row holds the counters, and `watch` reads the others.
 CREATE TABLE workchain_commits (
@@ -90,7 +91,8 @@ CREATE TABLE workchain_works (
     marks       INTEGER NOT NULL, -- bits: 1 leaf of its name, 2 has parents, 4 has children,
                                   -- 8 does not count against its run, 16 has a checkpoint,
                                   -- 32 has progress, 64 has rows in workchain_attempts,
-                                  -- 128 its kind has a clean-up, 256 it has parameters or a slot
+                                  -- 128 its kind has a clean-up, 256 it has parameters or a slot,
+                                  -- 512 has a log
     attempts    INTEGER NOT NULL DEFAULT 0, -- attempts used; interruptions and snoozes use none
     starts      INTEGER NOT NULL DEFAULT 0, -- never goes back: the token of the latest attempt
     worker      INTEGER,          -- while running, its name in workchain_catalog
@@ -152,6 +154,14 @@ CREATE TABLE workchain_attempts (
     number INTEGER NOT NULL,
     record TEXT NOT NULL, -- JSON: times, how it ended, the chain of errors
     PRIMARY KEY (work, number)
+);
+
+-- The log of each work, in the parts in which it was stored.
+CREATE TABLE workchain_logs (
+    work  INTEGER NOT NULL,
+    start INTEGER NOT NULL, -- how many bytes come before this part
+    bytes BLOB NOT NULL,
+    PRIMARY KEY (work, start)
 );
 
 -- A line is the runs appended to each other under a unique name; its id is that of its first run.

@@ -17,7 +17,7 @@
 //! # Ok(()) }
 //! ```
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
@@ -28,6 +28,7 @@ use crate::{
     Chain, Condition, Counts, Definition, DefinitionInfo, Filter, Limit, Listing, Page, Parent,
     QueueBuilder, Receipt, Remaining, Result, Retention, RunId, RunInfo, RunListing, Schedule,
     ScheduleInfo, Scope, Updated, Waiting, Work, WorkDetail, WorkId, WorkInfo, WorkerBuilder,
+    WorkerInfo,
 };
 
 /// Blocking methods that call the async ones of `$inner`, which is the field `.0`.
@@ -46,8 +47,8 @@ pub struct Queue(crate::Queue);
 
 impl Queue {
     /// See [the async version](crate::Queue::open).
-    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        Self::builder().open(path)
+    pub fn open(path_or_url: impl AsRef<Path>) -> Result<Self> {
+        Self::builder().open(path_or_url)
     }
 
     /// See [the async version](crate::Queue::temporary).
@@ -60,9 +61,24 @@ impl Queue {
         QueueBuilder::new()
     }
 
-    /// The database file, as an absolute path with links resolved.
-    pub fn path(&self) -> &Path {
+    /// See [`Queue::path`](crate::Queue::path).
+    pub fn path(&self) -> Option<&Path> {
         self.0.path()
+    }
+
+    /// See [`Queue::address`](crate::Queue::address).
+    pub fn address(&self) -> String {
+        self.0.address()
+    }
+
+    /// See [`Queue::local_folder`](crate::Queue::local_folder).
+    pub fn local_folder(&self, name: &str) -> PathBuf {
+        self.0.local_folder(name)
+    }
+
+    /// See [`Queue::now`](crate::Queue::now).
+    pub fn now(&self) -> SystemTime {
+        self.0.now()
     }
 
     /// Begins to put together a worker. Async handlers run on a runtime of the library's own.
@@ -79,6 +95,17 @@ impl Queue {
         self.0.enqueue_in(transaction, chain)
     }
 
+    /// See [the async version](crate::Queue::enqueue_in_postgres).
+    #[cfg(feature = "postgres")]
+    pub fn enqueue_in_postgres(
+        &self,
+        transaction: &mut ::postgres::Transaction<'_>,
+        chain: impl Into<Chain>,
+    ) -> Result<Receipt> {
+        let plan = crate::model::Plan::new(chain.into())?;
+        self.0.engine.enqueue_in_blocking_postgres(transaction, &plan)
+    }
+
     /// See [the async version](crate::Queue::watch).
     pub fn watch(&self, filter: impl Into<Filter>) -> Watch {
         Watch(self.0.watch(filter))
@@ -88,6 +115,7 @@ impl Queue {
         fn enqueue(chain: impl Into<Chain>) -> Receipt;
         fn enqueue_all(chains: impl IntoIterator<Item = impl Into<Chain>>) -> Vec<Receipt>;
         fn backup(to: impl AsRef<Path>) -> ();
+        fn move_to(path_or_url: impl AsRef<Path>) -> ();
 
         fn get(id: WorkId) -> Option<WorkDetail>;
         fn get_run(id: RunId) -> Option<RunInfo>;
@@ -101,6 +129,8 @@ impl Queue {
         fn wait(run: RunId) -> RunInfo;
         fn check() -> ();
         fn why(id: WorkId) -> Vec<Waiting>;
+        fn workers() -> Vec<WorkerInfo>;
+        fn log(id: WorkId, from: u64, most: u64) -> Vec<u8>;
 
         fn cancel(target: impl Into<Filter>) -> u64;
         fn retry(target: impl Into<Filter>) -> u64;
@@ -145,13 +175,18 @@ impl From<Queue> for crate::Queue {
 
 impl QueueBuilder<Queue> {
     /// See [the async version](crate::Queue::open).
-    pub fn open(self, path: impl AsRef<Path>) -> Result<Queue> {
-        block_on(self.open_file(path.as_ref())).map(Queue)
+    pub fn open(self, path_or_url: impl AsRef<Path>) -> Result<Queue> {
+        block_on(self.open_at(path_or_url.as_ref())).map(Queue)
     }
 
     /// See [the async version](crate::Queue::temporary).
     pub fn temporary(self) -> Result<Queue> {
-        block_on(self.open_scratch()).map(Queue)
+        block_on(self.open_scratch(None)).map(Queue)
+    }
+
+    /// See [the async version](crate::QueueBuilder::temporary_on).
+    pub fn temporary_on(self, url: &str) -> Result<Queue> {
+        block_on(self.open_scratch(Some(url))).map(Queue)
     }
 }
 
@@ -216,14 +251,17 @@ pub struct TestQueue(crate::testing::TestQueue, Queue);
 impl TestQueue {
     /// See [the async version](crate::testing::TestQueue::new).
     pub fn new() -> Result<Self> {
-        let test = block_on(crate::testing::TestQueue::new())?;
-        let queue = Queue(crate::Queue::clone(&test));
-        Ok(Self(test, queue))
+        block_on(crate::testing::TestQueue::new()).map(Self::around)
     }
 
-    /// The time on the fake clock.
-    pub fn now(&self) -> SystemTime {
-        self.0.now()
+    /// See [the async version](crate::testing::TestQueue::on).
+    pub fn on(url: &str) -> Result<Self> {
+        block_on(crate::testing::TestQueue::on(url)).map(Self::around)
+    }
+
+    fn around(test: crate::testing::TestQueue) -> Self {
+        let queue = Queue(crate::Queue::clone(&test));
+        Self(test, queue)
     }
 
     /// See [`TestQueue::set_condition`](crate::testing::TestQueue::set_condition).

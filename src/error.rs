@@ -12,7 +12,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 ///
 /// A refused operation stores nothing. Any operation that reads or writes the database can also
 /// fail with [`Busy`](Self::Busy), [`DiskFull`](Self::DiskFull), [`Corrupt`](Self::Corrupt),
-/// [`Storage`](Self::Storage), [`NewerFormat`](Self::NewerFormat) or [`Closed`](Self::Closed);
+/// [`Storage`](Self::Storage), [`Unreachable`](Self::Unreachable), [`Denied`](Self::Denied),
+/// [`NewerFormat`](Self::NewerFormat), [`Moved`](Self::Moved) or [`Closed`](Self::Closed);
 /// the `Errors` section of a method lists only what is particular to it.
 #[derive(Debug, Clone, thiserror::Error)]
 #[non_exhaustive]
@@ -130,9 +131,9 @@ pub enum Error {
     #[error("{0} is a folder: give the path of a file, such as jobs.db inside it")]
     IsFolder(PathBuf),
 
-    /// There is no such file, or it holds no queue, and the queue [must exist](crate::QueueBuilder::must_exist).
+    /// There is no queue at this path or URL, and the queue [must exist](crate::QueueBuilder::must_exist).
     #[error("there is no queue in {0}")]
-    NoQueue(PathBuf),
+    NoQueue(String),
 
     /// The file, or its folder, cannot be written.
     #[error("{0} is read-only, or its folder is")]
@@ -175,7 +176,29 @@ pub enum Error {
     )]
     OldSqlite(String),
 
-    /// Another connection held the write lock for the whole busy timeout.
+    /// The PostgreSQL server could not be reached, at the open or for the whole busy timeout.
+    #[error("cannot reach {address}: {reason}")]
+    Unreachable {
+        /// The URL, without its password.
+        address: String,
+        /// What the network or the server said.
+        reason: String,
+    },
+
+    /// The PostgreSQL server refused the login or a privilege, or its certificate was refused.
+    #[error("cannot use {address}: {reason}")]
+    Denied {
+        /// The URL, without its password.
+        address: String,
+        /// What was refused.
+        reason: String,
+    },
+
+    /// The queue has been moved to this address. What is left here can be read, and not changed.
+    #[error("the queue has been moved to {0}")]
+    Moved(String),
+
+    /// Another connection held a lock for the whole busy timeout.
     #[error("the database is locked by another connection")]
     Busy,
 
@@ -243,8 +266,16 @@ impl Error {
                 | Self::DiskFull
                 | Self::Corrupt(_)
                 | Self::Storage { .. }
+                | Self::Unreachable { .. }
+                | Self::Denied { .. }
                 | Self::NewerFormat { .. }
+                | Self::Moved(_)
         )
+    }
+
+    /// Whether a caller is kept waiting for it to pass, up to the busy timeout.
+    pub(crate) fn is_passing(&self) -> bool {
+        matches!(self, Self::Busy | Self::Unreachable { .. })
     }
 }
 

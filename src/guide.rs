@@ -18,6 +18,10 @@ pub mod schedules {}
 #[doc = include_str!("../docs/storage.md")]
 pub mod storage {}
 
+#[cfg(any(not(doctest), feature = "postgres"))]
+#[doc = include_str!("../docs/postgres.md")]
+pub mod postgres {}
+
 #[doc = include_str!("../docs/guarantees.md")]
 pub mod guarantees {}
 

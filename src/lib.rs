@@ -43,10 +43,9 @@
 //!
 //! # Features
 //!
-//! Both are on by default.
-//!
-//! - `bundled` compiles SQLite in. Without it, the system's must be 3.51.3 or later.
-//! - `system` has the probes for [device conditions](Condition), and overload protection.
+//! - `bundled` (default) compiles SQLite in. Without it, the system's must be 3.51.3 or later.
+//! - `system` (default) has the probes for [device conditions](Condition), and overload protection.
+//! - `postgres` lets a queue be [on a PostgreSQL server](guide::postgres), for several machines.
 
 #![warn(clippy::print_stdout, clippy::print_stderr)]
 #![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
@@ -58,6 +57,8 @@ mod error;
 pub mod guide;
 mod host;
 mod model;
+#[cfg(feature = "postgres")]
+pub mod postgres;
 mod queue;
 mod store;
 pub mod testing;
@@ -69,7 +70,7 @@ pub use model::{
     Enqueued, Existing, Failure, Filter, Graph, Job, Limit, Listing, Merger, Missed, Node, Overlap,
     Page, Parent, Receipt, Remaining, Retention, RunId, RunInfo, RunListing, Schedule,
     ScheduleInfo, Scope, SlotOutcome, SlotRecord, State, StopReason, Updated, Verdict, VersionInfo,
-    Waiting, When, Work, WorkDetail, WorkId, WorkInfo,
+    Waiting, When, Work, WorkDetail, WorkId, WorkInfo, WorkerInfo,
 };
 pub use queue::{Queue, QueueBuilder, Watch};
 /// The version that [`Queue::enqueue_in`] and [`Context::commit_with`] work with.

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result};
 use etcetera::BaseStrategy;
 use workchain::{Queue, State};
 
@@ -35,16 +35,47 @@ impl App {
         Self { db, out: Output::new(is_json) }
     }
 
+    /// The path or URL. It may hold a password, so it is not for showing.
     pub fn db(&self) -> Result<PathBuf> {
         if let Some(db) = &self.db {
-            if db.to_string_lossy().contains("://") {
-                bail!("--db takes the path of a SQLite file, not a URL");
-            }
-            return Ok(std::path::absolute(db)?);
+            return Ok(db.clone());
         }
         let folders = etcetera::base_strategy::choose_native_strategy()
             .context("there is no home folder; name a queue with --db")?;
         Ok(folders.data_dir().join("workchain").join("queue.db"))
+    }
+
+    /// The absolute path, or the URL without its password.
+    pub fn address(&self) -> Result<String> {
+        match self.url() {
+            #[cfg(feature = "postgres")]
+            Some(url) => Ok(url.parse::<workchain::postgres::Url>()?.to_string()),
+            #[cfg(not(feature = "postgres"))]
+            Some(_) => anyhow::bail!("this build lacks the feature `postgres`"),
+            None => Ok(std::path::absolute(self.db()?)?.to_string_lossy().into_owned()),
+        }
+    }
+
+    pub fn url(&self) -> Option<&str> {
+        self.db.as_ref()?.to_str().filter(|text| text.contains("://"))
+    }
+
+    /// The queue's password as a task would print it with its environment. The bare word is not
+    /// among them, since masking one such as `postgres` would spoil outputs that only resemble it.
+    pub fn passwords(&self) -> Vec<String> {
+        let variable = std::env::var("WORKCHAIN_DB").ok();
+        let urls = self.url().into_iter().chain(variable.as_deref());
+        let in_urls = urls.filter_map(|url| url.split_once("://")).flat_map(|(_, rest)| {
+            let login = rest.rsplit_once('@').and_then(|(login, _)| login.split_once(':'));
+            let options =
+                rest.split(['?', '&']).filter(|it| it.to_lowercase().starts_with("password="));
+            login
+                .map(|(_, password)| format!(":{password}@"))
+                .into_iter()
+                .chain(options.map(Into::into))
+        });
+        let apart = std::env::var("PGPASSWORD").ok().filter(|_| self.url().is_some());
+        in_urls.chain(apart.map(|password| format!("PGPASSWORD={password}"))).collect()
     }
 
     pub async fn open_or_create(&self) -> Result<Queue> {
@@ -61,10 +92,12 @@ impl App {
 
     /// A command line to suggest, on the same queue.
     pub fn command(&self, words: impl std::fmt::Display) -> String {
-        let Some(db) = self.db.as_ref().and_then(|db| std::path::absolute(db).ok()) else {
+        // A URL is shown without its password, so the variable that has it serves better.
+        let is_given =
+            self.url().is_some_and(|url| std::env::var("WORKCHAIN_DB").as_deref() == Ok(url));
+        let Some(db) = self.address().ok().filter(|_| self.db.is_some() && !is_given) else {
             return format!("workchain {words}");
         };
-        let db = db.to_string_lossy();
         format!("workchain {words} --db {}", shlex::try_quote(&db).unwrap_or_default())
     }
 }

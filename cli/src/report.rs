@@ -102,11 +102,11 @@ pub fn type_of(work: &WorkInfo) -> &str {
 }
 
 /// Of its last attempt, which for a wait would be only its last look.
-pub fn took(work: &WorkInfo) -> Option<Duration> {
+pub fn took(work: &WorkInfo, now: SystemTime) -> Option<Duration> {
     if Role::of(work) == Role::Task("wait") {
         return None;
     }
-    let end = work.finished_at().or((work.state() == State::Running).then(SystemTime::now))?;
+    let end = work.finished_at().or((work.state() == State::Running).then_some(now))?;
     end.duration_since(work.started_at()?).ok()
 }
 
@@ -150,7 +150,7 @@ impl RunReport {
                     started_at: work.started_at().map(timestamp),
                     finished_at: work.finished_at().map(timestamp),
                 };
-                rows.push(row(&task, work, cause.map(|cause| cause.label())));
+                rows.push(row(&task, work, cause.map(|cause| cause.label()), queue.now()));
                 tasks.push(task);
             }
         }
@@ -165,7 +165,7 @@ impl RunReport {
     }
 }
 
-fn row(task: &TaskReport, work: &WorkInfo, cause: Option<&str>) -> [String; 6] {
+fn row(task: &TaskReport, work: &WorkInfo, cause: Option<&str>, now: SystemTime) -> [String; 6] {
     let output = task.output.as_ref().map(|output| output.get()).filter(|output| *output != "{}");
     let cause = cause.map(str::to_owned).or(task.cause.map(|id| format!("task {id}")));
     let note = match (&task.error, cause, work.due_at()) {
@@ -181,7 +181,7 @@ fn row(task: &TaskReport, work: &WorkInfo, cause: Option<&str>) -> [String; 6] {
     };
     let state = if work.is_stopping() { "stopping" } else { task.state.as_str() };
     let (took, note) = (
-        took(work).map(length).unwrap_or_default(),
+        took(work, now).map(length).unwrap_or_default(),
         console::truncate_str(&note, 160, "…").into_owned(),
     );
     [

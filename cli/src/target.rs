@@ -19,9 +19,8 @@ impl Target {
     pub async fn find(queue: &Queue, id: i64, task: Option<&str>) -> Result<Self> {
         let by_id = queue.get(id.into()).await?.map(|work| WorkInfo::clone(&work));
         let run = queue.get_run(by_id.as_ref().map_or(id.into(), WorkInfo::run)).await?;
-        let run = run.with_context(|| {
-            format!("there is no run or task {id} in {}", queue.path().display())
-        })?;
+        let run =
+            run.with_context(|| format!("there is no run or task {id} in {}", queue.address()))?;
         let Some(name) = task else { return Ok(Self { run, task: by_id }) };
         let works = works_of(queue, &run).await?;
         let by_label = works.iter().rfind(|work| work.label() == name);

@@ -24,12 +24,13 @@ use crate::{Result, alerts, sql, tasks};
 pub struct Flow {
     kit: Kit,
     keeps_scratch: bool,
+    masked: Vec<String>,
 }
 
 impl Flow {
     /// With all that comes with this build of the crate.
     pub fn new() -> Self {
-        let flow = Self { kit: Kit::default(), keeps_scratch: false }
+        let flow = Self { kit: Kit::default(), keeps_scratch: false, masked: Vec::new() }
             .task_type::<tasks::Shell>()
             .task_type::<tasks::Command>()
             .task_type::<tasks::Python>()
@@ -106,6 +107,12 @@ impl Flow {
         Self { keeps_scratch, ..self }
     }
 
+    /// Has its workers mask these texts in every log, error and output, as they do a task's secrets.
+    pub fn mask(mut self, texts: impl IntoIterator<Item = String>) -> Self {
+        self.masked.extend(texts);
+        self
+    }
+
     /// Reads and checks a file of YAML or JSON, and the files that it includes.
     ///
     /// # Errors
@@ -165,7 +172,7 @@ impl Flow {
     /// first ends what dead workers left running.
     ///
     /// # Errors
-    /// [`Error::Io`](crate::Error::Io) if its folder beside the queue cannot be made.
+    /// [`Error::Io`](crate::Error::Io) if its local folder cannot be made.
     pub async fn worker(&self, queue: &Queue) -> Result<WorkerBuilder> {
         let (kit, files) = (Arc::new(self.kit.clone()), Files::of(queue));
         let desk = Desk::open(&files)?;
@@ -179,6 +186,7 @@ impl Flow {
             files,
             desk,
             keeps_scratch: self.keeps_scratch,
+            masked: self.masked.clone(),
             watched: Default::default(),
         });
 

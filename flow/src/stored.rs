@@ -63,9 +63,11 @@ pub fn command(words: &[String], dir: PathBuf, options: impl FnOnce(Work) -> Wor
         spec: words.iter().map(|word| Template::literal(word).to_string()).collect(),
         ..Step::default()
     };
-    let frame = Frame {
-        settings: Settings { name: name.clone(), dir, ..Settings::default() },
+    let mut frame = Frame {
+        settings: Settings { name: name.clone(), ..Settings::default() },
         ..Frame::default()
     };
+    // As a folder that was asked for, which no other machine may stand in for.
+    frame.within.dir = Some(dir);
     Chain::from(options(step.work(kind_of("command"), &name))).label(name).params(frame)
 }

@@ -1,11 +1,11 @@
-//! What the writer and a running attempt share: the order to stop, and the latest progress.
+//! What the writer and a running attempt share: the order to stop, the latest progress, and the log.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use tokio::sync::Notify;
 
-use crate::model::{Json, StopReason};
+use crate::model::{Json, Log, StopReason};
 
 #[derive(Debug, Default)]
 pub(crate) struct Control {
@@ -17,9 +17,14 @@ pub(crate) struct Control {
     changed: Notify,
     /// Progress that is not stored yet.
     progress: Mutex<Option<Option<Json>>>,
+    log: Mutex<Log>,
 }
 
 impl Control {
+    pub(crate) fn log(&self) -> MutexGuard<'_, Log> {
+        self.log.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub(crate) fn stop(&self, reason: StopReason) {
         if self.reason.set(reason).is_ok() {
             self.changed.notify_waiters();

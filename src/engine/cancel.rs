@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use super::Txn;
 use crate::Result;
 use crate::model::{Filter, Phase, RunId, State, When, WorkId, WorkRow};
-use crate::store::{ALL_IDS, NO_LIMIT, SelectRuns};
+use crate::store::{NO_LIMIT, SelectRuns};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Cancel {
@@ -21,7 +21,7 @@ impl Txn<'_> {
     /// Returns how many works it was aimed at.
     pub(crate) fn cancel(&mut self, filter: &Filter) -> Result<u64> {
         let unfinished = filter.narrowed_to(&[State::Blocked, State::Enqueued, State::Running]);
-        let found = self.store.find(&unfinished, ALL_IDS, false, NO_LIMIT)?;
+        let found = self.find_locked(&unfinished)?;
         let mut targets: BTreeSet<WorkId> =
             found.into_iter().filter(|(_, phase)| phase.is_live()).map(|(id, _)| id).collect();
         if let Some(ids) = filter.only_ids() {
@@ -41,7 +41,7 @@ impl Txn<'_> {
         let mut finished = Vec::new();
         for &id in ids {
             finished.extend(
-                self.store.work(id)?.filter(|row| row.phase.is_finished()).map(|row| row.id),
+                self.store.locked_work(id)?.filter(|row| row.phase.is_finished()).map(|row| row.id),
             );
         }
         while let Some(id) = finished.pop() {
@@ -134,7 +134,8 @@ impl Txn<'_> {
 
     /// The works of a run and of its expansions.
     pub(super) fn works_of(&mut self, run: RunId) -> Result<Vec<WorkId>> {
+        let own = self.run(run)?.works();
         let expansions = self.store.runs(SelectRuns::Within(run), NO_LIMIT)?;
-        Ok(self.run(run)?.works().chain(expansions.iter().flat_map(|part| part.works())).collect())
+        Ok(own.chain(expansions.iter().flat_map(|part| part.works())).collect())
     }
 }

@@ -6,8 +6,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Txn;
-use crate::model::{QueueRecord, Settings, WorkerId, WorkerRecord};
-use crate::store::{Section, Store};
+use crate::model::{QueueRecord, Settings};
+use crate::store::{Guard, Section, Store};
 use crate::{Error, Result};
 
 /// Forgotten whenever another connection commits, or a transaction fails.
@@ -40,13 +40,27 @@ impl Txn<'_> {
         }
     }
 
+    /// Call it after taking the guard of a record.
+    pub(super) fn reread_rules(&mut self) {
+        if self.store.is_shared() {
+            self.memo.0 = None;
+        }
+    }
+
+    pub(super) fn lock_queue(&mut self, name: &str) -> Result<()> {
+        self.lock(Guard::Queue(name)).map(|()| self.reread_rules())
+    }
+
     pub(super) fn change_settings(&mut self, change: impl FnOnce(&mut Settings)) -> Result<()> {
+        self.lock(Guard::Catalog)?;
+        self.reread_rules();
         let settings = &mut self.rules()?.settings;
         change(settings);
         let settings = *settings;
         set(self.store, Section::Settings, "", &settings).map(drop)
     }
 
+    /// The queue must be locked.
     pub(super) fn change_queue(
         &mut self,
         name: &str,
@@ -92,11 +106,6 @@ pub(super) fn set(
 
 pub(super) fn text(record: &impl Serialize) -> Result<String> {
     serde_json::to_string(record).map_err(|error| Error::storage("write a record", error))
-}
-
-pub(super) fn workers(store: &mut dyn Store) -> Result<Vec<(WorkerId, WorkerRecord)>> {
-    let with_id = |(name, record): (String, _)| Some((name.parse().ok()?, record));
-    Ok(all(store, Section::Worker)?.into_iter().filter_map(with_id).collect())
 }
 
 fn parse<T: DeserializeOwned>(section: Section, name: &str, text: &str) -> Result<T> {

@@ -5,7 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::catalog::{self, StoredRules};
+use super::catalog::StoredRules;
 use super::ready::{awaiting_turn, is_ahead_of, stopping_under_name};
 use crate::model::{
     Decision, Filter, LaneId, Phase, RunId, RunRow, Slot, State, Tally, WorkRow, WorkerId,
@@ -35,7 +35,7 @@ struct KeyUse {
 
 pub(crate) fn check(store: &mut dyn Store) -> Result<()> {
     let faults = store.damage()?;
-    let workers = catalog::workers(store)?.into_iter().map(|(id, _)| id).collect();
+    let workers = store.workers()?.into_iter().map(|worker| worker.id).collect();
     let (lane_counts, keys) = Default::default();
     let mut check = Check { store, faults, workers, lane_counts, keys, group: None };
     let mut from = 0;
@@ -123,7 +123,7 @@ impl Check<'_> {
             (phase != Phase::Held || row.options.key.is_some(), "is held, but has no key"),
         ];
         rules.into_iter().for_each(|(holds, fault)| self.expect(holds, "work", row.id, fault));
-        for slot in [Slot::Input, Slot::Output, Slot::Checkpoint, Slot::Progress] {
+        for slot in Slot::OF_WORK {
             let value = self.store.value(row, slot)?;
             let is_json = value.is_none_or(|json| {
                 serde_json::from_str::<serde::de::IgnoredAny>(json.text()).is_ok()

@@ -10,7 +10,7 @@ use crate::model::{
     Abilities, CleanUp, Json, LaneId, LaneKey, Millis, Options, Origin, Parent, Phase, RunId, Slot,
     WorkId, WorkRow, WorkerId, crash_delay,
 };
-use crate::store::Select;
+use crate::store::{Guard, Select};
 
 /// After this many process deaths in a row a work is a suspect, and a worker runs one suspect at
 /// a time. That finds the culprit even among neighbours that run for longer than any crash delay.
@@ -47,6 +47,7 @@ pub(crate) struct Claim {
     /// The parents whose outputs flow into it, unless those are too large together.
     pub parents: Result<Vec<Parent>>,
     pub checkpoint: Option<Json>,
+    pub log_length: i64,
     pub origin: Option<Box<(Origin, Option<Json>)>>,
 }
 
@@ -114,6 +115,10 @@ impl Txn<'_> {
                 let room = match key_room.entry((party.budgets[1], key)) {
                     std::collections::hash_map::Entry::Occupied(known) => known.into_mut(),
                     std::collections::hash_map::Entry::Vacant(place) => {
+                        if !self.store.try_lock(Guard::Key(&party.queue, &place.key().1))? {
+                            self.store.pass_over(row.id);
+                            continue;
+                        }
                         let room = self.room_for_key(&party.queue, &place.key().1)?;
                         place.insert(room)
                     }
@@ -147,6 +152,8 @@ impl Txn<'_> {
                 .get(&party.queue)
                 .is_some_and(|record| record.allowance(now).is_some())
             {
+                // It is locked already, unless the limit was set a moment ago.
+                self.lock_queue(&party.queue)?;
                 self.change_queue(&party.queue, |record| record.count_starts(now, party.taken))?;
             }
             demand.turns.served.insert((party.kind, party.queue), party.served);
@@ -224,6 +231,13 @@ impl Txn<'_> {
     /// How many more the stored rules of a queue let start now.
     fn room_in_queue(&mut self, queue: &str) -> Result<usize> {
         let (now, now_up) = (self.now, self.now_up);
+        let Some(record) = self.rules()?.queues.get(queue) else { return Ok(usize::MAX) };
+        if record.limit.counts_starts() {
+            if !self.store.try_lock(Guard::Queue(queue))? {
+                return Ok(0);
+            }
+            self.reread_rules();
+        }
         let Some(record) = self.rules()?.queues.get_mut(queue) else { return Ok(usize::MAX) };
         let was_ahead = record.pull_back_to(now_up);
         let by_rate = record.allowance(now).map_or(usize::MAX, |(starts, _)| starts);
@@ -273,10 +287,10 @@ impl Txn<'_> {
             parents => parents,
         };
         let origin = if row.marks.has_origin {
-            let origin = self.run(row.run)?.details().origin.clone().unwrap_or_default();
-            let holder = self.run(row.group())?.details().params_of;
+            let origin = self.read_run(row.run, |run| run.details().origin.clone())?;
+            let holder = self.read_run(row.group(), |run| run.details().params_of)?;
             let params = holder.map(|id| self.store.params(id)).transpose()?.flatten();
-            Some(Box::new((origin, params)))
+            Some(Box::new((origin.unwrap_or_default(), params)))
         } else {
             None
         };
@@ -288,6 +302,7 @@ impl Txn<'_> {
             deadline_at: row.standing.deadline_at,
             is_suspect: row.standing.crashes >= SUSPECT_CRASHES,
             checkpoint: self.store.value(&row, Slot::Checkpoint)?,
+            log_length: if row.marks.has_log { self.store.log_length(row.id)? } else { 0 },
             options: row.options,
             input,
             parents,

@@ -4,14 +4,16 @@ use super::Txn;
 use crate::model::{
     Decision, Filter, Limit, Phase, Retention, Scope, Slot, State, Updated, Work, WorkId,
 };
-use crate::store::{ALL_IDS, NO_LIMIT};
 use crate::{Error, Result};
 
 impl Txn<'_> {
     pub(crate) fn set_paused(&mut self, scope: &Scope, paused: bool) -> Result<()> {
         match scope {
             Scope::All => self.change_settings(|settings| settings.paused = paused),
-            Scope::Queue(name) => self.change_queue(name, |record| record.paused = paused),
+            Scope::Queue(name) => {
+                self.lock_queue(name)?;
+                self.change_queue(name, |record| record.paused = paused)
+            }
             Scope::Run(run) => {
                 self.find_run(*run)?.ok_or(Error::UnknownRun(*run))?;
                 self.run_mut(*run)?.details_mut().paused = paused;
@@ -21,6 +23,7 @@ impl Txn<'_> {
     }
 
     pub(crate) fn set_limit(&mut self, queue: &str, limit: Limit) -> Result<()> {
+        self.lock_queue(queue)?;
         if self.rules()?.per_key(queue) != limit.per_key() {
             let keys = self.store.keys()?;
             self.keys.extend(keys.into_iter().map(|key| (queue.to_owned(), key)));
@@ -34,8 +37,7 @@ impl Txn<'_> {
 
     /// Returns how many waits it cut short.
     pub(crate) fn run_now(&mut self, filter: &Filter) -> Result<u64> {
-        let found =
-            self.store.find(&filter.narrowed_to(&[State::Enqueued]), ALL_IDS, false, NO_LIMIT)?;
+        let found = self.find_locked(&filter.narrowed_to(&[State::Enqueued]))?;
         let mut count = 0;
         for (id, _) in found.into_iter().filter(|&(_, phase)| phase == Phase::Delayed) {
             let mut row = self.work(id)?;

@@ -5,7 +5,7 @@ use super::{Txn, catalog};
 use crate::model::{
     Chain, DefinitionRecord, Gate, Json, Millis, Origin, Plan, Receipt, VersionRecord,
 };
-use crate::store::{Section, Store};
+use crate::store::{Guard, Section, Store};
 use crate::{Error, Result};
 
 /// A chain that is ready to be stored, once or for many slots.
@@ -33,6 +33,7 @@ impl Template {
 impl Txn<'_> {
     /// Returns the version that is current afterwards.
     pub(crate) fn define(&mut self, name: &str, version: &VersionRecord) -> Result<u32> {
+        self.lock(Guard::Catalog)?;
         let mut record: DefinitionRecord =
             catalog::get(self.store, Section::Definition, name)?.unwrap_or_default();
         let text = catalog::text(version)?;
@@ -56,6 +57,7 @@ impl Txn<'_> {
     }
 
     pub(crate) fn roll_back(&mut self, name: &str, version: u32) -> Result<()> {
+        self.lock(Guard::Catalog)?;
         let mut record = definition(self.store, name)?;
         check_version(name, &record, version)?;
         record.current = version;
@@ -63,6 +65,7 @@ impl Txn<'_> {
     }
 
     pub(crate) fn set_definition_enabled(&mut self, name: &str, enabled: bool) -> Result<()> {
+        self.lock(Guard::Catalog)?;
         let record = DefinitionRecord { disabled: !enabled, ..definition(self.store, name)? };
         if !catalog::set(self.store, Section::Definition, name, &record)? {
             return Ok(());

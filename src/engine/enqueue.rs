@@ -8,6 +8,7 @@ use crate::model::{
     Decision, Edge, Enqueued, Gate, Json, Millis, Phase, Plan, Planned, Receipt, RunDetails, RunId,
     RunRow, Signal, Slot, WorkId, WorkRow, bounds,
 };
+use crate::store::Guard;
 use crate::{Error, Result};
 
 /// Where a new run or expansion stands among what is already stored.
@@ -39,6 +40,9 @@ struct Birth<'a> {
 
 impl Txn<'_> {
     pub(crate) fn enqueue(&mut self, plan: &Plan) -> Result<Receipt> {
+        if let Some((name, _)) = &plan.unique {
+            self.lock(Guard::Name(name))?;
+        }
         for parent in plan.nodes.iter().flat_map(|node| &node.work.after) {
             self.find_work(*parent)?.ok_or(Error::UnknownWork(*parent))?;
         }
@@ -101,7 +105,7 @@ impl Txn<'_> {
     }
 
     fn new_run(&mut self, size: u32, placement: &mut Placement) -> Result<RunRow> {
-        let id = RunId(self.store.take_ids(size + 1));
+        let id = RunId(self.store.take_ids(size + 1)?);
         if let (true, Some(name)) = (placement.takes_name, &placement.details.name) {
             self.store.set_line(name, Some(id))?;
             (placement.line, placement.gate) = (Some(id), Some(id.0));

@@ -51,7 +51,7 @@ impl Txn<'_> {
         let holds = |row: &WorkRow| {
             row.phase.is_running() && (row.starts, row.worker) == (token.start, Some(token.worker))
         };
-        Ok(self.store.work(token.work)?.filter(holds))
+        Ok(self.store.locked_work(token.work)?.filter(holds))
     }
 
     pub(super) fn finish(&mut self, Report { token, ending, stop }: &Report) -> Result<()> {
@@ -245,6 +245,15 @@ impl Txn<'_> {
         }
         self.store.set_value(&mut row, Slot::Checkpoint, value)?;
         self.put(&mut row)
+    }
+
+    /// `start` is how many bytes of the work's log come before these.
+    pub(super) fn log(&mut self, token: Token, start: i64, bytes: &[u8]) -> Result<()> {
+        let Some(mut row) = self.held_by(token)? else { return Ok(()) };
+        if !std::mem::replace(&mut row.marks.has_log, true) {
+            self.store.save_work(&mut row, false)?;
+        }
+        self.store.set_log_part(row.id, start, bytes)
     }
 
     pub(super) fn progress(&mut self, token: Token, value: Option<&Json>) -> Result<()> {

@@ -1,21 +1,19 @@
 //! The handle through which everything above the engine reads, writes and waits.
 
 use std::hash::{BuildHasher, RandomState};
-use std::path::Path;
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use tempfile::TempDir;
 use tokio::sync::{Semaphore, oneshot, watch};
 
 use super::streak::{self, Streak};
 use super::writer::{Call, Leave, Message, Parts, Seat, Writer};
-use super::{Crew, Ending, Hire, Readings, Token, Txn};
-use crate::host::{Clock, Ring, SideFiles, network_file_system};
-use crate::model::{Condition, Plan, Receipt, Remaining, RunId, RunInfo, WorkerId};
-use crate::store::{Database, Durability, Store};
+use super::{Crew, Ending, Hire, Readings, Scratch, Token, Txn};
+use crate::host::{Clock, SideFiles};
+use crate::model::{Condition, Remaining, RunId, RunInfo, WorkerId};
+use crate::store::{Database, Durability, Location, Store, Terms};
 use crate::{Error, Result};
 
 /// The memory that waiting requests may hold, in KiB. Beyond it, producers wait.
@@ -23,29 +21,25 @@ const INBOX_KIB: u32 = 64 * 1024;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Config {
-    pub durability: Durability,
-    pub busy_timeout: Duration,
-    pub allows_network: bool,
-    pub must_exist: bool,
-    pub clock: Clock,
+    pub terms: Terms,
     /// For jitter that is the same in every run of a test.
     pub seed: Option<u64>,
-    /// A folder to delete when the queue has closed.
-    pub scratch: Option<Arc<TempDir>>,
+    pub scratch: Option<Arc<Scratch>>,
 }
 
 /// The writer stops when the last clone is dropped.
 #[derive(Clone)]
 pub(crate) struct Engine(Arc<Shared>);
 
-/// Fields are dropped in order: the readers close, then the writer, and then the folder goes.
+/// Fields are dropped in order: the readers close, then the writer, and then any scratch goes.
 struct Shared {
     database: Database,
     writer: WriterThread,
     side: SideFiles,
     room: Arc<Semaphore>,
     streak: Streak,
-    commits: watch::Receiver<Result<i64>>,
+    commits: watch::Receiver<Result<()>>,
+    location: Location,
     config: Config,
 }
 
@@ -74,28 +68,30 @@ impl Drop for WriterThread {
 }
 
 impl Engine {
-    pub(crate) async fn open(path: &Path, config: Config) -> Result<Self> {
-        let path = path.to_owned();
-        off_thread(move || Self::open_now(&path, config)).await
+    pub(crate) async fn open(location: Location, config: Config) -> Result<Self> {
+        off_thread(move || Self::open_now(location, config)).await
     }
 
-    fn open_now(path: &Path, config: Config) -> Result<Self> {
-        if let Some(kind) = network_file_system(path).filter(|_| !config.allows_network) {
-            return Err(Error::NetworkFileSystem { path: path.to_owned(), kind });
-        }
-        let (database, connection) =
-            Database::open(path, config.durability, config.busy_timeout, config.must_exist)?;
-        let side = SideFiles::of(database.path());
+    /// Another handle with a writer of its own, as another process would have.
+    pub(crate) async fn open_again(&self) -> Result<Self> {
+        let location = self.0.database.path().map(|path| Location::File(path.to_owned()));
+        Self::open(location.unwrap_or_else(|| self.0.location.clone()), self.0.config.clone()).await
+    }
+
+    fn open_now(location: Location, mut config: Config) -> Result<Self> {
+        config.terms.clock = config.terms.clock.afresh();
+        let (database, connection) = Database::open(&location, &config.terms)?;
+        let side = database.side_files(config.scratch.as_deref().map(Scratch::folder));
         let (outbox, inbox) = mpsc::channel();
-        let (commits_out, commits) = watch::channel(Ok(0));
+        let (commits_out, commits) = watch::channel(Ok(()));
         let parts = Parts {
             connection,
             inbox,
             outbox: outbox.clone(),
             commits: commits_out,
-            clock: config.clock.clone(),
+            clock: config.terms.clock.clone(),
             side: side.clone(),
-            busy_timeout: config.busy_timeout,
+            busy_timeout: config.terms.busy_timeout,
             random: config.seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed),
         };
         let (scratch, tracing) =
@@ -112,15 +108,28 @@ impl Engine {
         let writer = WriterThread { inbox: outbox, thread };
         let room = Arc::new(Semaphore::new(INBOX_KIB as usize));
         let streak = Streak::default();
-        Ok(Self(Arc::new(Shared { database, writer, side, room, streak, commits, config })))
+        Ok(Self(Arc::new(Shared {
+            database,
+            writer,
+            side,
+            room,
+            streak,
+            commits,
+            location,
+            config,
+        })))
     }
 
-    pub(crate) fn path(&self) -> &Path {
-        self.0.database.path()
+    pub(crate) fn database(&self) -> &Database {
+        &self.0.database
     }
 
-    pub(crate) fn config(&self) -> &Config {
-        &self.0.config
+    pub(crate) fn terms(&self) -> &Terms {
+        &self.0.config.terms
+    }
+
+    pub(crate) fn clock(&self) -> &Clock {
+        &self.terms().clock
     }
 
     pub(crate) fn side(&self) -> &SideFiles {
@@ -137,7 +146,8 @@ impl Engine {
         let room =
             self.0.room.clone().acquire_many_owned(share).await.map_err(|_| Error::Closed)?;
         let is_alone = || self.0.room.available_permits() + share as usize >= INBOX_KIB as usize;
-        let stays_awake = self.0.config.durability == Durability::ProcessCrash
+        let stays_awake = self.terms().durability == Durability::ProcessCrash
+            && !self.0.side.is_of_server()
             && self.0.streak.lets_stay_awake(is_alone());
         let (reply, answer) = oneshot::channel();
         self.send(Message::Request(Box::new(Call { change, value: None, reply, _room: room })));
@@ -149,37 +159,31 @@ impl Engine {
 
     pub(crate) async fn read<T: Send + 'static>(
         &self,
-        look: impl FnOnce(&mut dyn Store) -> Result<T> + Send + 'static,
+        look: impl FnMut(&mut dyn Store) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let engine = self.clone();
         off_thread(move || engine.0.database.read(look)).await
     }
 
-    pub(crate) async fn back_up(&self, to: &Path) -> Result<()> {
-        let (engine, to) = (self.clone(), to.to_owned());
-        off_thread(move || engine.0.database.back_up(&to)).await
-    }
-
-    pub(crate) fn enqueue_in(&self, theirs: &rusqlite::Connection, plan: &Plan) -> Result<Receipt> {
-        let receipt = self.0.database.write_within(theirs, |store| {
-            let (mut memo, mut random) = (Default::default(), fastrand::Rng::new());
-            let mut txn = Txn::new(store, &mut memo, &mut random, self.0.config.clock.now());
-            let receipt = txn.enqueue(plan)?;
-            txn.flush()?;
-            Ok(receipt)
-        })?;
-        // Those who hear it wait for the write lock, and so for the end of the transaction.
-        self.0.side.ring();
-        self.send(Message::Ring(Ring::Bell));
-        Ok(receipt)
+    /// For a caller that waits anyway, and so outlasts a lost server.
+    pub(crate) async fn read_patiently<T: Send + 'static>(
+        &self,
+        look: impl FnMut(&mut dyn Store) -> Result<T> + Clone + Send + 'static,
+    ) -> Result<T> {
+        loop {
+            match self.read(look.clone()).await {
+                Err(Error::Unreachable { .. }) => {}
+                outcome => return outcome,
+            }
+        }
     }
 
     pub(crate) async fn wait(&self, run: RunId) -> Result<RunInfo> {
         self.ask(|reply| Message::Wait(run, reply)).await
     }
 
-    /// The number of the latest commit, by any process, or why there will be no more.
-    pub(crate) fn commits(&self) -> watch::Receiver<Result<i64>> {
+    /// Changes with each commit, by any process, or says why there will be no more.
+    pub(crate) fn commits(&self) -> watch::Receiver<Result<()>> {
         let commits = self.0.commits.clone();
         self.send(Message::Listen);
         commits
@@ -197,8 +201,10 @@ impl Engine {
     ) -> Result<WorkerId> {
         let id = (RandomState::new().hash_one(std::process::id()) >> 17) as WorkerId;
         let side = self.0.side.clone();
-        let lock = off_thread(move || {
-            side.lock(id).map_err(|error| Error::io("lock the worker's side file", error))
+        let lock = off_thread(move || match side.lock(id) {
+            // Its lease tells of its death too, only later.
+            Err(_) if side.is_of_server() => Ok(None),
+            lock => lock.map(Some).map_err(|error| Error::io("lock the worker's side file", error)),
         });
         let mut seat = Seat::new(id, lock.await?, hire, crew(id));
         if let Some(record) = seat.new_record() {
@@ -253,7 +259,7 @@ impl Engine {
         Reporter(self.0.writer.inbox.clone())
     }
 
-    fn send(&self, message: Message) {
+    pub(super) fn send(&self, message: Message) {
         // If the writer has gone, so has any reply in the message, and its caller hears of that.
         let _ = self.0.writer.inbox.send(message);
     }
@@ -294,7 +300,7 @@ impl Reporter {
 }
 
 /// Keeps blocking calls off an async runtime's threads. Without a runtime, the caller blocks anyway.
-async fn off_thread<T: Send + 'static>(
+pub(super) async fn off_thread<T: Send + 'static>(
     task: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     match tokio::runtime::Handle::try_current() {

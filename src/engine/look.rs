@@ -59,7 +59,7 @@ fn owner_of(store: &mut dyn Store, row: &WorkRow) -> Result<Option<WorkId>> {
     Ok(store.run(expansion)?.and_then(|expansion| Some(expansion.details().owner?.work)))
 }
 
-pub(crate) fn list(store: &mut dyn Store, listing: Listing) -> Result<Page> {
+pub(crate) fn list(store: &mut dyn Store, listing: &Listing) -> Result<Page> {
     bounds::check_positive("page limit", listing.limit)?;
     let within = match listing.after {
         Some(last) if listing.newest_first => 0..=last.0.saturating_sub(1),
@@ -72,12 +72,13 @@ pub(crate) fn list(store: &mut dyn Store, listing: Listing) -> Result<Page> {
         listing.newest_first,
         listing.limit.saturating_add(1),
     )?;
+    store.expect(&Vec::from_iter(found.iter().map(|&(id, _)| id)), &[])?;
     let mut works = Vec::new();
     for &(id, _) in found.iter().take(listing.limit) {
         works.extend(store.work(id)?.map(|row| info(store, row)).transpose()?);
     }
     let last = works.last().filter(|_| found.len() > listing.limit).map(WorkInfo::id);
-    Ok(Page { works, next: last.map(|last| listing.after(last)) })
+    Ok(Page { works, next: last.map(|last| listing.clone().after(last)) })
 }
 
 pub(crate) fn counts(store: &mut dyn Store, filter: &Filter) -> Result<Counts> {
@@ -115,11 +116,22 @@ pub(crate) fn run(store: &mut dyn Store, id: RunId) -> Result<Option<RunInfo>> {
 
 /// The run if it has finished, `None` while it has not, or why it never will.
 pub(crate) fn finished_run(store: &mut dyn Store, id: RunId) -> Result<Option<RunInfo>> {
-    match store.run(id)?.filter(RunRow::is_whole_run) {
-        Some(row) if row.finished_at.is_none() => Ok(None),
-        Some(_) => run(store, id),
-        None => Err(Error::UnknownRun(id)),
+    whole_run(store, id)?.finished_at.map_or(Ok(None), |_| run(store, id))
+}
+
+pub(super) fn whole_run(store: &mut dyn Store, id: RunId) -> Result<RunRow> {
+    store.run(id)?.filter(RunRow::is_whole_run).ok_or(Error::UnknownRun(id))
+}
+
+/// Up to `most` bytes of a work's log, from the byte `from` on.
+pub(crate) fn log(store: &mut dyn Store, work: WorkId, from: u64, most: u64) -> Result<Vec<u8>> {
+    let [from, until] = [from, from.saturating_add(most)].map(|at| at.min(i64::MAX as u64) as i64);
+    let mut log = Vec::new();
+    for (start, part) in store.log_parts(work, from..until)? {
+        let place = |at: i64| at.saturating_sub(start).clamp(0, part.len() as i64) as usize;
+        log.extend_from_slice(&part[place(from)..place(until)]);
     }
+    Ok(log)
 }
 
 pub(super) fn has_started(store: &mut dyn Store, run: &RunRow) -> Result<bool> {
@@ -223,6 +235,7 @@ pub(crate) fn ancestors(store: &mut dyn Store, id: WorkId) -> Result<Vec<Parent>
 
 /// Those of the works that have finished, in the order in which they did.
 pub(crate) fn outputs(store: &mut dyn Store, ids: &[WorkId]) -> Result<Vec<Parent>> {
+    store.expect(ids, &[])?;
     let mut outputs = Outputs::default();
     for &id in ids {
         if let Some(row) = store.work(id)?.filter(|row| row.phase.is_finished()) {
@@ -260,13 +273,6 @@ pub(crate) fn is_paused(store: &mut dyn Store, scope: &Scope) -> Result<bool> {
         Scope::Queue(name) => {
             StoredRules::load(store)?.queues.get(name).is_some_and(|record| record.paused)
         }
-        Scope::Run(id) => {
-            store
-                .run(*id)?
-                .filter(RunRow::is_whole_run)
-                .ok_or(Error::UnknownRun(*id))?
-                .details()
-                .paused
-        }
+        Scope::Run(id) => whole_run(store, *id)?.details().paused,
     })
 }

@@ -3,7 +3,7 @@
 use super::Txn;
 use crate::Result;
 use crate::model::{Millis, Phase, Retention, RunId, RunRow};
-use crate::store::{NO_LIMIT, SelectRuns};
+use crate::store::{Guard, NO_LIMIT, Select, SelectRuns};
 
 /// How far one pass over the expired runs has come. It moves past those that must stay.
 #[derive(Debug, Clone, Copy, Default)]
@@ -37,7 +37,10 @@ impl Txn<'_> {
                     0 => Vec::new(),
                     _ => self.store.runs(SelectRuns::Within(run.id), NO_LIMIT)?,
                 };
-                if !run.details().pruning && self.is_needed(&run, &expansions, cutoffs)? {
+                let name = run.details().name.as_deref();
+                if !name.map_or(Ok(true), |name| self.store.try_lock(Guard::Name(name)))?
+                    || (!run.details().pruning && self.is_needed(&run, &expansions, cutoffs)?)
+                {
                     budget -= 1;
                 } else if self.delete(&mut run, expansions, &mut budget)? {
                     sweep.runs_deleted += 1;
@@ -61,7 +64,7 @@ impl Txn<'_> {
     fn is_needed(&mut self, run: &RunRow, expansions: &[RunRow], cutoffs: Cutoffs) -> Result<bool> {
         for part in [run].into_iter().chain(expansions) {
             for id in self.store.children_beyond(part.ids())? {
-                let child = self.work(id)?;
+                let Some(child) = self.store.work(id)? else { continue };
                 let Some(theirs) = self.store.run(child.run)? else { continue };
                 let Some(finished_at) = theirs.finished_at else { return Ok(true) };
                 // The news that its ancestors have finished may have to pass through this run.
@@ -101,7 +104,10 @@ impl Txn<'_> {
         self.store.delete_run(run.id)?;
         if let (Some(name), Some(line)) = (&run.details().name, run.gate.map(RunId))
             && self.store.line(name)? == Some(line)
-            && self.in_line(line, |_| true, 1)?.is_empty()
+            && self
+                .store
+                .works(Select::InLine(line, Phase::Blocked, Phase::Cancelled), 1)?
+                .is_empty()
         {
             self.store.set_line(name, None)?;
         }

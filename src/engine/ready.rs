@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use super::Txn;
 use crate::Result;
 use crate::model::{Gate, LaneId, Millis, Phase, RunId, RunRow, StopReason, WorkRow};
-use crate::store::{NO_LIMIT, Select, SelectRuns, Store};
+use crate::store::{Guard, NO_LIMIT, Select, SelectRuns, Store};
 
 /// Bounds one commit, so that a mass of work falling due does not hold up callers.
 const WAKE_BATCH: usize = 1000;
@@ -99,7 +99,9 @@ impl Txn<'_> {
     pub(super) fn lift_fence(&mut self, stopped: RunId) -> Result<()> {
         let Some(name) = self.run(stopped)?.details().name.clone() else { return Ok(()) };
         let Some(line) = self.store.line(&name)? else { return Ok(()) };
-        for mut row in self.store.works(Select::InLine(line, Phase::Fenced), NO_LIMIT)? {
+        for mut row in
+            self.store.works(Select::InLine(line, Phase::Fenced, Phase::Fenced), NO_LIMIT)?
+        {
             self.readmit(&mut row)?;
             if row.phase != Phase::Fenced {
                 self.put(&mut row)?;
@@ -123,6 +125,7 @@ impl Txn<'_> {
     }
 
     pub(super) fn gated(&mut self, gate: Gate, waiting: bool, limit: usize) -> Result<Vec<RunRow>> {
+        self.lock(Guard::Gate(gate))?;
         self.save_runs()?;
         self.store.runs(SelectRuns::Gated { gate, waiting }, limit)
     }
@@ -150,7 +153,9 @@ impl Txn<'_> {
     /// Keeps only the first works of each key ready, as many as the key has room for. Each lane
     /// has its own first, so that work which nobody can take does not hold up the rest.
     pub(super) fn balance_keys(&mut self) -> Result<()> {
-        for (queue, key) in std::mem::take(&mut self.keys) {
+        let keys = std::mem::take(&mut self.keys);
+        self.store.lock(&Vec::from_iter(keys.iter().map(|(queue, key)| Guard::Key(queue, key))))?;
+        for (queue, key) in keys {
             let room = self.room_for_key(&queue, &key)?;
             for lane in self.lanes_of(&queue) {
                 let mut rows =
@@ -168,6 +173,7 @@ impl Txn<'_> {
         Ok(())
     }
 
+    /// The key must be locked.
     pub(super) fn room_for_key(&mut self, queue: &str, key: &str) -> Result<usize> {
         let mut room = self.rules()?.per_key(queue);
         for lane in self.lanes_of(queue) {
@@ -183,8 +189,9 @@ impl Txn<'_> {
     /// The queue's lanes that have work which is held, ready or running.
     fn lanes_of(&self, queue: &str) -> Vec<LaneId> {
         let lanes = self.store.lanes().iter().filter(|lane| lane.key.queue == queue);
-        let active = lanes
-            .filter(|lane| lane.count(Phase::Held) + lane.count(Phase::Ready) + lane.running() > 0);
+        let active = lanes.filter(|lane| {
+            lane.count(Phase::Held) > 0 || lane.count(Phase::Ready) > 0 || lane.running() > 0
+        });
         active.map(|lane| lane.id).collect()
     }
 }
@@ -220,7 +227,7 @@ pub(super) fn in_phase(store: &mut dyn Store, phase: Phase) -> Result<Vec<WorkRo
         store.lanes().iter().filter(|lane| lane.count(phase) > 0).map(|lane| lane.id).collect();
     let mut rows = Vec::new();
     for lane in lanes {
-        rows.extend(store.works(Select::InLane(lane, phase), NO_LIMIT)?);
+        rows.extend(store.works(Select::InLane(lane, phase, phase), NO_LIMIT)?);
     }
     Ok(rows)
 }

@@ -1,31 +1,34 @@
 //! Workers coming and going, and the work of those that died.
 
 use super::ready::in_phase;
-use super::{Token, Txn, catalog};
+use super::{Token, Txn};
 use crate::Result;
 use crate::model::{
     AttemptEnd, Phase, Slot, StopReason, WorkRow, WorkerId, WorkerRecord, crash_delay,
 };
-use crate::store::Section;
 
 const MOST_CRASHES: u32 = 10;
 
 impl Txn<'_> {
     pub(super) fn register(&mut self, worker: WorkerId, record: &WorkerRecord) -> Result<()> {
-        catalog::set(self.store, Section::Worker, &worker.to_string(), record).map(drop)
+        self.store.set_worker(worker, Some(record))
     }
 
     pub(super) fn is_registered(&mut self, worker: WorkerId) -> Result<bool> {
-        Ok(self.store.record(Section::Worker, &worker.to_string())?.is_some())
+        Ok(self.store.worker(worker)?.is_some())
     }
 
     pub(super) fn unregister(&mut self, worker: WorkerId) -> Result<()> {
+        self.store.locked_worker(worker)?;
         self.end_reservations(worker)?;
-        self.store.set_record(Section::Worker, &worker.to_string(), None)
+        self.store.set_worker(worker, None)
     }
 
+    /// The worker must be locked.
     pub(super) fn recover(&mut self, dead: WorkerId, was_leaving: bool) -> Result<()> {
-        for token in self.tokens_of(dead)? {
+        let tokens = self.tokens_of(dead)?;
+        self.store.lock_works(&Vec::from_iter(tokens.iter().map(|token| token.work)))?;
+        for token in tokens {
             let Some(mut row) = self.held_by(token)? else { continue };
             row.worker = None;
             if was_leaving && row.phase == Phase::Running {

@@ -3,9 +3,9 @@
 
 use std::collections::BTreeSet;
 
-use super::{Txn, catalog};
-use crate::model::{LaneKey, Phase, RunId, WorkId, WorkRow, WorkerId, WorkerRecord};
-use crate::store::{NO_LIMIT, Section, Select};
+use super::Txn;
+use crate::model::{LaneKey, Phase, Registration, RunId, WorkId, WorkRow, WorkerId};
+use crate::store::{NO_LIMIT, Select};
 use crate::{Error, Result};
 
 impl Txn<'_> {
@@ -43,9 +43,7 @@ impl Txn<'_> {
         worker: Option<WorkerId>,
     ) -> Result<()> {
         let Some(worker) = worker else { return Ok(()) };
-        let record =
-            catalog::get::<WorkerRecord>(self.store, Section::Worker, &worker.to_string())?;
-        let Some(record) = record else { return Ok(()) };
+        let Some(Registration { record, .. }) = self.store.worker(worker)? else { return Ok(()) };
         for id in works {
             let row = self.work(id)?;
             let lane = self.lane_of(&row)?;
@@ -60,8 +58,15 @@ impl Txn<'_> {
         let lanes = self.store.lanes().iter().filter(|lane| lane.key.worker == Some(worker));
         let lanes: Vec<_> = lanes.cloned().collect();
         for lane in &lanes {
-            for phase in Phase::ALL.into_iter().filter(|&phase| lane.count(phase) > 0) {
-                for row in self.store.works(Select::InLane(lane.id, phase), NO_LIMIT)? {
+            let works = self
+                .store
+                .works(Select::InLane(lane.id, Phase::Blocked, Phase::Cancelled), NO_LIMIT)?;
+            let works = Vec::from_iter(works.iter().map(|row| row.id));
+            self.store.lock_works(&works)?;
+            for id in works {
+                if let Some(row) = self.store.locked_work(id)?
+                    && self.lane_of(&row)?.worker == Some(worker)
+                {
                     self.move_to(row, None)?;
                 }
             }

@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use super::Txn;
 use super::settle::Blame;
 use crate::model::{Edge, Filter, Gate, Phase, RunId, Slot, State, When, WorkId, WorkRow};
-use crate::store::{ALL_IDS, NO_LIMIT};
+use crate::store::NO_LIMIT;
 use crate::{Error, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -97,7 +97,7 @@ impl Txn<'_> {
         }
         let is_named = filter.ids.is_some() || filter.runs.is_some();
         let dead = filter.narrowed_to(&[State::Failed, State::Cancelled, State::Running]);
-        let found = self.store.find(&dead, ALL_IDS, false, NO_LIMIT)?;
+        let found = self.find_locked(&dead)?;
         let (mut targets, mut outdated) = (Vec::new(), HashMap::new());
         for (id, _) in found.into_iter().filter(|(_, phase)| phase.is_dead()) {
             let Some(row) = self.find_work(id)? else { continue };
@@ -203,7 +203,9 @@ impl Txn<'_> {
         let mut dead = Vec::new();
         if row.marks.has_parents && row.options.when == When::AllSucceeded {
             for edge in self.store.parents(row.id)? {
-                dead.extend(self.store.work(edge.work)?.filter(|parent| parent.phase.is_dead()));
+                dead.extend(
+                    self.store.locked_work(edge.work)?.filter(|parent| parent.phase.is_dead()),
+                );
             }
         }
         Ok(dead)

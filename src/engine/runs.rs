@@ -1,9 +1,9 @@
 //! Reading whole runs: pages of them, and the chain that one was made from.
 
-use super::look;
+use super::look::{self, whole_run};
 use crate::model::{
-    Chain, Filter, Json, Origin, Plan, Planned, RunId, RunInfo, RunListing, RunRow, Slot, State,
-    Work, bounds,
+    Chain, Filter, Json, Origin, Plan, Planned, RunId, RunInfo, RunListing, Slot, State, Work,
+    bounds,
 };
 use crate::store::{SelectRuns, Store};
 use crate::{Error, Result};
@@ -65,8 +65,4 @@ pub(crate) fn chain(store: &mut dyn Store, id: RunId) -> Result<Chain> {
     Ok(plan.into_chain().with_heading(|heading| {
         (heading.label, heading.params, heading.origin) = (run.label, params, origin);
     }))
-}
-
-fn whole_run(store: &mut dyn Store, id: RunId) -> Result<RunRow> {
-    store.run(id)?.filter(RunRow::is_whole_run).ok_or(Error::UnknownRun(id))
 }

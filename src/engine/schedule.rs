@@ -10,7 +10,7 @@ use crate::model::{
     Fired, Gate, Millis, Missed, Origin, Overlap, Receipt, Rules, ScheduleRecord, Scheduled,
     SlotOutcome, Slots, Timing, bounds,
 };
-use crate::store::{NO_LIMIT, Section};
+use crate::store::{Guard, NO_LIMIT, Section};
 use crate::{Error, Result};
 
 /// Under [`Missed::None`], a slot that is later than this was missed.
@@ -23,6 +23,7 @@ impl Txn<'_> {
         rules: &Rules,
         scheduled: &Scheduled,
     ) -> Result<()> {
+        self.lock(Guard::Catalog)?;
         if let Scheduled::Definition { name, params } = scheduled {
             template_of(self.store, name, params.as_ref())?;
         }
@@ -56,7 +57,7 @@ impl Txn<'_> {
             None => ScheduleRecord {
                 rules: rules.clone(),
                 anchor: self.now,
-                gate: self.store.take_ids(1),
+                gate: self.store.take_ids(1)?,
                 disabled: false,
                 next_at: None,
                 seen_at: self.now,
@@ -70,6 +71,7 @@ impl Txn<'_> {
 
     /// Returns whether it existed. Its runs go on.
     pub(crate) fn remove_schedule(&mut self, name: &str) -> Result<bool> {
+        self.lock(Guard::Catalog)?;
         let exists = self.store.schedule(name)?.is_some();
         if exists {
             self.store.set_schedule(name, None)?;
@@ -79,6 +81,7 @@ impl Txn<'_> {
     }
 
     pub(crate) fn retire_schedules_except(&mut self, kept: impl Fn(&str) -> bool) -> Result<()> {
+        self.lock(Guard::Catalog)?;
         for (name, _) in self.store.schedules(None)?.into_iter().filter(|(name, _)| !kept(name)) {
             self.remove_schedule(&name)?;
         }
@@ -86,6 +89,7 @@ impl Txn<'_> {
     }
 
     pub(crate) fn set_schedule_enabled(&mut self, name: &str, enabled: bool) -> Result<()> {
+        self.lock(Guard::Catalog)?;
         let mut record = self.schedule(name)?;
         if std::mem::replace(&mut record.disabled, !enabled) == enabled {
             self.arm(name, &mut record, self.now - 1)?;
@@ -128,7 +132,9 @@ impl Txn<'_> {
             match record.next_at.filter(|&next| next <= self.now) {
                 Some(first) => self.fire(&name, &mut record, &slots, first)?,
                 // The clock was set back. Runs from a far future must not count as overlapping.
-                None if record.seen_at - self.now > 2 * DAY => record.gate = self.store.take_ids(1),
+                None if record.seen_at - self.now > 2 * DAY => {
+                    record.gate = self.store.take_ids(1)?
+                }
                 None => {}
             }
             self.arm(&name, &mut record, self.now)?;
@@ -239,7 +245,7 @@ impl Txn<'_> {
             bounds::WORKS,
             "works",
         )?;
-        let gate = self.store.take_ids(1);
+        let gate = self.store.take_ids(1)?;
         let start = |(place, slot)| {
             let mut placement = template.for_slot(slot, gate, Some(at_once));
             placement.waits = Some(place >= at_once);

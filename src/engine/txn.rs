@@ -7,8 +7,8 @@ use std::time::{Duration, SystemTime};
 
 use super::catalog::Memo;
 use super::settle::{Blame, Chore, Notice};
-use crate::model::{LaneKey, Millis, Phase, RunId, RunRow, Saved, WorkId, WorkRow, time};
-use crate::store::Store;
+use crate::model::{Filter, LaneKey, Millis, Phase, RunId, RunRow, Saved, WorkId, WorkRow, time};
+use crate::store::{ALL_IDS, Guard, NO_LIMIT, Store};
 use crate::{Error, Result};
 
 pub(crate) struct Txn<'a> {
@@ -60,14 +60,29 @@ impl<'a> Txn<'a> {
         }
     }
 
-    /// A work that another row refers to.
+    pub(super) fn lock(&mut self, guard: Guard<'_>) -> Result<()> {
+        self.store.lock(&[guard])
+    }
+
+    /// Locks the work that matches, and returns it as it stands then.
+    pub(super) fn find_locked(&mut self, filter: &Filter) -> Result<Vec<(WorkId, Phase)>> {
+        let mut found = Vec::new();
+        // Others may change it between the first search and the lock.
+        for _ in 0..=u8::from(self.store.is_shared()) {
+            found = self.store.find(filter, ALL_IDS, false, NO_LIMIT)?;
+            self.store.lock_works(&Vec::from_iter(found.iter().map(|&(id, _)| id)))?;
+        }
+        Ok(found)
+    }
+
+    /// Locks a work that another row refers to.
     pub(super) fn work(&mut self, id: WorkId) -> Result<WorkRow> {
-        self.store.work(id)?.ok_or_else(|| Error::Corrupt(format!("work {id} is missing")))
+        self.store.locked_work(id)?.ok_or_else(|| Error::Corrupt(format!("work {id} is missing")))
     }
 
     /// A work that may be unknown, or be in a run that is half pruned.
     pub(super) fn find_work(&mut self, id: WorkId) -> Result<Option<WorkRow>> {
-        let Some(row) = self.store.work(id)? else { return Ok(None) };
+        let Some(row) = self.store.locked_work(id)? else { return Ok(None) };
         Ok(self.find_run(row.run)?.is_some().then_some(row))
     }
 
@@ -123,7 +138,18 @@ impl<'a> Txn<'a> {
         Ok(())
     }
 
-    /// A run or expansion that another row refers to.
+    /// For what never changes in a run. It takes no lock, so that a claim waits for none.
+    pub(super) fn read_run<T>(&mut self, id: RunId, read: impl FnOnce(&RunRow) -> T) -> Result<T> {
+        match self.runs.get(&id) {
+            Some(run) => Ok(read(run)),
+            None if self.store.is_shared() => {
+                Ok(read(&self.store.run(id)?.ok_or_else(|| missing(id))?))
+            }
+            None => self.run(id).map(read),
+        }
+    }
+
+    /// Locks a run or expansion that another row refers to.
     pub(super) fn run(&mut self, id: RunId) -> Result<&RunRow> {
         self.load_run(id)?.map(|run| &*run).ok_or_else(|| missing(id))
     }
@@ -142,7 +168,7 @@ impl<'a> Txn<'a> {
     fn load_run(&mut self, id: RunId) -> Result<Option<&mut RunRow>> {
         Ok(match self.runs.entry(id) {
             Entry::Occupied(known) => Some(known.into_mut()),
-            Entry::Vacant(place) => self.store.run(id)?.map(|run| place.insert(run)),
+            Entry::Vacant(place) => self.store.locked_run(id)?.map(|run| place.insert(run)),
         })
     }
 

@@ -10,6 +10,7 @@ use crate::model::{Enqueued, Existing, Phase, Plan, Receipt, RunId, WorkId, Work
 use crate::store::{NO_LIMIT, Select};
 
 impl Txn<'_> {
+    /// The name must be locked.
     pub(super) fn enqueue_unique(
         &mut self,
         plan: &Plan,
@@ -23,14 +24,14 @@ impl Txn<'_> {
             return self.coalesce(plan, line, placement);
         }
         let Some(line) = line else { return self.store_run(plan, placement) };
-        let live = self.in_line(line, Phase::is_live, 1)?.pop();
+        let live = self.live_in(line, 1)?.pop();
         let outcome = match (existing, &live) {
             (Existing::Keep, Some(live)) => {
                 let size = self.run(live.run)?.size;
                 return Ok(Receipt { outcome: Enqueued::Kept, run: live.run, size });
             }
             (Existing::Replace, Some(_)) => {
-                let live = self.in_line(line, Phase::is_live, NO_LIMIT)?;
+                let live = self.live_in(line, NO_LIMIT)?;
                 self.cancel_works(live.iter().map(|row| row.id).collect(), Cancel::WholeRuns)?;
                 self.settle()?;
                 Enqueued::Replaced
@@ -67,10 +68,14 @@ impl Txn<'_> {
             return Ok(Vec::new());
         }
         if sheds {
-            let dead = self.in_line(line, Phase::is_dead, NO_LIMIT)?;
+            let mut dead = self
+                .store
+                .works(Select::InLine(line, Phase::Failed, Phase::Cancelled), NO_LIMIT)?;
+            let stopping = Select::InLine(line, Phase::Stopping, Phase::Stopping);
+            dead.extend(self.store.works(stopping, NO_LIMIT)?);
             self.drop_from_line(line, dead)?;
         }
-        let live = self.in_line(line, Phase::is_live, NO_LIMIT)?;
+        let live = self.live_in(line, NO_LIMIT)?;
         // An owner stands for its expansion, unless part of that was retried after it succeeded.
         let going: HashSet<RunId> =
             live.iter().filter_map(|row| row.standing.expanded_into).collect();
@@ -97,7 +102,7 @@ impl Txn<'_> {
         'parents: for id in parents {
             let holds_name =
                 |row: &WorkRow| row.line == Some(line) && row.standing.within.is_none();
-            let Some(mut parent) = self.store.work(id)?.filter(holds_name) else { continue };
+            let Some(mut parent) = self.store.locked_work(id)?.filter(holds_name) else { continue };
             for edge in self.store.children(id)? {
                 if self.work(edge.work)?.line == Some(line) {
                     continue 'parents;
@@ -123,6 +128,7 @@ impl Txn<'_> {
             unfinished.extend(self.gated(line.0, true, NO_LIMIT)?);
             let mut works = Vec::new();
             for run in unfinished {
+                self.store.lock_works(&Vec::from_iter(run.works()))?;
                 if super::look::has_started(self.store, &run)? {
                     placement.join(line);
                 } else {
@@ -148,20 +154,8 @@ impl Txn<'_> {
         Ok(receipt)
     }
 
-    /// Up to `limit` of the line's works in the wanted phases.
-    pub(super) fn in_line(
-        &mut self,
-        line: RunId,
-        wanted: impl Fn(Phase) -> bool,
-        limit: usize,
-    ) -> Result<Vec<WorkRow>> {
-        let mut rows = Vec::new();
-        for phase in Phase::ALL.into_iter().rev().filter(|&phase| wanted(phase)) {
-            if rows.len() < limit {
-                rows.extend(self.store.works(Select::InLine(line, phase), limit - rows.len())?);
-            }
-        }
-        Ok(rows)
+    fn live_in(&mut self, line: RunId, limit: usize) -> Result<Vec<WorkRow>> {
+        self.store.works(Select::InLine(line, Phase::Blocked, Phase::Running), limit)
     }
 }
 

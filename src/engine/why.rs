@@ -1,11 +1,13 @@
 //! Why a work is not running.
 
-use super::catalog::{self, StoredRules};
+use super::catalog::StoredRules;
 use super::look::running_in;
 use super::ready::{awaiting_turn, stopping_under_name};
+use super::workers::liveness;
 use crate::host::{Liveness, SideFiles};
 use crate::model::{
-    LaneKey, Millis, Phase, RunRow, Scope, Waiting, When, WorkId, WorkRow, WorkerRecord, time,
+    LaneKey, Millis, Phase, Registration, RunRow, Scope, Waiting, When, WorkId, WorkRow,
+    WorkerRecord, time,
 };
 use crate::store::{SelectRuns, Store};
 use crate::{Error, Result};
@@ -27,7 +29,8 @@ pub(crate) fn why(
         Phase::Held => reasons.extend(row.options.key.clone().map(Waiting::KeyLimit)),
         Phase::Paused | Phase::Fenced | Phase::Ready => {}
         _ => {
-            let has_died = row.worker.is_some_and(|worker| side.probe(worker) != Liveness::Alive);
+            let worker = row.worker.map(|id| store.worker(id)).transpose()?.flatten();
+            let has_died = worker.is_some_and(|worker| liveness(&worker, side) != Liveness::Alive);
             return Ok(has_died.then_some(Waiting::DeadWorker).into_iter().collect());
         }
     }
@@ -101,10 +104,12 @@ fn of_workers(
     lane: &LaneKey,
     reasons: &mut Vec<Waiting>,
 ) -> Result<()> {
-    let mut workers = catalog::workers(store)?;
-    workers.retain(|(id, worker)| {
-        let is_open = lane.worker.map_or(!worker.abilities.only_reserved, |holder| holder == *id);
-        is_open && worker.abilities.kinds.contains(&lane.kind) && side.probe(*id) == Liveness::Alive
+    let mut workers = store.workers()?;
+    workers.retain(|worker| {
+        let abilities = &worker.record.abilities;
+        abilities.are_open_to(worker.id, lane)
+            && abilities.kinds.contains(&lane.kind)
+            && liveness(worker, side) == Liveness::Alive
     });
     if lane.worker.is_some() && workers.is_empty() {
         reasons.push(Waiting::DeadWorker);
@@ -118,7 +123,7 @@ fn of_workers(
             .into_iter()
             .flatten()
     };
-    let all = workers.iter().map(|(_, worker)| {
+    let all = workers.iter().map(|Registration { record: worker, .. }| {
         let unmet = lane.requires.iter().filter(|condition| worker.lacks(condition));
         unmet.cloned().map(Waiting::Condition).chain(obstacles(worker)).collect::<Vec<_>>()
     });

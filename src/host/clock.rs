@@ -6,9 +6,13 @@ use std::time::{Duration, Instant, SystemTime};
 
 #[derive(Debug, Clone)]
 pub(crate) enum Clock {
-    System(Instant),
+    /// Where the steady clock began, and a server's time if the wall clock is to be that.
+    System(Instant, Arc<Mutex<Option<Reading>>>),
     Fake(Arc<Mutex<FakeTime>>),
 }
+
+/// A server's time, and when it arrived here. What is worked out from it is never ahead.
+type Reading = (SystemTime, Instant);
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct FakeTime {
@@ -18,7 +22,7 @@ pub(crate) struct FakeTime {
 
 impl Clock {
     pub(crate) fn system() -> Self {
-        Self::System(Instant::now())
+        Self::System(Instant::now(), Arc::default())
     }
 
     pub(crate) fn fake(wall: SystemTime) -> Self {
@@ -27,22 +31,39 @@ impl Clock {
 
     pub(crate) fn now(&self) -> SystemTime {
         match self {
-            Self::System(_) => SystemTime::now(),
+            Self::System(_, server) => match *server.lock().unwrap_or_else(PoisonError::into_inner)
+            {
+                Some((time, arrived)) => time + arrived.elapsed(),
+                None => SystemTime::now(),
+            },
             Self::Fake(time) => time.lock().unwrap_or_else(PoisonError::into_inner).wall,
         }
+    }
+
+    /// From now on the wall clock counts from this reading, whatever this machine's says.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn follow(&self, time: SystemTime) {
+        if let Self::System(_, server) = self {
+            *server.lock().unwrap_or_else(PoisonError::into_inner) = Some((time, Instant::now()));
+        }
+    }
+
+    /// For another queue: a fake clock is shared, and what a server has said is not.
+    pub(crate) fn afresh(&self) -> Self {
+        if self.runs() { Self::system() } else { self.clone() }
     }
 
     /// The steady clock, which setting the time does not move.
     pub(crate) fn elapsed(&self) -> Duration {
         match self {
-            Self::System(origin) => origin.elapsed(),
+            Self::System(origin, _) => origin.elapsed(),
             Self::Fake(time) => time.lock().unwrap_or_else(PoisonError::into_inner).elapsed,
         }
     }
 
     /// Whether it moves without being told to.
     pub(crate) fn runs(&self) -> bool {
-        matches!(self, Self::System(_))
+        matches!(self, Self::System(..))
     }
 
     /// Does nothing to the system's clock.

@@ -17,3 +17,8 @@ pub(crate) use doorbell::{Doorbell, Ring};
 pub(crate) use liveness::{Liveness, WorkerLock};
 pub(crate) use network_fs::network_file_system;
 pub(crate) use side::SideFiles;
+
+/// This machine's name.
+pub(crate) fn name() -> String {
+    gethostname::gethostname().to_string_lossy().into_owned()
+}

@@ -1,4 +1,5 @@
-//! The folder beside the database that holds the doorbell and the workers' locks.
+//! The folder beside the database that holds the doorbell and the workers' locks. For a queue on a
+//! server it is in the user's data folder, and its locks only tell of a death sooner than a lease.
 //!
 //! They are not on the database itself because closing any descriptor of it would drop SQLite's
 //! own locks.
@@ -11,7 +12,9 @@ use std::sync::atomic::AtomicBool;
 
 #[derive(Debug, Clone)]
 pub(crate) struct SideFiles {
-    pub(super) database: PathBuf,
+    /// For a server, only the start of the names of this machine's folders.
+    database: PathBuf,
+    is_of_server: bool,
     pub(super) folder: PathBuf,
     pub(super) bell: PathBuf,
     /// The bell that was listened to has gone, even if another process has put up a new one.
@@ -23,12 +26,39 @@ impl SideFiles {
     pub(crate) fn of(database: &Path) -> Self {
         let folder = super::paths::with_suffix(database, "-workchain");
         let (database, bell) = (database.to_owned(), folder.join("bell"));
-        Self { database, folder, bell, has_lost_bell: Arc::default() }
+        Self { database, is_of_server: false, folder, bell, has_lost_bell: Arc::default() }
+    }
+
+    /// The machine is in the name, since a home folder can be shared where its locks are not.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn of_server(queue: &str, scratch: Option<&Path>) -> Self {
+        use etcetera::base_strategy::{BaseStrategy, choose_native_strategy};
+
+        let own = || choose_native_strategy().ok().map(|it| it.data_dir().join("workchain"));
+        let root = scratch.map(Path::to_owned).or_else(own).unwrap_or_default();
+        let host = super::name().replace(|it: char| !it.is_alphanumeric() && it != '-', "_");
+        Self { is_of_server: true, ..Self::of(&root.join("servers").join(host + "-" + queue)) }
+    }
+
+    pub(crate) fn is_of_server(&self) -> bool {
+        self.is_of_server
+    }
+
+    /// Such as `jobs.db-flow` for `flow`.
+    pub(crate) fn named(&self, name: &str) -> PathBuf {
+        super::paths::with_suffix(&self.database, &format!("-{name}"))
     }
 
     /// Opens a side file for writing, making it and the folder if need be. They are private,
     /// unless the database's owner has opened it to others; then they are open to the same.
     pub(super) fn create(&self, path: &Path) -> io::Result<std::fs::File> {
+        if self.is_of_server {
+            let mut folders = DirBuilder::new();
+            #[cfg(unix)]
+            std::os::unix::fs::DirBuilderExt::mode(&mut folders, 0o700);
+            folders.recursive(true).create(&self.folder)?;
+            return std::fs::File::create(path);
+        }
         let database = std::fs::metadata(&self.database)?;
         match DirBuilder::new().create(&self.folder) {
             Ok(()) => share_like(&database, &self.folder)?,

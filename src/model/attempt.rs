@@ -25,6 +25,9 @@ pub enum StopReason {
     ConditionLost(Condition),
     /// This worker was taken for dead, and the work is no longer its own.
     Superseded,
+    /// This worker has not reached its PostgreSQL server for most of its
+    /// lease, and another may soon be given the work.
+    CutOff,
 }
 
 impl fmt::Display for StopReason {
@@ -36,6 +39,7 @@ impl fmt::Display for StopReason {
             Self::Deadline => f.write_str("the deadline passed"),
             Self::ConditionLost(condition) => write!(f, "the condition {condition} was lost"),
             Self::Superseded => f.write_str("the worker was taken for dead"),
+            Self::CutOff => f.write_str("the worker was cut off from the database"),
         }
     }
 }
@@ -51,7 +55,7 @@ pub enum AttemptEnd {
     Failed,
     /// It reached its timeout, or the work reached its deadline.
     TimedOut,
-    /// A shutdown or a lost condition stopped it.
+    /// A shutdown, a lost condition or a lost server stopped it.
     Interrupted,
     /// Its process died.
     Crashed,

@@ -20,7 +20,8 @@ pub enum Condition {
     Charging,
     /// The battery is charging or above 15%. A device without one is never low.
     BatteryNotLow,
-    /// The disk of the queue has 500 MiB free, or 5% if that is less.
+    /// The disk of the queue's file, or of its [local folders](crate::Queue::local_folder), has
+    /// 500 MiB free, or 5% if that is less.
     StorageNotLow,
     /// Nobody is using the device.
     Idle,

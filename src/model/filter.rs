@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use super::{LaneKey, Millis, Phase, RunId, State, WorkId, WorkInfo, time};
+use super::{LaneKey, Millis, Phase, RunId, State, Version, WorkId, WorkInfo, time};
 
 /// Chooses stored work. Values of one sort are alternatives, and different sorts must all match:
 /// `Filter::all().tag("a").tag("b").state(State::Failed)` is failed work with either tag.
@@ -20,8 +20,8 @@ pub struct Filter {
     pub(crate) states: Option<Vec<State>>,
     pub(crate) created: (Option<Millis>, Option<Millis>),
     pub(crate) finished: (Option<Millis>, Option<Millis>),
-    /// For `watch`: only work that changed in a later commit than this.
-    pub(crate) changed_after: Option<i64>,
+    /// For `watch`: only work whose last change this does not see.
+    pub(crate) changed_after: Option<Version>,
 }
 
 impl Filter {

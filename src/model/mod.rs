@@ -13,6 +13,7 @@ mod graph;
 mod id;
 mod info;
 pub(crate) mod json;
+mod log;
 pub(crate) mod merge;
 mod plan;
 mod receipt;
@@ -23,8 +24,10 @@ mod slots;
 mod state;
 mod tally;
 pub(crate) mod time;
+mod version;
 mod wait;
 mod work;
+mod workers;
 
 pub use attempt::{Attempt, AttemptEnd, CleanUp, Parent, StopReason};
 pub use backoff::Backoff;
@@ -44,24 +47,30 @@ pub use state::State;
 pub use tally::When;
 pub use wait::Waiting;
 pub use work::{Job, Work};
+pub use workers::WorkerInfo;
 
 pub(crate) use backoff::crash_delay;
 pub(crate) use definition::{DefinitionRecord, VersionRecord};
 pub(crate) use failure::{Retry, Setback, error_chain};
 pub(crate) use id::{LaneId, WorkerId};
 pub(crate) use json::Json;
+pub(crate) use log::Log;
 pub(crate) use plan::{Plan, Planned};
 pub(crate) use row::{
     Edge, Gate, Lane, LaneKey, Marks, Origin, Owner, Place, RunDetails, RunRow, Saved, Slot,
     WorkRow,
 };
-pub(crate) use rules::{Abilities, QueueRecord, Settings, WorkerRecord};
+pub(crate) use rules::{QueueRecord, Settings};
 pub(crate) use schedule::{Rules, ScheduleRecord, Scheduled};
 pub(crate) use slots::{Fired, Slots, Timing};
 pub(crate) use state::Phase;
 pub(crate) use tally::{Decision, Signal, Tally};
 pub(crate) use time::Millis;
+pub(crate) use version::Version;
 pub(crate) use work::Options;
+#[cfg(feature = "postgres")]
+pub(crate) use workers::Lease;
+pub(crate) use workers::{Abilities, Registration, WorkerRecord};
 
 /// For `skip_serializing_if`, so that stored JSON holds only what differs from the defaults.
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -56,6 +56,11 @@ pub(crate) enum Slot {
     Params = 4,
 }
 
+impl Slot {
+    pub(crate) const OF_WORK: [Self; 4] =
+        [Self::Input, Self::Output, Self::Checkpoint, Self::Progress];
+}
+
 /// Where an input or output is. Only the store looks inside.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) enum Place {
@@ -81,6 +86,7 @@ pub(crate) struct Marks {
     pub has_clean_up: bool,
     /// Its run or expansion has parameters, or its run an origin.
     pub has_origin: bool,
+    pub has_log: bool,
 }
 
 /// What only work in a graph, or in trouble, needs.
@@ -368,6 +374,26 @@ impl RunRow {
 
     pub(crate) fn works(&self) -> impl DoubleEndedIterator<Item = WorkId> + use<> {
         self.ids().map(WorkId)
+    }
+
+    /// Most runs are one work and nothing more. A row of their own would double what they cost.
+    pub(crate) fn needs_row(&self) -> bool {
+        self.size != 1
+            || self.root.is_some()
+            || self.gate.is_some()
+            || self.label.is_some()
+            || self.details.is_some()
+    }
+
+    /// The run of a work that [is alone](WorkRow::is_alone).
+    pub(crate) fn implied_by(work: &WorkRow) -> Self {
+        let mut run = Self {
+            unfinished: 0,
+            finished_at: work.finished_at,
+            ..Self::new(work.run, 1, work.created_at)
+        };
+        run.count(work.phase, work.marks.excused, 1);
+        run
     }
 
     /// How it ended, once nothing in it is unfinished.

@@ -1,13 +1,12 @@
 //! Rules that are stored, so that every process keeps them: limits, pauses and retention.
-//! And what each worker says it can do.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::time::{self, DAY};
-use super::{Condition, LaneKey, Millis, RunId, WorkerId, bounds};
+use super::{Millis, RunId, bounds};
 use crate::Result;
 
 /// Limits on one named queue, which hold across all processes.
@@ -50,6 +49,11 @@ impl Limit {
 
     pub(crate) fn per_key(&self) -> usize {
         self.running_per_key.unwrap_or(1) as usize
+    }
+
+    /// Whether a start by one worker leaves less room for the others.
+    pub(crate) fn counts_starts(&self) -> bool {
+        self.running.is_some() || self.rate.is_some()
     }
 
     pub(crate) fn validate(&self) -> Result<()> {
@@ -181,56 +185,6 @@ impl Default for Retention {
 pub(crate) struct Settings {
     pub retention: Retention,
     pub paused: bool,
-}
-
-/// The work that a worker has the code for, and is willing to take.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct Abilities {
-    pub kinds: BTreeSet<String>,
-    pub mergers: BTreeSet<String>,
-    /// `None` is every queue.
-    pub queues: Option<BTreeSet<String>>,
-    /// It takes only work that is reserved for it.
-    pub only_reserved: bool,
-}
-
-impl Abilities {
-    pub(crate) fn serve(&self, queue: &str) -> bool {
-        self.queues.as_ref().is_none_or(|queues| queues.contains(queue))
-    }
-
-    /// Whether the worker with these abilities and this id may take the lane's work.
-    pub(crate) fn take(&self, worker: WorkerId, lane: &LaneKey) -> bool {
-        lane.worker.map_or(!self.only_reserved, |holder| holder == worker) && self.cover(lane)
-    }
-
-    pub(crate) fn cover(&self, lane: &LaneKey) -> bool {
-        self.kinds.contains(&lane.kind)
-            && self.serve(&lane.queue)
-            && lane.merger.as_ref().is_none_or(|merger| self.mergers.contains(merger))
-    }
-}
-
-/// What other processes know of a worker.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct WorkerRecord {
-    pub process: u32,
-    pub abilities: Abilities,
-    /// Conditions that the application has set and that hold.
-    pub met: BTreeSet<Condition>,
-    /// Device conditions that it has found not to hold.
-    pub unmet: BTreeSet<Condition>,
-    pub overloaded: bool,
-    /// It was shutting down, so if its process exits, its work was interrupted and did not crash.
-    pub is_leaving: bool,
-}
-
-impl WorkerRecord {
-    pub(crate) fn lacks(&self, condition: &Condition) -> bool {
-        self.unmet.contains(condition) || !(condition.is_device() || self.met.contains(condition))
-    }
 }
 
 #[cfg(test)]

@@ -6,10 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Queue;
-use crate::engine::{Config, Engine};
+#[cfg(doc)]
+use crate::Error;
+use crate::Result;
+use crate::engine::{Config, Engine, Scratch};
 use crate::host::Clock;
-use crate::store::Durability;
-use crate::{Error, Result};
+use crate::store::{Durability, Location, Terms};
 
 /// Options for opening a [`Queue`]. They concern this process alone; what all processes must agree
 /// on, such as retention and limits, is stored in the queue.
@@ -24,66 +26,82 @@ pub struct QueueBuilder<Q = Queue> {
 
 impl<Q> QueueBuilder<Q> {
     pub(crate) fn new() -> Self {
-        let config = Config {
+        let terms = Terms {
             durability: Durability::default(),
             busy_timeout: Duration::from_secs(30),
             allows_network: false,
             must_exist: false,
+            #[cfg(feature = "postgres")]
+            lease: Duration::from_secs(24),
             clock: Clock::system(),
-            seed: None,
-            scratch: None,
         };
-        Self { config, gives: PhantomData }
+        Self { config: Config { terms, seed: None, scratch: None }, gives: PhantomData }
     }
 
     /// What an acknowledged write survives. The default is a power cut.
     pub fn durability(mut self, durability: Durability) -> Self {
-        self.config.durability = durability;
+        self.config.terms.durability = durability;
         self
     }
 
-    /// How long a call waits while another connection holds the write lock, before it fails with
-    /// [`Error::Busy`]. The default is 30 seconds. A handler's result waits for as long as it takes.
+    /// How long a call waits while another connection holds a lock or a server cannot be reached,
+    /// before it fails with [`Error::Busy`] or [`Error::Unreachable`]. The default is 30 seconds. A handler's result waits for as long as it takes.
     pub fn busy_timeout(mut self, timeout: Duration) -> Self {
-        self.config.busy_timeout = timeout;
+        self.config.terms.busy_timeout = timeout;
+        self
+    }
+
+    /// On PostgreSQL, how long after this process's workers were last heard of their work goes to
+    /// others. They tell their handlers to stop after two thirds of it. The default is 24 seconds,
+    /// and it can be from a second to a day.
+    #[cfg(feature = "postgres")]
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.config.terms.lease = lease;
         self
     }
 
     /// Opens the file even if it is on a network file system. That is safe only while every process
     /// that has it open is on one machine.
     pub fn allow_network_file_system(mut self) -> Self {
-        self.config.allows_network = true;
+        self.config.terms.allows_network = true;
         self
     }
 
     /// Fails with [`Error::NoQueue`] where opening would create the file or the queue's tables: for
     /// a tool that looks at a queue, and must not make one of a mistyped path.
     pub fn must_exist(mut self) -> Self {
-        self.config.must_exist = true;
+        self.config.terms.must_exist = true;
         self
     }
 
-    pub(crate) async fn open_file(self, path: &Path) -> Result<Queue> {
-        Ok(Queue { engine: Engine::open(path, self.config).await? })
+    pub(crate) async fn open_at(self, place: &Path) -> Result<Queue> {
+        Ok(Queue { engine: Engine::open(Location::parse(place)?, self.config).await? })
     }
 
-    pub(crate) async fn open_scratch(mut self) -> Result<Queue> {
-        let folder = tempfile::Builder::new().prefix("workchain-").tempdir();
-        let folder = folder.map_err(|error| Error::io("make a temporary folder", error))?;
-        let path = folder.path().join("queue.db");
-        self.config.scratch = Some(Arc::new(folder));
-        self.durability(Durability::ProcessCrash).open_file(&path).await
+    pub(crate) async fn open_scratch(mut self, server: Option<&str>) -> Result<Queue> {
+        let (scratch, location) = Scratch::new(server)?;
+        self.config.scratch = Some(Arc::new(scratch));
+        self.config.terms.durability = Durability::ProcessCrash;
+        Ok(Queue { engine: Engine::open(location, self.config).await? })
     }
 }
 
 impl QueueBuilder {
     /// See [`Queue::open`].
-    pub async fn open(self, path: impl AsRef<Path>) -> Result<Queue> {
-        self.open_file(path.as_ref()).await
+    pub async fn open(self, path_or_url: impl AsRef<Path>) -> Result<Queue> {
+        self.open_at(path_or_url.as_ref()).await
     }
 
     /// See [`Queue::temporary`]. Nothing in it outlives the process, so commits are not synced.
     pub async fn temporary(self) -> Result<Queue> {
-        self.open_scratch().await
+        self.open_scratch(None).await
+    }
+
+    /// A queue in a new schema on this PostgreSQL server, which is dropped when the queue closes.
+    ///
+    /// # Errors
+    /// Those of [`Queue::open`] for a URL.
+    pub async fn temporary_on(self, url: &str) -> Result<Queue> {
+        self.open_scratch(Some(url)).await
     }
 }

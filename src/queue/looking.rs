@@ -3,10 +3,10 @@
 use serde::de::DeserializeOwned;
 
 use super::{Queue, Watch};
-use crate::engine::{check, look, runs, why};
+use crate::engine::{check, look, runs, why, workers};
 use crate::model::{
     Chain, Counts, Filter, Listing, Page, Parent, RunId, RunInfo, RunListing, Waiting, WorkDetail,
-    WorkId, json, time,
+    WorkId, WorkerInfo, json, time,
 };
 use crate::{Error, Result};
 
@@ -69,7 +69,7 @@ impl Queue {
     /// [`Error::Invalid`] for a limit of zero.
     pub async fn list(&self, listing: impl Into<Listing>) -> Result<Page> {
         let listing = listing.into();
-        self.engine.read(move |store| look::list(store, listing)).await
+        self.engine.read(move |store| look::list(store, &listing)).await
     }
 
     /// Runs, newest first.
@@ -112,11 +112,14 @@ impl Queue {
     /// [`Error::UnknownRun`]. A run that failed is not an error: see [`RunInfo::state`].
     pub async fn wait(&self, mut run: RunId) -> Result<RunInfo> {
         loop {
-            let finished =
-                match self.engine.read(move |store| look::finished_run(store, run)).await? {
-                    Some(finished) => finished,
-                    None => self.engine.wait(run).await?,
-                };
+            let finished = match self
+                .engine
+                .read_patiently(move |store| look::finished_run(store, run))
+                .await?
+            {
+                Some(finished) => finished,
+                None => self.engine.wait(run).await?,
+            };
             match finished.displaced_by() {
                 Some(newer) => run = newer,
                 None => return Ok(finished),
@@ -129,7 +132,7 @@ impl Queue {
         Watch::new(self.engine.clone(), filter.into())
     }
 
-    /// Checks the whole file: its pages and indexes, and that states, edges, counts and names agree
+    /// Checks the whole queue: a file's pages and indexes, and that states, edges, counts and names agree
     /// with each other. It reads everything, and can run while work goes on.
     ///
     /// # Errors
@@ -144,8 +147,19 @@ impl Queue {
     /// # Errors
     /// [`Error::UnknownWork`].
     pub async fn why(&self, id: WorkId) -> Result<Vec<Waiting>> {
-        let (side, now) =
-            (self.engine.side().clone(), time::instant(self.engine.config().clock.now()));
+        let (side, now) = (self.engine.side().clone(), time::instant(self.now()));
         self.engine.read(move |store| why(store, &side, now, id)).await
+    }
+
+    /// The workers of every process, by host. One that is lost stays until its work is recovered.
+    pub async fn workers(&self) -> Result<Vec<WorkerInfo>> {
+        let (side, now) = (self.engine.side().clone(), time::instant(self.now()));
+        self.engine.read(move |store| workers(store, &side, now)).await
+    }
+
+    /// Up to `most` bytes of what a work's attempts have [logged](crate::Context::log), from the
+    /// byte `from` on. A work that is unknown has an empty log.
+    pub async fn log(&self, id: WorkId, from: u64, most: u64) -> Result<Vec<u8>> {
+        self.engine.read(move |store| look::log(store, id, from, most)).await
     }
 }

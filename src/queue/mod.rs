@@ -7,7 +7,7 @@ mod steering;
 mod watch;
 
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub use builder::QueueBuilder;
 pub use watch::Watch;
@@ -17,10 +17,11 @@ use crate::engine::Engine;
 use crate::model::{Chain, Plan, Receipt};
 use crate::worker::WorkerBuilder;
 
-/// A persistent queue in one SQLite file.
+/// A persistent queue in one SQLite file, or on a PostgreSQL server.
 ///
-/// It is cheap to clone, and clones share one writer, so open a file once in a process and pass
-/// clones around. Any number of processes on one machine can have the file open. The queue closes
+/// It is cheap to clone, and clones share one writer, so open it once in a process and pass
+/// clones around. Any number of processes can have it open: those of one machine, if it is a file.
+/// The queue closes
 /// when the last clone and the last worker are gone.
 ///
 /// A write that has been sent to the writer is made even if its future is dropped.
@@ -33,13 +34,18 @@ impl Queue {
     /// Opens the queue in this file, which can be the application's own database. The file, its
     /// folder and the queue's tables are created if they are missing.
     ///
+    /// With the feature `postgres`, it can be a `postgres://` URL instead: see
+    /// [the guide](crate::guide::postgres).
+    ///
     /// # Errors
     /// [`IsFolder`](crate::Error::IsFolder), [`ReadOnly`](crate::Error::ReadOnly),
     /// [`NotADatabase`](crate::Error::NotADatabase), [`InMemory`](crate::Error::InMemory),
     /// [`NetworkFileSystem`](crate::Error::NetworkFileSystem) and
-    /// [`OldSqlite`](crate::Error::OldSqlite). A file that is refused is left as it was.
-    pub async fn open(path: impl AsRef<Path>) -> Result<Self> {
-        Self::builder().open(path).await
+    /// [`OldSqlite`](crate::Error::OldSqlite). A file that is refused is left as it was. For a URL,
+    /// [`Invalid`](crate::Error::Invalid), [`Unreachable`](crate::Error::Unreachable) and
+    /// [`Denied`](crate::Error::Denied), none of which holds the password.
+    pub async fn open(path_or_url: impl AsRef<Path>) -> Result<Self> {
+        Self::builder().open(path_or_url).await
     }
 
     /// A queue in a temporary folder, which is deleted when the queue closes.
@@ -52,9 +58,25 @@ impl Queue {
         QueueBuilder::new()
     }
 
-    /// The database file, as an absolute path with links resolved.
-    pub fn path(&self) -> &Path {
-        self.engine.path()
+    /// The database file, as an absolute path with links resolved. A queue on a server has none.
+    pub fn path(&self) -> Option<&Path> {
+        self.engine.database().path()
+    }
+
+    /// Where it is, for messages: its path, or its URL without the password.
+    pub fn address(&self) -> String {
+        self.engine.database().address()
+    }
+
+    /// A place on this machine for a program's own files about this queue: beside its file, as
+    /// `jobs.db-NAME`, or for a server in the user's data folder. Nothing is made.
+    pub fn local_folder(&self, name: &str) -> PathBuf {
+        self.engine.side().named(name)
+    }
+
+    /// The time on the queue's clock, which is the server's if it is on one.
+    pub fn now(&self) -> std::time::SystemTime {
+        self.engine.clock().now()
     }
 
     /// Begins to put together a worker, which runs this queue's work in this process.
@@ -104,7 +126,7 @@ impl Queue {
     /// use workchain::Work;
     /// use workchain::rusqlite::{Connection, TransactionBehavior};
     ///
-    /// let mut db = Connection::open(queue.path())?;
+    /// let mut db = Connection::open(queue.path().ok_or("not a file")?)?;
     /// db.execute("CREATE TABLE orders (item TEXT)", [])?;
     ///
     /// let tx = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
@@ -125,8 +147,35 @@ impl Queue {
         self.engine.enqueue_in(transaction, &Plan::new(chain.into())?)
     }
 
-    /// Copies the whole file, the application's tables included, while it is in use. The copy is
-    /// of one moment, and opens as a queue of its own.
+    /// [`enqueue_in`](Self::enqueue_in), for a transaction on the queue's PostgreSQL database.
+    /// Other writes go on meanwhile, unless they need a name, key or parent that this one uses.
+    ///
+    /// # Errors
+    /// Those of [`enqueue`](Self::enqueue), after which the transaction is as it was; so it is if
+    /// the future is dropped. [`Invalid`](crate::Error::Invalid) if it is on another database, or
+    /// is stricter than `READ COMMITTED` and the chain uses `unique`, `key` or `after`.
+    #[cfg(feature = "postgres")]
+    pub async fn enqueue_in_postgres(
+        &self,
+        transaction: &mut tokio_postgres::Transaction<'_>,
+        chain: impl Into<Chain>,
+    ) -> Result<Receipt> {
+        self.engine.enqueue_in_postgres(transaction, Plan::new(chain.into())?).await
+    }
+
+    /// Moves the whole queue to a URL or path that has none yet, with its ids, unfinished work,
+    /// schedules, history and logs. The copy is read back and compared before it is committed.
+    /// Afterwards this queue can be read, and a change fails with [`Moved`](crate::Error::Moved).
+    ///
+    /// # Errors
+    /// Those of [`open`](Self::open), and [`Invalid`](crate::Error::Invalid) if a worker is alive
+    /// or another queue is there. After any error the queue is still here, and the move can be repeated.
+    pub async fn move_to(&self, path_or_url: impl AsRef<Path>) -> Result<()> {
+        self.engine.move_to(path_or_url.as_ref()).await
+    }
+
+    /// Copies the queue to a SQLite file while it is in use. The copy is of one moment, and opens
+    /// as a queue of its own. That of a file has the application's tables too.
     ///
     /// # Errors
     /// [`Invalid`](crate::Error::Invalid) if something is already at that path.
@@ -137,6 +186,6 @@ impl Queue {
 
 impl fmt::Debug for Queue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Queue").field("path", &self.path()).finish_non_exhaustive()
+        f.debug_struct("Queue").field("address", &self.address()).finish_non_exhaustive()
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::pin::Pin;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, ready};
 
 use tokio::sync::watch::Receiver;
@@ -16,7 +17,7 @@ use crate::{Error, Result};
 /// It gives each matching work as it stands, and again whenever its state or progress changes. A
 /// work that it has given is followed to its end, even if it stops matching. A slow reader may
 /// miss steps but never holds the queue up. It misses a final state only if the work is pruned
-/// before it is read.
+/// before it is read. While a server cannot be reached, it waits.
 ///
 /// It is also a `Stream`, which ends only after it has given an error.
 ///
@@ -40,25 +41,36 @@ type Reading = Pin<Box<dyn Future<Output = Result<(Reader, Vec<WorkInfo>)>> + Se
 
 struct Reader {
     engine: Engine,
-    commits: Receiver<Result<i64>>,
-    cursor: Cursor,
+    commits: Receiver<Result<()>>,
+    cursor: Arc<Mutex<Cursor>>,
+}
+
+fn lock(cursor: &Mutex<Cursor>) -> MutexGuard<'_, Cursor> {
+    cursor.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Reader {
     async fn read(self) -> Result<(Self, Vec<WorkInfo>)> {
-        let Self { engine, mut commits, mut cursor } = self;
-        let is_news = |latest: &Result<i64>| {
-            latest.as_ref().map_or(true, |&version| cursor.is_behind(version))
-        };
-        commits.wait_for(is_news).await.map_or(Err(Error::Closed), |latest| latest.clone())?;
-        let (changes, cursor) = engine.read(move |store| Ok((cursor.read(store)?, cursor))).await?;
+        let Self { engine, mut commits, cursor } = self;
+        if !lock(&cursor).is_behind() {
+            commits.changed().await.map_err(|_| Error::Closed)?;
+        }
+        // A batch of what is pending tells of no later commit, so news of one must be kept.
+        if lock(&cursor).is_midway() {
+            commits.borrow().clone()
+        } else {
+            commits.borrow_and_update().clone()
+        }?;
+        let shared = cursor.clone();
+        let changes = engine.read_patiently(move |store| lock(&shared).read(store)).await?;
         Ok((Self { engine, commits, cursor }, changes))
     }
 }
 
 impl Watch {
     pub(super) fn new(engine: Engine, filter: Filter) -> Self {
-        let reader = Reader { commits: engine.commits(), engine, cursor: Cursor::new(filter) };
+        let cursor = Arc::new(Mutex::new(Cursor::new(filter)));
+        let reader = Reader { commits: engine.commits(), engine, cursor };
         Self { changes: VecDeque::new(), reading: Some(Box::pin(reader.read())) }
     }
 

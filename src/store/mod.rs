@@ -1,33 +1,52 @@
 //! The seam between the engine's rules and the SQL.
 //!
-//! A [`Store`] is one open transaction. It reads and writes rows and decides nothing.
+//! A [`Store`] is one open transaction. It reads and writes rows and decides nothing. A
+//! [`Database`] is where a queue is, and a [`Connection`] is one writer's way to it.
 
+mod columns;
+mod database;
+mod effect;
+mod guard;
+mod location;
+mod pool;
+#[cfg(feature = "postgres")]
+pub(crate) mod postgres;
 mod sqlite;
+mod values;
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
-pub use sqlite::Durability;
-pub(crate) use sqlite::{Connection, Database, Effect};
+pub use database::Durability;
+pub(crate) use database::{Connection, Database, Lookout, News, Terms};
+pub(crate) use effect::Effect;
+pub(crate) use guard::Guard;
+pub(crate) use location::Location;
+pub(crate) use sqlite::write_backup;
 
 use crate::Result;
 use crate::model::{
-    Attempt, Edge, Filter, Gate, Json, Lane, LaneId, LaneKey, Millis, Options, Phase, RunId,
-    RunRow, ScheduleRecord, Setback, Slot, Work, WorkId, WorkRow,
+    Attempt, Edge, Filter, Gate, Json, Lane, LaneId, LaneKey, Millis, Options, Phase, Registration,
+    RunId, RunRow, ScheduleRecord, Setback, Slot, Version, Work, WorkId, WorkRow, WorkerId,
+    WorkerRecord,
 };
 
 /// The sets of work that the engine reads, each from one range of one index.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Select<'a> {
-    /// Ready work of a lane, in the order in which it is to run.
+    /// Ready work of a lane, in the order in which it is to run. Locks what no other has locked.
     Ready(LaneId),
-    /// Work that time alone changes by this instant, earliest first.
+    /// Work that time alone changes by this instant, earliest first. Locks as `Ready` does.
     Waking(Millis),
     /// Work that was delayed by a crash and is due by this instant.
     CrashDelayed(Millis),
-    InLane(LaneId, Phase),
+    /// A lane's work from one phase to another, as of one moment.
+    InLane(LaneId, Phase, Phase),
     /// Work with a key, in the order in which it is to run. The phase is from held to stopping.
+    /// Locks what is held or ready.
     Keyed(&'a str, LaneId, Phase),
-    InLine(RunId, Phase),
+    /// A line's work from one phase to another, as of one moment and the latest phase first. Locks it.
+    InLine(RunId, Phase, Phase),
+    /// Locks them.
     Leaves(RunId),
 }
 
@@ -40,7 +59,8 @@ pub(crate) enum SelectRuns<'a> {
     Gated { gate: Gate, waiting: bool },
     /// The expansions within a run, at any depth.
     Within(RunId),
-    /// Runs that finished by `until`, earliest first, from just past `after`.
+    /// Runs that finished by `until`, earliest first, from just past `after`. Locks what no other
+    /// has locked.
     Finished { failed: bool, after: (Millis, RunId), until: Millis },
 }
 
@@ -49,10 +69,24 @@ pub(crate) enum SelectRuns<'a> {
 pub(crate) enum Section {
     Settings,
     Queue,
-    Worker,
     Definition,
     Version,
     Scheduled,
+}
+
+impl Section {
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Settings, Self::Queue, Self::Definition, Self::Version, Self::Scheduled];
+
+    fn stored_name(self) -> &'static str {
+        match self {
+            Self::Settings => "settings",
+            Self::Queue => "queue",
+            Self::Definition => "definition",
+            Self::Version => "version",
+            Self::Scheduled => "scheduled",
+        }
+    }
 }
 
 /// The next things that time alone will change.
@@ -69,25 +103,70 @@ pub(crate) const ALL_IDS: RangeInclusive<i64> = 0..=i64::MAX;
 
 /// One transaction. Dropping it rolls back.
 ///
-/// SQLite holds one lock for the whole transaction. A store with many writers must instead lock
-/// what [`line`](Self::line) and [`run`](Self::run) read.
+/// SQLite has one writer at a time, which sees no change but its own; so the methods about locks do
+/// nothing unless a store says otherwise. Where others write meanwhile, a row must be locked before
+/// it is saved, and a set that is decided on needs its [`Guard`]. A lock that does not come soon
+/// fails the transaction as [`Busy`](crate::Error::Busy), and the writer tries again.
 pub(crate) trait Store {
-    /// The number of the last commit that this transaction sees.
-    fn version(&self) -> i64;
+    /// The commits that it saw when it began, or after its own.
+    fn version(&self) -> Version;
     /// How many writes it has made.
     fn writes(&self) -> u64;
     fn commit(&mut self) -> Result<()>;
-    /// The work that changed after a commit, or `None` if that is too long ago to know.
-    fn changes(&mut self, after: i64) -> Result<Option<Vec<WorkId>>>;
+    /// The work that changed in the commits which `seen` lacks, or `None` if that is too long ago
+    /// to know. It may hold other ids too.
+    fn changes(&mut self, seen: &Version) -> Result<Option<Vec<WorkId>>>;
 
-    /// The first of `count` ids in a row that were never used.
-    fn take_ids(&mut self, count: u32) -> i64;
+    /// The first of `count` ids in a row that were never used, above all that it has read.
+    fn take_ids(&mut self, count: u32) -> Result<i64>;
     fn take_turn(&mut self) -> i64;
+    /// An id and a turn above all that have been given out.
+    fn next_id_and_turn(&mut self) -> Result<(i64, i64)>;
+    /// From now on, no id or turn is below these.
+    fn skip_to(&mut self, id: i64, turn: i64) -> Result<()>;
+
+    /// Whether others can commit while it is open, so that what it read before a lock may be stale.
+    fn is_shared(&self) -> bool {
+        false
+    }
+    /// Waits for the guards. The lanes' counts are fresh after any lock.
+    fn lock(&mut self, _: &[Guard<'_>]) -> Result<()> {
+        Ok(())
+    }
+    fn try_lock(&mut self, _: Guard<'_>) -> Result<bool> {
+        Ok(true)
+    }
+    /// Locks the names or gates of their runs, then the runs, then the works: always in that order.
+    fn lock_works(&mut self, _: &[WorkId]) -> Result<()> {
+        Ok(())
+    }
+    /// Keeps out every other connection, readers too.
+    fn lock_all(&mut self) -> Result<()> {
+        Ok(())
+    }
+    fn locked_work(&mut self, id: WorkId) -> Result<Option<WorkRow>> {
+        self.work(id)
+    }
+    fn locked_run(&mut self, id: RunId) -> Result<Option<RunRow>> {
+        self.run(id)
+    }
+    /// Leaves a ready work out of what it selects from now on.
+    fn pass_over(&mut self, _: WorkId) {}
+    /// Whether it has left something because another had locked it. That one may not act on it.
+    fn has_passed_over(&self) -> bool {
+        false
+    }
+    /// Says what will be read next, so that it can be fetched together.
+    fn expect(&mut self, _: &[WorkId], _: &[RunId]) -> Result<()> {
+        Ok(())
+    }
 
     /// Every lane, with counts that include this transaction's writes.
     fn lanes(&self) -> &[Lane];
     fn lane(&self, id: LaneId) -> Result<&Lane>;
-    fn lane_for(&mut self, work: &Work) -> Result<LaneId>;
+    fn lane_for(&mut self, work: &Work) -> Result<LaneId> {
+        self.lane_with(work.lane_key())
+    }
     fn lane_with(&mut self, key: LaneKey) -> Result<LaneId>;
     fn delete_empty_lanes(&mut self) -> Result<()>;
 
@@ -107,7 +186,7 @@ pub(crate) trait Store {
     fn save_work(&mut self, row: &mut WorkRow, noticed: bool) -> Result<()>;
     /// Saves what only an update changes: the lane, priority, options and input.
     fn save_request(&mut self, row: &WorkRow, old: &Options) -> Result<()>;
-    /// Deletes works with their values, tags, attempts and the edges to their parents.
+    /// Deletes works with their values, tags, attempts, logs and the edges to their parents.
     fn delete_works(&mut self, ids: RangeInclusive<i64>) -> Result<()>;
 
     /// In the order declared. A parent may have been pruned.
@@ -116,10 +195,25 @@ pub(crate) trait Store {
     /// The children of these works that are not among them.
     fn children_beyond(&mut self, ids: RangeInclusive<i64>) -> Result<Vec<WorkId>>;
 
-    fn value(&mut self, row: &WorkRow, slot: Slot) -> Result<Option<Json>>;
+    /// A value that is kept out of the row of its work or run.
+    fn value_apart(&mut self, owner: i64, slot: Slot) -> Result<Option<Json>>;
+    fn set_value_apart(&mut self, owner: i64, slot: Slot, value: Option<&Json>) -> Result<()>;
+    fn value(&mut self, row: &WorkRow, slot: Slot) -> Result<Option<Json>> {
+        values::get(self, row, slot)
+    }
     /// The row must be inserted or saved afterwards.
-    fn set_value(&mut self, row: &mut WorkRow, slot: Slot, value: Option<&Json>) -> Result<()>;
-    fn params(&mut self, run: RunId) -> Result<Option<Json>>;
+    fn set_value(&mut self, row: &mut WorkRow, slot: Slot, value: Option<&Json>) -> Result<()> {
+        values::set(self, row, slot, value)
+    }
+    fn params(&mut self, run: RunId) -> Result<Option<Json>> {
+        self.value_apart(run.0, Slot::Params)
+    }
+
+    /// The parts of a log that hold any of these bytes, in order, each with where it starts.
+    fn log_parts(&mut self, work: WorkId, bytes: Range<i64>) -> Result<Vec<(i64, Vec<u8>)>>;
+    fn log_length(&mut self, work: WorkId) -> Result<i64>;
+    /// Replaces any part with the same start, so that it can be done twice.
+    fn set_log_part(&mut self, work: WorkId, start: i64, bytes: &[u8]) -> Result<()>;
 
     /// The latest attempts that went wrong, newest first.
     fn attempts(&mut self, work: WorkId, limit: usize) -> Result<Vec<Attempt>>;
@@ -140,13 +234,26 @@ pub(crate) trait Store {
     fn records(&mut self, section: Section) -> Result<Vec<(String, String)>>;
     fn set_record(&mut self, section: Section, name: &str, record: Option<&str>) -> Result<()>;
 
+    fn workers(&mut self) -> Result<Vec<Registration>>;
+    /// Nobody can remove it until this transaction ends.
+    fn worker(&mut self, id: WorkerId) -> Result<Option<Registration>>;
+    /// Waits for those who rely on the worker's being there, and keeps out any more.
+    fn locked_worker(&mut self, id: WorkerId) -> Result<Option<Registration>> {
+        self.worker(id)
+    }
+    fn set_worker(&mut self, id: WorkerId, record: Option<&WorkerRecord>) -> Result<()>;
+
+    /// Locks it.
     fn schedule(&mut self, name: &str) -> Result<Option<ScheduleRecord>>;
-    /// All schedules, or with `at` those that are due then or have seen a later clock.
+    /// Locks all schedules; or with `at`, those that are due then or have seen a later clock, and
+    /// that no other has locked.
     fn schedules(&mut self, at: Option<Millis>) -> Result<Vec<(String, ScheduleRecord)>>;
     fn set_schedule(&mut self, name: &str, record: Option<&ScheduleRecord>) -> Result<()>;
     fn agenda(&mut self) -> Result<Agenda>;
 
-    /// What the database's own check finds wrong with its pages and indexes.
+    /// Refuses all later writers, and tells them where the queue has gone.
+    fn mark_moved(&mut self, to: &str) -> Result<()>;
+    /// Forgets all that it remembers, and says what the database's own check finds wrong.
     fn damage(&mut self) -> Result<Vec<String>>;
 
     /// Runs a handler's own statements, all or none. The inner error is the handler's.

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use crate::engine::Engine;
 use crate::host::Clock;
 use crate::model::{Condition, time};
 use crate::{Queue, Result};
@@ -26,20 +25,32 @@ pub struct TestQueue {
 impl TestQueue {
     /// An empty queue. Its files are deleted when it, its clones and its workers are gone.
     pub async fn new() -> Result<Self> {
+        Self::open(None).await
+    }
+
+    /// An empty queue in a new schema on this PostgreSQL server, which is dropped in the same way.
+    ///
+    /// # Errors
+    /// Those of [`Queue::open`] for a URL.
+    pub async fn on(url: &str) -> Result<Self> {
+        Self::open(Some(url)).await
+    }
+
+    async fn open(server: Option<&str>) -> Result<Self> {
         let mut builder = Queue::builder();
-        builder.config.clock = Clock::fake(UNIX_EPOCH + START);
+        builder.config.terms.clock = Clock::fake(UNIX_EPOCH + START);
         builder.config.seed = Some(1);
         let conditions = Mutex::new(
             Condition::BUILT_IN.into_iter().map(|condition| (condition, true)).collect(),
         );
-        let test = Self { queue: builder.temporary().await?, conditions };
+        let test = Self { queue: builder.open_scratch(server).await?, conditions };
         test.send_conditions();
         Ok(test)
     }
 
-    /// The time on the fake clock.
-    pub fn now(&self) -> SystemTime {
-        self.clock().now()
+    /// The same queue as another process would have it: with a writer of its own, and this clock.
+    pub async fn open_again(&self) -> Result<Queue> {
+        Ok(Queue { engine: self.queue.engine.open_again().await? })
     }
 
     /// Says whether a condition holds, on every worker of this queue.
@@ -101,9 +112,8 @@ impl TestQueue {
     /// is recorded, until a new worker recovers their work. Workers and clones of the queue from
     /// before are dead, and fail with [`Error::Closed`](crate::Error::Closed).
     pub async fn crash(&mut self) -> Result<()> {
-        let old = &self.queue.engine;
-        old.crash().await?;
-        self.queue = Queue { engine: Engine::open(old.path(), old.config().clone()).await? };
+        self.queue.engine.crash().await?;
+        self.queue = self.open_again().await?;
         self.send_conditions();
         Ok(())
     }
@@ -130,7 +140,7 @@ impl TestQueue {
     }
 
     fn clock(&self) -> &Clock {
-        &self.queue.engine.config().clock
+        self.queue.engine.clock()
     }
 }
 

@@ -1,7 +1,10 @@
 //! What a handler knows of its attempt, and what it can ask of the queue.
 
 use std::fmt;
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::Poll;
 use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
@@ -13,6 +16,7 @@ use crate::model::{
     Chain, Failure, Json, LaneKey, Millis, Options, Parent, Plan, RunId, StopReason, WorkId,
     bounds, json, time,
 };
+use crate::store::Effect;
 use crate::{Error, Result};
 
 /// A handler's view of its attempt. It is cheap to clone.
@@ -115,7 +119,7 @@ impl Context {
 
     /// The time on the queue's clock, which in a [test](crate::testing) is the fake one.
     pub fn now(&self) -> SystemTime {
-        self.engine().map_or_else(SystemTime::now, |engine| engine.config().clock.now())
+        self.engine().map_or_else(SystemTime::now, |engine| engine.clock().now())
     }
 
     /// The parameters of its run, or of the nearest expansion around it that has its own: an object, which is
@@ -157,7 +161,15 @@ impl Context {
         self.bail_if_stopped()?;
         let Some(engine) = self.engine() else { return Ok(()) };
         let length = length.min(time::duration(time::LONGEST));
-        if engine.reporter().sleep(self.0.facts.token, length).await {
+        let reporter = engine.reporter();
+        let mut slept = pin!(reporter.sleep(self.0.facts.token, length));
+        // The writer ends the sleep of a handler that it stops, but it is not always the one to.
+        let mut stopped = pin!(self.0.control.stopped());
+        let first = poll_fn(|waker| match slept.as_mut().poll(waker) {
+            Poll::Pending => stopped.as_mut().poll(waker).map(|_| false),
+            woken => woken,
+        });
+        if first.await {
             return Ok(());
         }
         self.bail_if_stopped().and(Err(StopReason::Superseded))
@@ -209,6 +221,26 @@ impl Context {
             engine.reporter().progressed();
         }
         Ok(())
+    }
+
+    /// Adds a line to the work's log, which [`Queue::log`](crate::Queue::log) reads from any
+    /// process. It does not wait: the log is stored up to ten times a second, and with the result.
+    ///
+    /// A log keeps its first 8 MiB, and past that the last MiB of each attempt, up to 32 MiB in all.
+    pub fn log(&self, line: impl fmt::Display) {
+        let line = line.to_string();
+        self.note_log(self.0.control.log().line(&line));
+    }
+
+    /// Adds bytes to the [log](Self::log) as they are, such as a program's output.
+    pub fn log_bytes(&self, bytes: &[u8]) {
+        self.note_log(self.0.control.log().write(bytes));
+    }
+
+    fn note_log(&self, is_news: bool) {
+        if let (true, Some(engine)) = (is_news, self.engine()) {
+            engine.reporter().progressed();
+        }
     }
 
     /// The direct parents in the order declared, with their outputs unmerged.
@@ -278,7 +310,17 @@ impl Context {
         &self,
         effect: impl Fn(&rusqlite::Connection) -> Result<(), Failure> + Send + 'static,
     ) {
-        self.notes().success.effects.push(Box::new(effect));
+        self.notes().success.effects.push(Effect::Sqlite(Box::new(effect)));
+    }
+
+    /// [`commit_with`](Self::commit_with), for a queue on PostgreSQL. The client is in the
+    /// queue's transaction, which it cannot commit; a pause of 8 seconds between statements ends it.
+    #[cfg(feature = "postgres")]
+    pub fn commit_with_postgres(
+        &self,
+        effect: impl AsyncFn(&tokio_postgres::Client) -> Result<(), Failure> + Send + 'static,
+    ) {
+        self.notes().success.effects.push(Effect::Postgres(Box::new(effect)));
     }
 
     /// [`stopped`](Self::stopped), for a plain function.

@@ -99,6 +99,8 @@ impl Drop for Worker {
 
 impl fmt::Debug for Worker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Worker").field("path", &self.engine.path()).finish_non_exhaustive()
+        f.debug_struct("Worker")
+            .field("queue", &self.engine.database().address())
+            .finish_non_exhaustive()
     }
 }

@@ -38,7 +38,7 @@ pub(super) struct Monitor(Arc<Shared>);
 struct Shared {
     worker: WorkerId,
     reporter: Reporter,
-    database: PathBuf,
+    on_disk: PathBuf,
     levels: Levels,
     orders: Mutex<Orders>,
     /// Held from a reading until it is sent, so that an older one cannot overtake a newer.
@@ -60,9 +60,9 @@ enum Wake {
 
 impl Monitor {
     pub(super) fn new(engine: &Engine, worker: WorkerId, levels: Levels) -> Self {
-        let (reporter, database) = (engine.reporter(), engine.path().to_owned());
+        let (reporter, on_disk) = (engine.reporter(), engine.side().named("workchain"));
         let (orders, reading) = Default::default();
-        Self(Arc::new(Shared { worker, reporter, database, levels, orders, reading }))
+        Self(Arc::new(Shared { worker, reporter, on_disk, levels, orders, reading }))
     }
 
     pub(super) fn watch(&self, needs: &Needs) {
@@ -159,7 +159,7 @@ impl Shared {
             Condition::Unmetered => device::has_network() && !device::is_metered(),
             Condition::Charging => device::power().on_mains,
             Condition::BatteryNotLow => !device::power().is_low,
-            Condition::StorageNotLow => !device::storage_is_low(&self.database),
+            Condition::StorageNotLow => !device::storage_is_low(&self.on_disk),
             Condition::Idle => device::is_idle(),
             Condition::Named(_) => false,
         }

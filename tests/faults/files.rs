@@ -111,7 +111,7 @@ async fn links_to_a_file_that_is_not_there_yet_are_followed() {
     symlink("data/jobs.db", link("inner")).unwrap();
     symlink("inner", link("outer")).unwrap();
     let queue = Queue::open(link("outer")).await.unwrap();
-    assert_eq!(queue.path(), path.with_file_name("data/jobs.db"));
+    assert_eq!(queue.path().unwrap(), path.with_file_name("data/jobs.db"));
 
     symlink("loop", link("loop")).unwrap();
     assert_says(Queue::open(link("loop")).await, "could not open");

@@ -43,6 +43,22 @@ async fn every_stored_format_opens_whole_and_runs_to_the_end() {
     }
 }
 
+#[tokio::test]
+#[cfg(feature = "postgres")]
+#[ignore = "needs PostgreSQL"]
+async fn a_queue_with_work_in_every_phase_moves_to_postgres_whole_and_runs_to_the_end() {
+    let server = std::env::var("WORKCHAIN_TEST_POSTGRES").expect("run it under .ci/servers");
+    let (_scratch, path) = new_path();
+    write_fixture(&path).await;
+    let (old, new) =
+        (Queue::open(&path).await.unwrap(), Queue::builder().temporary_on(&server).await.unwrap());
+    let schema = new.address().parse::<postgres::Url>().unwrap().schema().unwrap().to_owned();
+    unless_hung(old.move_to(format!("{server}?schema={schema}"))).await.unwrap();
+    assert_eq!(shown(&new).await, shown(&old).await);
+    new.check().await.unwrap();
+    unless_hung(run_to_the_end(&new)).await;
+}
+
 fn copy_of(fixture: &Path) -> (tempfile::TempDir, PathBuf) {
     let (folder, path) = new_path();
     fs::write(&path, fs::read(fixture).unwrap()).unwrap();

@@ -5,6 +5,7 @@
 //!   more in histories that have updates and shared commits.
 //! - `WORKCHAIN_SEED=n` runs the one history that a failure names, and `m..n` runs those seeds.
 //! - `RUST_TEST_THREADS=n` runs that many histories at once.
+//! - `WORKCHAIN_TEST_STORE=postgres://...` runs them on that server.
 
 mod generate;
 mod lockstep;
@@ -41,6 +42,16 @@ fn the_engine_behaves_as_the_model_does() {
     let reached = round((0..histories).chain((FIRST_CROWDED_SEED..).take(histories as usize / 5)));
     println!("{reached:?}");
     assert_eq!(reached.missing(), [""; 0], "the round never reached these");
+}
+
+/// This same binary again, with its queues on the server.
+#[test]
+#[cfg(feature = "postgres")]
+#[ignore = "needs PostgreSQL"]
+fn it_does_on_postgres_too() {
+    let server = std::env::var("WORKCHAIN_TEST_POSTGRES").expect("run it under .ci/servers");
+    let mut again = std::process::Command::new(std::env::current_exe().unwrap());
+    assert!(again.env("WORKCHAIN_TEST_STORE", server).status().unwrap().success());
 }
 
 /// Shares the histories among the cores, and panics at the first that fails.

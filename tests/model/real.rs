@@ -61,7 +61,10 @@ pub fn name_of(label: &str) -> Name {
 
 impl Real {
     pub async fn new() -> Result<Self> {
-        let queue = TestQueue::new().await?;
+        let queue = match std::env::var("WORKCHAIN_TEST_STORE") {
+            Ok(url) => TestQueue::on(&url).await?,
+            Err(_) => TestQueue::new().await?,
+        };
         queue.set_retention(Retention::forever()).await?;
         queue.set_condition("gpu", true);
         Ok(Self {

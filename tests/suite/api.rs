@@ -139,7 +139,7 @@ fn handles_and_futures_can_cross_threads() {
 #[tokio::test]
 async fn a_temporary_queue_cleans_up_after_itself() {
     let queue = Queue::temporary().await.unwrap();
-    let folder = queue.path().parent().unwrap().to_owned();
+    let folder = queue.path().unwrap().parent().unwrap().to_owned();
     let worker = queue
         .worker()
         .handle_named("job", |_: Context, ()| async { Ok(()) })
@@ -243,7 +243,7 @@ fn a_plain_handler_that_finds_a_runtime_can_use_it() -> anyhow::Result<()> {
 
 #[tokio::test]
 async fn an_unused_effect_that_holds_its_context_does_not_keep_the_queue_open() {
-    let mut rig = Rig::new().await;
+    let mut rig = Rig::on_file().await;
     rig.on("A", |ctx| async move {
         let held = ctx.clone();
         ctx.commit_with(move |_| Ok(held.bail_if_stopped()?));
@@ -251,7 +251,7 @@ async fn an_unused_effect_that_holds_its_context_does_not_keep_the_queue_open() 
     });
     rig.run(job("A")).await;
     rig.stop().await;
-    let path = rig.path().to_owned();
+    let path = rig.path().unwrap().to_owned();
     drop(rig);
     assert!(!path.exists());
 }

@@ -155,7 +155,7 @@ async fn a_node_of_another_graph() {
 
 #[tokio::test]
 async fn a_bad_request_fails_alone_and_a_bad_batch_whole() {
-    let rig = Rig::idle().await;
+    let rig = Rig::idle_on_file().await;
     let bad = || job("bad").after(999.into());
     // While the lock is held, all of these gather for one commit.
     let other = connect(&rig);
@@ -216,7 +216,7 @@ async fn a_file_from_a_newer_format_is_left_untouched() {
 
 #[tokio::test]
 async fn a_running_worker_lets_go_of_a_file_that_was_migrated_under_it() {
-    let rig = Rig::new().await;
+    let rig = Rig::on_file().await;
     let dropped = Latch::default();
     struct OnDrop(Latch);
     impl Drop for OnDrop {
@@ -266,7 +266,7 @@ async fn a_worker_that_cannot_work() {
 #[tokio::test]
 async fn a_refused_batch_leaves_nothing_whatever_results_share_its_commit() {
     for results in 1..10 {
-        let rig = Rig::new().await;
+        let rig = Rig::on_file().await;
         rig.run(job("old").unique("n", Existing::Keep)).await;
         let (latch, (ended, mut ends)) = (Latch::default(), tokio::sync::mpsc::unbounded_channel());
         let waiting = latch.clone();

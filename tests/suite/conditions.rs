@@ -69,7 +69,7 @@ mod probes {
         if child::role().is_none() {
             return drop(Child::spawn("alone", ".".as_ref()).succeed());
         }
-        let queue = Queue::temporary().await.unwrap();
+        let queue = temporary().await;
         let worker =
             || queue.worker().handle_named("job", |_: Context, ()| async { Ok(watchers()) });
         let plain = queue.enqueue(job("plain")).await.unwrap().work();
@@ -85,7 +85,7 @@ mod probes {
 
     #[tokio::test]
     async fn a_worker_claims_nothing_above_its_memory_level() {
-        let queue = Queue::temporary().await.unwrap();
+        let queue = temporary().await;
         let worker = || queue.worker().handle_named("job", |_: Context, ()| async { Ok(()) });
         let id = queue.enqueue(job("A")).await.unwrap().work();
         let _overloaded = worker().max_memory(f32::MIN_POSITIVE).start().await.unwrap();
@@ -103,7 +103,7 @@ mod probes {
 
     #[tokio::test]
     async fn a_worker_claims_nothing_while_the_cpu_is_busy() {
-        let queue = Queue::temporary().await.unwrap();
+        let queue = temporary().await;
         queue.enqueue(job("A")).await.unwrap();
         let worker = queue.worker().handle_named("job", |_: Context, ()| async { Ok(()) });
         let is_busy = AtomicBool::new(true);
@@ -150,7 +150,7 @@ mod probes {
                 .unwrap()
                 .success()
         );
-        let queue = Queue::temporary().await.unwrap();
+        let queue = temporary().await;
         let receipt = queue.enqueue(job("A")).await.unwrap();
         let worker = queue.worker().handle_named("job", |_: Context, ()| async { Ok(()) });
         let _worker = worker.max_memory(0.99).start().await.unwrap();
@@ -180,7 +180,7 @@ mod probes {
             .windows(8)
             .any(|word| word == b"state UP")
         {}
-        let queue = Queue::temporary().await.unwrap();
+        let queue = temporary().await;
         queue
             .enqueue_all(["network", "unmetered", "idle"].map(|name| job(name).requires(name)))
             .await
@@ -285,7 +285,7 @@ mod probes {
         ip("link set lo up");
         ip("link add near type veth peer name far");
         ip("address add 192.0.2.2/24 dev near");
-        let queue = Queue::temporary().await.unwrap();
+        let queue = temporary().await;
         let upload = |ctx: Context, ()| async move { Err::<(), _>(ctx.stopped().await.into()) };
         let unplug = |ctx: Context, ()| async move {
             if ctx.last_checkpoint::<bool>()?.is_some() {

@@ -201,7 +201,7 @@ async fn expansions_nest_without_using_the_stack() {
     let receipt = rig.run(Work::named("down").input(3000)).await;
     assert_eq!(rig.output::<Value>(receipt.work()).await.unwrap(), json!({ "deepest": 0 }));
     assert_eq!(rig.prune(std::time::Duration::ZERO).await.unwrap(), 1);
-    assert_eq!(number(&connect(&rig), "SELECT count(*) FROM workchain_runs"), 0);
+    assert_eq!(rows_in(&rig, "workchain_runs").await, 0);
 }
 
 #[tokio::test]

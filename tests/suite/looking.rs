@@ -137,14 +137,14 @@ async fn another_process_sees_each_change_and_the_latest_progress_once() {
         Ok(json!(ctx.sleep(secs(1)).await?))
     });
     rig.run(job("A").tag("t").delay(secs(1)).then(job("B").tag("t"))).await;
-    let mut watch = Queue::open(rig.path()).await.unwrap().watch(Filter::all().tag("t"));
+    let mut watch = rig.open_again().await.unwrap().watch(Filter::all().tag("t"));
     assert_eq!([next(&mut watch).await, next(&mut watch).await], ["A:enqueued", "B:blocked"]);
     rig.run(job("unwatched")).await;
     rig.pass(secs(1)).await;
     assert_eq!(next(&mut watch).await, "A:running");
     rig.pass(secs(1)).await;
     assert_eq!(next(&mut watch).await, "A:running 100000");
-    assert!(number(&connect(&rig), "SELECT max(number) FROM workchain_commits") < 1000);
+    assert!(rows_in(&rig, "workchain_commits").await < 1000);
     rig.pass(secs(1)).await;
     rig.run(job("new").tag("t")).await;
     let rest = [next(&mut watch).await, next(&mut watch).await, next(&mut watch).await];
@@ -153,7 +153,7 @@ async fn another_process_sees_each_change_and_the_latest_progress_once() {
 
 #[tokio::test]
 async fn a_reader_that_falls_far_behind_still_sees_every_final_state() {
-    let rig = Rig::new().await;
+    let rig = Rig::on_file().await;
     rig.run(job("done").tag("t")).await;
     rig.run(job("A").tag("t").delay(secs(1))).await;
     let mut watch = rig.watch(Filter::all().tag("t"));
@@ -179,7 +179,7 @@ async fn watched_work_is_followed_to_its_end_after_it_stops_matching() {
 
 #[tokio::test]
 async fn a_backup_made_during_work_opens_as_a_queue_of_its_own() {
-    let rig = Rig::new().await;
+    let rig = Rig::on_file().await;
     rig.outputs("A", json!({ "a": 1 }));
     rig.takes("B", days(1));
     let receipt = rig.run(job("A").then(job("B"))).await;
@@ -188,7 +188,7 @@ async fn a_backup_made_during_work_opens_as_a_queue_of_its_own() {
     let path = folder.path().join("backups/copy.db");
     rig.backup(&path).await.unwrap();
     assert_says(rig.backup(&path).await, "already exists");
-    assert_says(rig.backup(rig.path()).await, "already exists");
+    assert_says(rig.backup(rig.path().unwrap()).await, "already exists");
 
     let copy = Queue::open(&path).await.unwrap();
     assert_eq!(number(&connect(&copy), "SELECT n FROM own"), 7);
@@ -214,7 +214,7 @@ async fn check_finds_what_disagrees() {
         ("UPDATE workchain_works SET input = '{'", "not JSON"),
     ];
     for (damage, words) in cases {
-        let rig = Rig::idle().await;
+        let rig = Rig::idle_on_file().await;
         rig.run(job("A").then(job("B").when(When::AllFinished))).await;
         rig.check().await.unwrap();
         connect(&rig).execute(damage, []).unwrap();

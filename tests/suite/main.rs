@@ -2,6 +2,8 @@
 //!
 //! "Case N" is a behaviour of Android's WorkManager. Where we differ on purpose, the test's name
 //! or comment has the word DEPARTURE. "Report" marks a bug that some other queue has had.
+//!
+//! With a URL in `WORKCHAIN_TEST_STORE`, all but the tests about SQLite itself run on that server.
 
 mod api;
 mod bad_input;
@@ -14,7 +16,9 @@ mod dynamic;
 mod found_by_model;
 mod inputs;
 mod limits;
+mod logs;
 mod looking;
+mod moving;
 mod processes;
 mod pruning;
 mod reserving;
@@ -29,4 +33,15 @@ mod transactions;
 mod turns;
 mod unique;
 mod update;
+mod workers;
 mod writes;
+
+/// This same binary again, with its queues on the server.
+#[test]
+#[cfg(feature = "postgres")]
+#[ignore = "needs PostgreSQL"]
+fn all_of_it_holds_on_postgres() {
+    let server = std::env::var("WORKCHAIN_TEST_POSTGRES").expect("run it under .ci/servers");
+    let mut again = std::process::Command::new(std::env::current_exe().unwrap());
+    assert!(again.env("WORKCHAIN_TEST_STORE", server).status().unwrap().success());
+}

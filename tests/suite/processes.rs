@@ -211,7 +211,7 @@ async fn a_handlers_child_process_inherits_no_descriptor_of_the_queue() {
 /// A report: an idle queue kept writing and waking.
 #[tokio::test]
 async fn an_idle_queue_writes_nothing() {
-    let rig = Rig::new().await;
+    let rig = Rig::on_file().await;
     rig.enqueue_all((0..20).map(|n| job("A").queue(format!("q{n}")).delay(days(400))))
         .await
         .unwrap();

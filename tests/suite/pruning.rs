@@ -53,10 +53,7 @@ async fn nothing_goes_that_retryable_work_needs() {
 async fn prune_ignores_the_stored_retention_but_not_dependents() {
     let rig = Rig::new().await;
     rig.set_retention(Retention::forever()).await.unwrap();
-    assert_eq!(
-        Queue::open(rig.path()).await.unwrap().retention().await.unwrap(),
-        Retention::forever()
-    );
+    assert_eq!(rig.open_again().await.unwrap().retention().await.unwrap(), Retention::forever());
     rig.run(job("alone")).await;
     let parent = rig.run(job("parent")).await.work();
     rig.run(job("child").after(parent).delay(days(2000))).await;
@@ -70,6 +67,7 @@ async fn prune_ignores_the_stored_retention_but_not_dependents() {
 async fn pruning_leaves_no_row_behind_frees_the_name_and_reuses_no_id() {
     let rig = Rig::new().await;
     rig.on("A", |ctx| async move {
+        ctx.log("a line");
         ctx.checkpoint(1).await?;
         Err(Verdict::fail("no").with_output("x".repeat(1000)).into())
     });
@@ -78,9 +76,9 @@ async fn pruning_leaves_no_row_behind_frees_the_name_and_reuses_no_id() {
     rig.define(Definition::new("d", job("D")).param("p", 1)).await.unwrap();
     rig.queue.start("d", ()).await.unwrap();
     rig.pass(days(30)).await;
-    let db = connect(&rig);
-    for table in ["works", "runs", "edges", "values", "tags", "attempts", "names", "lanes"] {
-        assert_eq!(number(&db, &format!("SELECT count(*) FROM workchain_{table}")), 0, "{table}");
+    for table in ["works", "runs", "edges", "values", "tags", "attempts", "logs", "names", "lanes"]
+    {
+        assert_eq!(rows_in(&rig, &format!("workchain_{table}")).await, 0, "{table}");
     }
     let new = rig.run(job("new").unique("n", Existing::Append)).await;
     assert_eq!((new.outcome(), rig.run_state(new).await), (Enqueued::Stored, State::Succeeded));
@@ -89,7 +87,7 @@ async fn pruning_leaves_no_row_behind_frees_the_name_and_reuses_no_id() {
 
 #[tokio::test]
 async fn the_file_stops_growing_under_steady_load_even_in_one_endless_line() {
-    let rig = Rig::new().await;
+    let rig = Rig::on_file().await;
     rig.fails("A");
     rig.set_retention(Retention::new(hours(2))).await.unwrap();
     let mut pages = Vec::new();

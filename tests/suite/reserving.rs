@@ -87,6 +87,6 @@ async fn a_reservation_ends_when_its_worker_leaves_or_dies_and_leaves_no_lane_be
             (rig.states().await.as_str(), rig.order().as_str()),
             ("A:succeeded B:succeeded", "B")
         );
-        assert_eq!(number(&connect(&rig), "SELECT count(*) FROM workchain_lanes"), 1);
+        assert_eq!(rows_in(&rig, "workchain_lanes").await, 1);
     }
 }

@@ -3,18 +3,22 @@
 
 use crate::support::*;
 
-const LARGE: u64 = 100_000;
+/// Each step of a chain is a commit, and one on a server takes ten times as long.
+fn large() -> u64 {
+    if store_under_test().is_some() { 10_000 } else { 100_000 }
+}
 
 fn step() -> Work {
     Work::named("step")
 }
 
 fn long_chain(first: Work) -> Chain {
-    (1..LARGE).fold(Chain::from(first), |chain, _| chain.then(step()))
+    (1..large()).fold(Chain::from(first), |chain, _| chain.then(step()))
 }
 
 fn wide_join(parent: Work) -> Chain {
-    Chain::begin_with(vec![parent; LARGE as usize]).then(Work::named("sum").merger(Merger::Arrays))
+    Chain::begin_with(vec![parent; large() as usize])
+        .then(Work::named("sum").merger(Merger::Arrays))
 }
 
 async fn work_off(queue: &Queue) -> Counts {
@@ -32,43 +36,43 @@ async fn work_off(queue: &Queue) -> Counts {
 
 #[tokio::test]
 async fn a_long_chain_is_cancelled_revived_and_run() {
-    let queue = Queue::temporary().await.unwrap();
+    let queue = temporary().await;
     let receipt = queue.enqueue(long_chain(step())).await.unwrap();
     assert_eq!(queue.cancel(receipt.works().next().unwrap()).await.unwrap(), 1);
-    assert_eq!(queue.counts(receipt.run()).await.unwrap().of(State::Cancelled), LARGE);
-    assert_eq!(queue.retry(receipt.run()).await.unwrap(), LARGE);
-    assert_eq!(work_off(&queue).await.of(State::Succeeded), LARGE);
+    assert_eq!(queue.counts(receipt.run()).await.unwrap().of(State::Cancelled), large());
+    assert_eq!(queue.retry(receipt.run()).await.unwrap(), large());
+    assert_eq!(work_off(&queue).await.of(State::Succeeded), large());
 }
 
 /// Case 20.
 #[tokio::test]
 async fn a_long_chain_fails_to_its_end() {
-    let queue = Queue::temporary().await.unwrap();
+    let queue = temporary().await;
     let receipt = queue.enqueue(long_chain(Work::named("bad"))).await.unwrap();
-    assert_eq!(work_off(&queue).await.of(State::Failed), LARGE);
+    assert_eq!(work_off(&queue).await.of(State::Failed), large());
     assert_eq!(queue.get(receipt.work()).await.unwrap().unwrap().cause(), receipt.works().next());
 }
 
 #[tokio::test]
 async fn a_wide_join_is_cancelled_revived_and_run() {
-    let queue = Queue::temporary().await.unwrap();
+    let queue = temporary().await;
     let receipt = queue.enqueue(wide_join(step())).await.unwrap();
-    assert_eq!(queue.cancel(receipt.run()).await.unwrap(), LARGE + 1);
-    assert_eq!(queue.retry(receipt.run()).await.unwrap(), LARGE + 1);
+    assert_eq!(queue.cancel(receipt.run()).await.unwrap(), large() + 1);
+    assert_eq!(queue.retry(receipt.run()).await.unwrap(), large() + 1);
     work_off(&queue).await;
-    assert_eq!(queue.output::<u64>(receipt.work()).await.unwrap(), LARGE);
+    assert_eq!(queue.output::<u64>(receipt.work()).await.unwrap(), large());
 }
 
 #[tokio::test]
 async fn a_wide_join_fails_with_all_its_parents() {
-    let queue = Queue::temporary().await.unwrap();
+    let queue = temporary().await;
     queue.enqueue(wide_join(Work::named("bad"))).await.unwrap();
-    assert_eq!(work_off(&queue).await.of(State::Failed), LARGE + 1);
+    assert_eq!(work_off(&queue).await.of(State::Failed), large() + 1);
 }
 
 #[tokio::test]
 async fn stacked_diamonds_are_walked_once() {
-    let queue = Queue::temporary().await.unwrap();
+    let queue = temporary().await;
     let diamond =
         |chain: Chain, _| Chain::combine([chain.then(step()), chain.then(step())]).then(step());
     let receipt =
@@ -102,8 +106,9 @@ async fn an_append_does_the_same_work_after_many_earlier_ones() {
 
 #[tokio::test]
 async fn a_chain_takes_many_stored_parents_one_by_one() {
-    let queue = Queue::temporary().await.unwrap();
-    let parents = queue.enqueue(Chain::begin_with(vec![step(); LARGE as usize / 2])).await.unwrap();
+    let queue = temporary().await;
+    let parents =
+        queue.enqueue(Chain::begin_with(vec![step(); large() as usize / 2])).await.unwrap();
     let chain = parents.works().fold(Chain::from(step()), |chain, parent| chain.after(parent));
     let child = queue.get(queue.enqueue(chain).await.unwrap().work()).await.unwrap().unwrap();
     assert!(child.parents().iter().copied().eq(parents.works()));

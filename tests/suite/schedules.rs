@@ -95,10 +95,9 @@ async fn saving_again_changes_nothing_and_a_new_interval_counts_from_the_last_sl
     let rig = with(Schedule::every("s", mins(15)).chain(job("A"))).await;
     rig.run(job("unrelated").unique("s", Existing::Keep)).await;
     rig.pass(mins(5)).await;
-    let commits = || number(&connect(&rig), "SELECT max(number) FROM workchain_commits");
-    let before = commits();
+    let before = rows_in(&rig, "workchain_commits").await;
     rig.schedule(Schedule::every("s", mins(15)).chain(job("A"))).await.unwrap();
-    assert_eq!(commits(), before);
+    assert_eq!(rows_in(&rig, "workchain_commits").await, before);
 
     rig.schedule(Schedule::every("s", mins(30)).chain(job("A").input(2))).await.unwrap();
     rig.pass(mins(60)).await;
@@ -283,7 +282,7 @@ async fn a_slot_fires_once_among_many_processes() {
     let first = Queue::temporary().await.unwrap();
     let mut workers = Vec::new();
     for _ in 0..3 {
-        let queue = Queue::open(first.path()).await.unwrap();
+        let queue = Queue::open(first.path().unwrap()).await.unwrap();
         let slot = |ctx: Context, ()| async move { Ok(ctx.scheduled_for()) };
         workers.push(queue.worker().handle_named("job", slot).start().await.unwrap());
     }

@@ -20,7 +20,7 @@ async fn a_cancel_tells_the_handler_reaches_dependents_at_once_and_discards_an_o
         rig.enqueue(job("A").then([job("B"), job("tidy").when(When::AllFinished)])).await.unwrap();
     rig.started("A").await;
     // From another handle, as from another process.
-    Queue::open(rig.path()).await.unwrap().cancel(rig.id("A").await).await.unwrap();
+    rig.open_again().await.unwrap().cancel(rig.id("A").await).await.unwrap();
     assert_eq!(rig.states().await, "A:stopping B:cancelled tidy:blocked");
     assert_eq!(rig.work("A").await.state(), State::Running);
     told.opened().await;
@@ -126,7 +126,7 @@ async fn a_shutdown_returns_despite_a_stuck_handler_whose_work_nobody_else_takes
     started.opened().await;
     assert!(matches!(worker.shutdown().await, Err(Error::Stuck(1))));
 
-    let other = Queue::open(queue.path()).await.unwrap();
+    let other = Queue::open(queue.path().unwrap()).await.unwrap();
     let next =
         || other.worker().handle_named("job", |ctx: Context, ()| async move { Ok(ctx.attempt()) });
     assert_eq!(next().run_until_idle().await.unwrap().counts().of(State::Running), 1);
@@ -344,11 +344,11 @@ async fn a_clean_up_is_called_durably_when_no_handler_was_there_to_do_it() {
 
 #[tokio::test]
 async fn a_worker_that_died_long_ago_is_recovered_at_once() {
-    let mut rig = Rig::new().await;
+    let mut rig = Rig::on_file().await;
     rig.takes("A", days(1));
     rig.run(job("A")).await;
     rig.crash().await;
-    let side = format!("{}-workchain", rig.path().display());
+    let side = format!("{}-workchain", rig.path().unwrap().display());
     std::fs::write(format!("{side}/worker-1.lock"), "").unwrap();
     for file in std::fs::read_dir(&side).unwrap() {
         let file = std::fs::File::options().write(true).open(file.unwrap().path()).unwrap();
@@ -376,17 +376,17 @@ async fn a_process_that_exits_right_after_dropping_its_worker_has_not_crashed() 
 #[cfg(unix)]
 #[tokio::test]
 async fn a_worker_that_finds_itself_recovered_drops_its_handlers_and_goes_on() {
-    let rig = Rig::new().await;
+    let rig = Rig::on_file().await;
     let _never = rig.hangs("A");
     let id = rig.enqueue(job("A")).await.unwrap().work();
     rig.started("A").await;
     // An unlocked file in the place of its lock makes it look dead.
-    let side = std::fs::read_dir(format!("{}-workchain", rig.path().display())).unwrap();
+    let side = std::fs::read_dir(format!("{}-workchain", rig.path().unwrap().display())).unwrap();
     let lock =
         side.map(|file| file.unwrap().path()).find(|path| path.extension().is_some()).unwrap();
-    let decoy = rig.path().with_extension("decoy");
+    let decoy = rig.path().unwrap().with_extension("decoy");
     std::fs::write(&decoy, "").and_then(|()| std::fs::rename(&decoy, lock)).unwrap();
-    let other = Queue::open(rig.path()).await.unwrap();
+    let other = rig.open_again().await.unwrap();
     other
         .worker()
         .handle_named("job", |_: Context, ()| async { Ok("other") })
@@ -403,7 +403,7 @@ async fn a_worker_that_finds_itself_recovered_drops_its_handlers_and_goes_on() {
 async fn a_worker_obeys_a_pause_from_another_process() {
     let rig = Rig::new().await;
     rig.run(job("A")).await;
-    Queue::open(rig.path()).await.unwrap().pause(Scope::All).await.unwrap();
+    rig.open_again().await.unwrap().pause(Scope::All).await.unwrap();
     rig.run(job("B")).await;
     assert_eq!(rig.states().await, "A:succeeded B:enqueued");
 }

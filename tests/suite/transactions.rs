@@ -23,7 +23,7 @@ async fn the_queue_is_a_good_guest_in_the_applications_file() {
 
 #[tokio::test]
 async fn a_rollback_leaves_nothing_and_a_commit_runs_the_work() {
-    let rig = Rig::new().await;
+    let rig = Rig::on_file().await;
     rig.takes("old", days(1));
     rig.run(job("old").unique("n", Existing::Keep)).await;
     let mut db = connect(&rig);
@@ -45,7 +45,7 @@ async fn a_rollback_leaves_nothing_and_a_commit_runs_the_work() {
 
 #[tokio::test]
 async fn a_transaction_on_another_file_or_none_is_refused() {
-    let rig = Rig::idle().await;
+    let rig = Rig::idle_on_file().await;
     assert_says(rig.enqueue_in(&connect(&rig), job("A")), "has none open");
     let mut elsewhere = rusqlite::Connection::open_in_memory().unwrap();
     assert_says(
@@ -57,7 +57,7 @@ async fn a_transaction_on_another_file_or_none_is_refused() {
 /// A report: the loser of a race for a unique key assumed that the winner would commit.
 #[tokio::test]
 async fn a_keep_that_waited_for_a_rollback_stores_its_own_work() {
-    let rig = Rig::idle().await;
+    let rig = Rig::idle_on_file().await;
     let mut db = connect(&rig);
     let tx = db.transaction().unwrap();
     rig.enqueue_in(&tx, job("first").unique("n", Existing::Keep)).unwrap();
@@ -72,7 +72,7 @@ async fn a_keep_that_waited_for_a_rollback_stores_its_own_work() {
 
 #[tokio::test]
 async fn commit_with_happens_once_and_only_with_the_success() {
-    let mut rig = Rig::new().await;
+    let mut rig = Rig::on_file().await;
     let db = connect(&rig);
     db.execute("CREATE TABLE sent (label)", []).unwrap();
     let send = |ctx: Context| async move {
@@ -114,7 +114,7 @@ async fn an_effect_that_goes_wrong_is_undone_and_fails_only_its_own_attempt() {
         ("panic", "panicked: in the effect"),
     ];
     for (sql, words) in cases {
-        let rig = Rig::new().await;
+        let rig = Rig::on_file().await;
         let db = connect(&rig);
         db.execute_batch("CREATE TABLE sent (n PRIMARY KEY); CREATE TABLE lines (n REFERENCES sent DEFERRABLE INITIALLY DEFERRED)").unwrap();
         let effect = move |ctx: Context| async move {
@@ -142,8 +142,9 @@ async fn an_effect_that_goes_wrong_is_undone_and_fails_only_its_own_attempt() {
 /// A report: a log that overlapping readers kept from starting over grew to gigabytes.
 #[tokio::test]
 async fn the_log_shrinks_after_an_outside_reader_leaves() {
-    let rig = Rig::idle().await;
-    let log_size = || std::fs::metadata(format!("{}-wal", rig.path().display())).unwrap().len();
+    let rig = Rig::idle_on_file().await;
+    let log_size =
+        || std::fs::metadata(format!("{}-wal", rig.path().unwrap().display())).unwrap().len();
     let big = || job("A").input("x".repeat(8 << 20));
     let reader = connect(&rig);
     reader.execute_batch("BEGIN; SELECT count(*) FROM workchain_works").unwrap();

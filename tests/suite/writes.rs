@@ -4,7 +4,8 @@ use crate::support::*;
 
 /// How many pages the log holds, while it has not yet been started over.
 fn pages_logged(queue: &Queue) -> u64 {
-    std::fs::metadata(format!("{}-wal", queue.path().display())).unwrap().len() / (2048 + 24)
+    std::fs::metadata(format!("{}-wal", queue.path().unwrap().display())).unwrap().len()
+        / (2048 + 24)
 }
 
 async fn unsynced() -> Queue {
@@ -58,7 +59,7 @@ async fn a_new_log_is_lengthened_once_and_nothing_is_stored_by_that() {
 #[tokio::test]
 async fn another_handle_counts_and_pages_rightly_after_every_commit() {
     let queue = unsynced().await;
-    let other = Queue::open(queue.path()).await.unwrap();
+    let other = Queue::open(queue.path().unwrap()).await.unwrap();
     let receipts = queue.enqueue_all(vec![job("A"); 600]).await.unwrap();
     let mut waiting: Vec<WorkId> = receipts.iter().map(Receipt::work).collect();
     for turn in 0..100 {
@@ -84,14 +85,13 @@ async fn work_that_was_read_ahead_gives_way_to_what_has_changed_since() {
     for (change, is_foreign) in
         ["urgent", "cancel", "update"].into_iter().flat_map(|it| [(it, false), (it, true)])
     {
-        let rig = Rig::idle().await;
+        let rig = Rig::idle_on_file().await;
         let latch = rig.hangs("first");
         rig.enqueue_all(vec![job("first"); 16]).await.unwrap();
         let next = rig.enqueue_all(vec![job("next"); 40]).await.unwrap();
         let _worker = rig.builder().concurrency(16).start().await.unwrap();
         rig.started("first").await;
-        let queue =
-            if is_foreign { Queue::open(rig.path()).await.unwrap() } else { Queue::clone(&rig) };
+        let queue = if is_foreign { rig.open_again().await.unwrap() } else { Queue::clone(&rig) };
         let last = next[39].work();
         match change {
             "urgent" => drop(queue.enqueue(job("odd").priority(1)).await.unwrap()),
@@ -110,7 +110,7 @@ async fn work_that_was_read_ahead_gives_way_to_what_has_changed_since() {
 
 #[tokio::test]
 async fn pruning_finds_lone_works_by_their_latest_finish() {
-    let rig = Rig::new().await;
+    let rig = Rig::on_file().await;
     rig.fails("B");
     rig.enqueue_all(vec![job("A"); 100]).await.unwrap();
     rig.run(job("B")).await;

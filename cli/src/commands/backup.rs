@@ -9,7 +9,7 @@ use crate::app::{App, Exit};
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
-    /// The file to make. Logs and run folders are not in it
+    /// The SQLite file to make. Run folders are not in it
     to: PathBuf,
 }
 

@@ -19,7 +19,7 @@ impl Arguments {
             queue.check().await?;
             anyhow::Ok((queue.counts(Filter::all()).await?, warnings(&queue).await?))
         };
-        let path = app.db()?.to_string_lossy().into_owned();
+        let path = app.address()?;
         match checked.await {
             Ok((counts, warnings)) => {
                 let (tasks, unfinished) = (counts.total(), counts.unfinished());
@@ -51,7 +51,7 @@ impl Arguments {
                     .either(
                         &answer,
                         format_args!(
-                            "{error}; the file is left as it is, so restore a backup of it"
+                            "{error}; the queue is left as it is, so restore a backup of it"
                         ),
                     )
                     .map(|()| Exit::Failed)
@@ -84,7 +84,7 @@ async fn warnings(queue: &Queue) -> Result<BTreeSet<String>> {
             };
         }
     }
-    let a_minute_ago = std::time::SystemTime::now() - std::time::Duration::from_secs(60);
+    let a_minute_ago = queue.now() - std::time::Duration::from_secs(60);
     for schedule in queue.schedules().await? {
         let overdue = schedule.next_slot().filter(|&slot| slot < a_minute_ago);
         warnings.extend(overdue.map(|slot| {
@@ -96,7 +96,9 @@ async fn warnings(queue: &Queue) -> Result<BTreeSet<String>> {
         }));
     }
     #[cfg(unix)]
-    if std::os::unix::fs::MetadataExt::mode(&queue.path().metadata()?) & 0o002 != 0 {
+    if let Some(path) = queue.path()
+        && std::os::unix::fs::MetadataExt::mode(&path.metadata()?) & 0o002 != 0
+    {
         warnings
             .insert("anybody can write to the file, and so make a worker run commands".to_owned());
     }

@@ -30,7 +30,7 @@ impl Arguments {
         let lone = Some(works().await?).filter(|works| works.len() == 1).map(|works| works[0].id());
         let mut printer = Printer {
             app,
-            logs: Logs::of(&queue, &target.run),
+            logs: Logs::of(&queue),
             lone,
             is_stream: self.follow,
             parts: Vec::new(),

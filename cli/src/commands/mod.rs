@@ -12,6 +12,7 @@ mod enable;
 mod graph;
 mod list;
 mod logs;
+mod migrate;
 mod pause;
 mod prune;
 mod rerun;
@@ -27,6 +28,7 @@ mod versions;
 mod wait;
 mod why;
 mod worker;
+mod workers;
 
 use std::path::PathBuf;
 
@@ -34,14 +36,20 @@ use anyhow::Result;
 
 use crate::app::{App, Exit};
 
-/// Durable commands and workflow files, in one SQLite file, with no server.
+/// Durable commands and workflow files, in one SQLite file, or on PostgreSQL for many machines.
 ///
 /// Exit codes: 0 done, 1 the work failed or was cancelled, 2 bad usage or a bad file.
 #[derive(Debug, clap::Parser)]
 #[command(name = "workchain", version, max_term_width = 100)]
 pub struct Arguments {
-    /// The queue. The default is in your data folder
-    #[arg(long, global = true, env = "WORKCHAIN_DB", value_name = "PATH")]
+    /// The queue: a file, or a postgres:// URL. The default is a file in your data folder
+    #[arg(
+        long,
+        global = true,
+        env = "WORKCHAIN_DB",
+        hide_env_values = true,
+        value_name = "PATH|URL"
+    )]
     pub db: Option<PathBuf>,
     /// Print JSON
     #[arg(long, global = true)]
@@ -58,6 +66,8 @@ pub enum Command {
     Add(add::Arguments),
     /// Work the queue
     Worker(worker::Arguments),
+    /// List the workers of every machine
+    Workers(workers::Arguments),
     /// Show a run and its tasks
     Status(status::Arguments),
     /// List runs, newest first
@@ -102,7 +112,9 @@ pub enum Command {
     Service(service::Arguments),
     /// Copy the queue while it is in use
     Backup(backup::Arguments),
-    /// Check the queue's file, and look for work that is stuck
+    /// Move the queue to PostgreSQL, whole
+    Migrate(migrate::Arguments),
+    /// Check the queue, and look for work that is stuck
     Doctor(doctor::Arguments),
     /// Print the JSON Schema of workflow files
     Schema(schema::Arguments),
@@ -116,6 +128,7 @@ impl Command {
             Self::Run(arguments) => arguments.run(app).await,
             Self::Add(arguments) => arguments.run(app).await,
             Self::Worker(arguments) => arguments.run(app).await,
+            Self::Workers(arguments) => arguments.run(app).await,
             Self::Status(arguments) => arguments.run(app).await,
             Self::List(arguments) => arguments.run(app).await,
             Self::Logs(arguments) => arguments.run(app).await,
@@ -138,6 +151,7 @@ impl Command {
             Self::Backfill(arguments) => arguments.run(app).await,
             Self::Service(arguments) => arguments.run(app),
             Self::Backup(arguments) => arguments.run(app).await,
+            Self::Migrate(arguments) => arguments.run(app).await,
             Self::Doctor(arguments) => arguments.run(app).await,
             Self::Schema(arguments) => arguments.run(app),
             Self::Completions(arguments) => arguments.run(app),

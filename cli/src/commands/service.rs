@@ -76,12 +76,11 @@ impl Arguments {
                 )
                 .map(|()| Exit::Done);
         };
-        let (words, path) =
-            (command_line(app, &options)?, std::env::var("PATH").unwrap_or_default());
+        let (words, variables) = (command_line(app, &options)?, environment(app, print)?);
         let text = if manager == Manager::Systemd {
-            unit(&words, &path)
+            unit(&words, &variables)
         } else {
-            agent(&name, &words, &path)
+            agent(&name, &words, &variables)
         };
         if print {
             return app
@@ -130,17 +129,36 @@ fn command_line(
             .map(str::to_owned)
             .with_context(|| format!("{} is not Unicode", path.display()))
     };
-    let mut words =
-        vec![text(std::env::current_exe()?)?, "worker".into(), "--db".into(), text(app.db()?)?];
+    let mut words = vec![text(std::env::current_exe()?)?, "worker".into()];
+    if app.url().is_none() {
+        words.extend(["--db".into(), text(std::path::absolute(app.db()?)?)?]);
+    }
     words.extend(concurrency.map(|most| format!("--concurrency={most}")));
     words.extend(groups.iter().map(|group| format!("--group={group}")));
     words.extend(debug.then(|| "--debug".into()));
     Ok(words)
 }
 
+/// A URL goes here, since everybody on the machine can read a command line. What is printed lacks
+/// the password.
+fn environment(app: &App, is_printed: bool) -> Result<Vec<(&'static str, String)>> {
+    let mut variables = vec![("PATH", std::env::var("PATH").unwrap_or_default())];
+    if let Some(url) = app.url() {
+        let shown = app.address()?;
+        variables.push(("WORKCHAIN_DB", if is_printed { shown } else { url.into() }));
+        let names = ["PGSSLMODE", "PGSSLROOTCERT", "PGSSLCERT", "PGSSLKEY"].into_iter();
+        let names = names.chain((!is_printed).then_some("PGPASSWORD"));
+        variables.extend(names.filter_map(|name| Some((name, std::env::var(name).ok()?))));
+    }
+    Ok(variables)
+}
+
 fn install(file: &Path, link: Option<&Path>, text: &str) -> std::io::Result<()> {
     [file].into_iter().chain(link).filter_map(Path::parent).try_for_each(fs::create_dir_all)?;
-    fs::write(file, text)?;
+    let mut private = fs::File::create(file)?;
+    #[cfg(unix)]
+    private.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
+    std::io::Write::write_all(&mut private, text.as_bytes())?;
     #[cfg(unix)]
     if let Some(link) = link.filter(|link| !link.is_symlink()) {
         std::os::unix::fs::symlink(file, link)?;
@@ -148,7 +166,7 @@ fn install(file: &Path, link: Option<&Path>, text: &str) -> std::io::Result<()> 
     Ok(())
 }
 
-fn unit(words: &[String], path: &str) -> String {
+fn unit(words: &[String], variables: &[(&str, String)]) -> String {
     let quoted = |word: &str| {
         format!(
             "\"{}\"",
@@ -175,11 +193,12 @@ OOMPolicy=continue
 WantedBy=default.target
 ",
         command.join(" "),
-        quoted(&format!("PATH={path}")),
+        Vec::from_iter(variables.iter().map(|(name, value)| quoted(&format!("{name}={value}"))))
+            .join(" "),
     )
 }
 
-fn agent(name: &str, words: &[String], path: &str) -> String {
+fn agent(name: &str, words: &[String], variables: &[(&str, String)]) -> String {
     let string = |text: &str| {
         format!(
             "<string>{}</string>",
@@ -193,7 +212,7 @@ fn agent(name: &str, words: &[String], path: &str) -> String {
 <dict>
   <key>Label</key>{}
   <key>ProgramArguments</key><array>{}</array>
-  <key>EnvironmentVariables</key><dict><key>PATH</key>{}</dict>
+  <key>EnvironmentVariables</key><dict>{}</dict>
   <key>RunAtLoad</key><true/>
   <key>KeepAlive</key><true/>
 </dict>
@@ -201,6 +220,9 @@ fn agent(name: &str, words: &[String], path: &str) -> String {
 "#,
         string(name),
         words.iter().map(|word| string(word)).collect::<String>(),
-        string(path),
+        variables
+            .iter()
+            .map(|(name, value)| format!("<key>{name}</key>{}", string(value)))
+            .collect::<String>(),
     )
 }

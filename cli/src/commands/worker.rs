@@ -32,21 +32,18 @@ pub struct Arguments {
 
 impl Arguments {
     pub async fn run(self, app: &App) -> Result<Exit> {
-        let (queue, mut signals, began) =
-            (app.open_or_create().await?, Signals::catch()?, SystemTime::now());
-        let (builder, part) =
-            (self.options.worker(&queue).await?, |percent: u8| f32::from(percent) / 100.0);
-        let builder =
-            self.max_cpu.map(part).into_iter().fold(builder, |builder, part| builder.max_cpu(part));
-        let mut worker = self
-            .max_memory
-            .map(part)
-            .into_iter()
-            .fold(builder, |builder, part| builder.max_memory(part))
-            .start()
-            .await?;
+        let (queue, mut signals) = (app.open_or_create().await?, Signals::catch()?);
+        let began = queue.now();
+        let mut builder = self.options.worker(app, &queue).await?;
+        if let Some(percent) = self.max_cpu {
+            builder = builder.max_cpu(f32::from(percent) / 100.0);
+        }
+        if let Some(percent) = self.max_memory {
+            builder = builder.max_memory(f32::from(percent) / 100.0);
+        }
+        let mut worker = builder.start().await?;
         if !self.until_idle {
-            app.out.line(format_args!("working {}", queue.path().display()));
+            app.out.line(format_args!("working {}", queue.address()));
         }
         let remaining = tokio::select! {
             remaining = worker.leave_when_idle(), if self.until_idle => Some(remaining?),

@@ -27,8 +27,9 @@ pub struct WorkerOptions {
 }
 
 impl WorkerOptions {
-    pub async fn worker(&self, queue: &Queue) -> Result<WorkerBuilder> {
-        let worker = Flow::new().keep_scratch(self.debug).worker(queue).await?;
+    pub async fn worker(&self, app: &App, queue: &Queue) -> Result<WorkerBuilder> {
+        let worker =
+            Flow::new().keep_scratch(self.debug).mask(app.passwords()).worker(queue).await?;
         let worker =
             self.groups.iter().fold(worker, |worker, group| worker.condition(group.as_str(), true));
         Ok(self.concurrency.iter().fold(worker, |worker, &most| worker.concurrency(most as usize)))
@@ -67,7 +68,7 @@ pub struct Foreground<'a> {
 impl<'a> Foreground<'a> {
     pub async fn start(app: &'a App, queue: &'a Queue, options: &Options) -> Result<Self> {
         let signals = Signals::catch()?;
-        let worker = options.worker.worker(queue).await?.only_reserved().start().await?;
+        let worker = options.worker.worker(app, queue).await?.only_reserved().start().await?;
         Ok(Self { app, queue, worker, signals, is_quiet: options.quiet })
     }
 

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::convert::Infallible;
 use std::fmt::Write as _;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use console::style;
@@ -48,7 +48,7 @@ impl<'a> Progress<'a> {
             ProgressBar::with_draw_target(None, ProgressDrawTarget::stdout()).with_style(look)
         });
         let (told, running, pending, last_reason) = Default::default();
-        let (logs, last_news) = (Logs::of(queue, run), Instant::now());
+        let (logs, last_news) = (Logs::of(queue), Instant::now());
         Self {
             app,
             queue,
@@ -107,7 +107,7 @@ impl<'a> Progress<'a> {
 
     /// In the order in which things happened. A holder ends in the same moment as its last task.
     async fn tell_all(&mut self, mut works: Vec<WorkInfo>) -> Result<()> {
-        let now = SystemTime::now();
+        let now = self.queue.now();
         works.sort_by_key(|work| {
             (
                 work.finished_at().unwrap_or(now),
@@ -147,12 +147,12 @@ impl<'a> Progress<'a> {
         let error = work.error().map(|error| format!(": {}", one_line(error)));
         if let (Some(due), Some(error), true) = (work.due_at(), &error, attempt > failed) {
             failed = attempt;
-            let wait = length(due.duration_since(SystemTime::now()).unwrap_or_default());
+            let wait = length(due.duration_since(self.queue.now()).unwrap_or_default());
             self.say(State::Cancelled, "retrying", &name, format!(" in {wait}{error}"));
         } else if state.is_finished() && state != was && (state == State::Failed || !self.is_quiet)
         {
-            let took =
-                took(work).map(|took| format!(" {}", style(format!("({})", length(took))).dim()));
+            let took = took(work, self.queue.now())
+                .map(|took| format!(" {}", style(format!("({})", length(took))).dim()));
             let note = if work.cause().is_some() && state == State::Failed && attempt == 0 {
                 Some(", without running".to_owned())
             } else {

@@ -4,6 +4,8 @@
 mod commands;
 mod definitions;
 mod docs;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod stopping;
 mod support;
 mod terminal;

@@ -46,7 +46,7 @@ impl Frame {
 pub(crate) struct Settings {
     pub name: String,
     pub dir: PathBuf,
-    /// `None` is the worker's.
+    /// By default that of the machine which read the file; `None`, the worker's, if that has no name.
     #[serde(skip_serializing_if = "is_default")]
     pub zone: Option<String>,
     #[serde(skip_serializing_if = "is_default")]

@@ -127,6 +127,8 @@ impl Loading<'_> {
         let settings = Settings {
             name,
             dir: real.parent().unwrap_or(&real).to_owned(),
+            // The machines that work one run must agree on its dates.
+            zone: workflow::zone_name(&TimeZone::system()).ok().map(str::to_owned),
             ..Settings::default()
         };
         self.open.push(real);

@@ -204,7 +204,7 @@ impl Workflow {
 }
 
 /// A machine with no zone set keeps UTC.
-fn zone_name(zone: &TimeZone) -> Result<&str, Mistake> {
+pub(super) fn zone_name(zone: &TimeZone) -> Result<&str, Mistake> {
     let is_utc = || {
         zone.following(jiff::Timestamp::UNIX_EPOCH).next().is_none()
             && zone.to_offset(jiff::Timestamp::UNIX_EPOCH).seconds() == 0

@@ -1,24 +1,25 @@
-//! The folder beside a queue that holds logs, run folders and what each worker has going.
+//! A queue's local folder, with run folders and what each worker of this machine has going.
 //!
 //! ```text
 //! jobs.db-flow/
-//!   logs/<run>/<work>.log   and the folders that debugging keeps; until the run is pruned
+//!   kept/<run>/             the scratch folders that debugging keeps; until the run is pruned
 //!   runs/<run>/             $WORKCHAIN_RUN_DIR; until the run succeeds or is pruned
 //!   workers/<name>/         a lock, and a record and a folder for each process that is going
+//!   workflows/<name>/       where tasks run if their workflow's own folder is on another machine
 //! ```
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use tokio::sync::watch;
-use workchain::{Queue, RunId, RunInfo, State, WorkId};
+use workchain::{Queue, RunId, RunInfo, State};
 
 use super::process::{Account, end_recorded};
 use crate::{Error, Result};
 
-/// The logs and folders of a queue's workflow runs on this machine.
+/// The folders of a queue's workflow runs on this machine.
 #[derive(Debug, Clone)]
 pub struct Files {
     root: PathBuf,
@@ -26,24 +27,28 @@ pub struct Files {
 }
 
 impl Files {
-    /// Those beside this queue's file. Nothing is made until a task needs it.
+    /// Those in this queue's [local folder](Queue::local_folder). Nothing is made until a task needs it.
     pub fn of(queue: &Queue) -> Self {
-        let mut root = queue.path().as_os_str().to_owned();
-        root.push("-flow");
-        Self { root: root.into(), queue: queue.clone() }
+        Self { root: queue.local_folder("flow"), queue: queue.clone() }
     }
 
-    /// Up to `most` bytes of a work's log, from the byte `from` on. No log reads as an empty one.
+    /// Gives the folders of its runs to the queue that it has been [moved to](Queue::move_to).
     ///
     /// # Errors
     /// [`Error::Io`].
-    pub async fn log(&self, run: &RunInfo, work: WorkId, from: u64, most: u64) -> Result<Vec<u8>> {
-        let (path, mut bytes) = (self.log_path(run, work), Vec::new());
-        let read = File::open(&path).and_then(|mut file| {
-            file.seek(SeekFrom::Start(from))?;
-            file.take(most).read_to_end(&mut bytes)
-        });
-        unless_missing(read).map_err(Error::io("read", &path)).map(|_| bytes)
+    pub fn move_to(&self, other: &Self) -> Result<()> {
+        let (old, new) = (self.root.join("runs"), other.root.join("runs"));
+        if !old.exists() || new.exists() {
+            return Ok(());
+        }
+        // A link, since the two may be on different disks, and stored outputs may name the old paths.
+        #[cfg(unix)]
+        let link = std::os::unix::fs::symlink;
+        #[cfg(windows)]
+        let link = fs::rename;
+        private_folders(&other.root)
+            .and_then(|()| link(&old, &new))
+            .map_err(Error::io("make", &new))
     }
 
     /// Ends the processes that dead workers left running, and removes their folders. Each worker
@@ -77,7 +82,7 @@ impl Files {
     /// # Errors
     /// [`Error::Io`] and [`Error::Queue`].
     pub async fn tidy(&self) -> Result<()> {
-        for (kind, ends_with_success) in [("runs", true), ("logs", false)] {
+        for (kind, ends_with_success) in [("runs", true), ("kept", false)] {
             for folder in entries(&self.root.join(kind))? {
                 let name = folder.file_name().unwrap_or_default().to_string_lossy();
                 let Some(id) = name.split('-').next().and_then(|id| id.parse::<RunId>().ok())
@@ -86,7 +91,7 @@ impl Files {
                 };
                 let run = self.queue.get_run(id).await?.filter(|run| folder_name(run) == name);
                 if run.is_none_or(|run| ends_with_success && run.state() == State::Succeeded) {
-                    remove_run_folder(folder, kind == "logs").await?;
+                    remove_run_folder(folder, kind == "kept").await?;
                 }
             }
         }
@@ -105,12 +110,15 @@ impl Files {
         }
     }
 
-    pub(super) fn logs_of(&self, run: &RunInfo) -> PathBuf {
-        self.root.join("logs").join(folder_name(run))
+    pub(super) fn kept_of(&self, run: &RunInfo) -> PathBuf {
+        self.root.join("kept").join(folder_name(run))
     }
 
-    pub(super) fn log_path(&self, run: &RunInfo, work: WorkId) -> PathBuf {
-        self.logs_of(run).join(format!("{work}.log"))
+    /// It is never removed, since tasks leave their results in the folder that they run in.
+    pub(super) fn make_stand_in(&self, workflow: &str) -> io::Result<PathBuf> {
+        let name = super::location::percent_encoded(workflow).replace('.', "%2E");
+        let path = self.root.join("workflows").join(&name[..name.len().min(200)]);
+        private_folders(&path).map(|()| path)
     }
 
     fn run_folder(&self, run: &RunInfo) -> PathBuf {

@@ -4,7 +4,6 @@ mod files;
 mod inherit;
 mod kit;
 mod location;
-mod log;
 mod process;
 mod secrets;
 mod task;

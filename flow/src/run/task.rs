@@ -12,7 +12,6 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use workchain::{Context, Failure, Queue, RunId, RunInfo, Verdict, WorkId};
 
-use super::log::Log;
 use super::process::Places;
 use super::secrets::{self, Mask};
 use super::{Desk, Entry, Files, Kit, Process, Shape, inherit, location};
@@ -26,6 +25,7 @@ pub(crate) struct Shop {
     pub files: Files,
     pub desk: Desk,
     pub keeps_scratch: bool,
+    pub masked: Vec<String>,
     /// The runs whose shared folder this worker will remove when they succeed.
     pub watched: Mutex<HashSet<RunId>>,
 }
@@ -48,7 +48,6 @@ pub struct Task {
     pub(super) secrets: Values,
     pub(super) mask: Mask,
     outcome: Mutex<Outcome>,
-    log: Mutex<Log>,
 }
 
 /// A failure that another attempt would only repeat.
@@ -73,8 +72,8 @@ impl Task {
             return Err(failure.map_message(|message| task.mask.text(message)));
         }
         if entry.shape == Shape::Process {
-            let set = lock(&task.outcome).outputs.clone();
-            for name in task.outputs().iter().filter(|name| !set.contains_key(*name)) {
+            let is_set = |name: &String| lock(&task.outcome).outputs.contains_key(name);
+            for name in task.outputs().iter().filter(|name| !is_set(name)) {
                 task.warn(format_args!("the task did not set its output `{name}`"));
             }
         }
@@ -130,8 +129,9 @@ impl Task {
             .collect();
         let mut task = Self {
             places: Places::choose(&shop, &run, context.id(), step.user.as_deref())?,
-            mask: Mask::new(secrets.values().chain(&of_others).map(String::as_str))?,
-            log: Mutex::new(Log::new(shop.files.log_path(&run, context.id()))),
+            mask: Mask::new(
+                secrets.values().chain(&of_others).chain(&shop.masked).map(String::as_str),
+            )?,
             dir: frame.within.dir.clone().unwrap_or_else(|| frame.settings.dir.clone()),
             outcome: Mutex::new(Outcome {
                 upstream: inherited.origins.clone(),
@@ -140,7 +140,6 @@ impl Task {
             upstream: inherited.origins,
             run_folder: OnceLock::new(),
             values: Values::new(),
-
             context,
             shop,
             frame,
@@ -152,8 +151,23 @@ impl Task {
         task.values = task.resolve(settled).map_err(for_good)?;
         if let Some(dir) = &task.step.dir {
             task.dir = task.path(dir)?;
+        } else if shape == Shape::Process && task.is_away_from_its_folder() {
+            let own = task.shop.files.make_stand_in(&task.frame.settings.name)?;
+            let missing = task.dir.display();
+            task.log(format_args!(
+                "[workchain] this machine has no {missing}, so the task runs in {}",
+                own.display()
+            ));
+            task.dir = own;
         }
         Ok(task)
+    }
+
+    /// Only a queue on a server has other machines. A folder that was asked for must be there.
+    fn is_away_from_its_folder(&self) -> bool {
+        self.shop.queue.path().is_none()
+            && self.dir == self.frame.settings.dir
+            && matches!(self.dir.try_exists(), Ok(false))
     }
 
     fn resolve(&self, settled: Values) -> Result<Values, Mistake> {
@@ -402,16 +416,12 @@ impl Task {
 
     /// Adds a line to its log, with secrets masked.
     pub fn log(&self, line: impl fmt::Display) {
-        self.open_log().line(&self.mask.text(&line.to_string()));
+        self.context.log(self.mask.text(&line.to_string()));
     }
 
     /// Adds a warning to its log.
     pub fn warn(&self, warning: impl fmt::Display) {
         self.log(format_args!("[workchain] warning: {warning}"));
-    }
-
-    pub(super) fn open_log(&self) -> MutexGuard<'_, Log> {
-        lock(&self.log)
     }
 
     /// Drops the future as soon as the task is cancelled, times out or is interrupted.

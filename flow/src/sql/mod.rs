@@ -4,8 +4,6 @@
 mod mysql;
 #[cfg(feature = "postgres")]
 mod postgres;
-#[cfg(feature = "postgres")]
-mod postgres_tls;
 mod sqlite;
 mod statements;
 

@@ -7,10 +7,12 @@ use async_trait::async_trait;
 use bytes::BytesMut;
 use futures_util::TryStreamExt;
 use futures_util::future::BoxFuture;
-use tokio_postgres::types::{Format, FromSql, IsNull, ToSql, Type, to_sql_checked};
-use tokio_postgres::{Client, Column, Row};
-use tokio_postgres_rustls::MakeRustlsConnect;
 use workchain::Failure;
+use workchain::postgres::Url;
+use workchain::postgres::tokio_postgres::types::{
+    Format, FromSql, IsNull, ToSql, Type, to_sql_checked,
+};
+use workchain::postgres::tokio_postgres::{self, Client, Column, Row};
 
 use crate::run::{Bound, Connection, DataSource, Dialect, OnRow};
 
@@ -23,7 +25,7 @@ pub(crate) struct Postgres;
 
 struct Open {
     client: Client,
-    tls: MakeRustlsConnect,
+    url: Url,
 }
 
 #[async_trait]
@@ -33,10 +35,11 @@ impl DataSource for Postgres {
     }
 
     async fn connect(&self, url: &str, dir: &Path) -> Result<Box<dyn Connection>, Failure> {
-        let (config, tls) = super::postgres_tls::configure(url, dir)?;
-        let (client, connection) = config.connect(tls.clone()).await.map_err(plain)?;
-        tokio::spawn(connection);
-        Ok(Box::new(Open { client, tls }))
+        let url = url.parse::<Url>()?.within(dir);
+        if url.schema().is_some() {
+            return Err("a source has no option `schema`: use options=-csearch_path%3DNAME".into());
+        }
+        Ok(Box::new(Open { client: url.connect().await?, url }))
     }
 }
 
@@ -83,8 +86,8 @@ impl Connection for Open {
     }
 
     fn canceller(&self) -> BoxFuture<'static, Result<(), Failure>> {
-        let (token, tls) = (self.client.cancel_token(), self.tls.clone());
-        Box::pin(async move { token.cancel_query(tls).await.map_err(plain) })
+        let (token, url) = (self.client.cancel_token(), self.url.clone());
+        Box::pin(async move { Ok(url.cancel(&token).await?) })
     }
 }
 

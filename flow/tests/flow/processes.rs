@@ -78,8 +78,8 @@ tasks:
 
     rig.queue.prune(Duration::ZERO).await.unwrap();
     files.tidy().await.unwrap();
-    let logs = Path::new(&rig.read("shared")).parent().unwrap().with_file_name("logs");
-    assert_eq!(logs.read_dir().unwrap().count(), 0);
+    let kept = Path::new(&rig.read("shared")).parent().unwrap().with_file_name("kept");
+    assert_eq!(kept.read_dir().unwrap().count(), 0);
 }
 
 /// Reports 14503 and 17316: children outlive a kill, and the task shows as killed meanwhile.

@@ -43,7 +43,7 @@ async fn a_resource_that_is_missing_or_would_land_elsewhere_fails_its_task() {
         (format!("'{}/x'", web.url), "404"),
         ("{ from: one.txt, as: ../out }".to_owned(), "no name inside the scratch folder"),
         ("[one.txt, one.txt]".to_owned(), "another resource"),
-        (rig.queue.path().display().to_string(), "the queue's own file"),
+        (rig.queue.path().unwrap().display().to_string(), "the queue's own file"),
     ] {
         let run = rig
             .run(&format!("tasks: {{ a: {{ shell: touch ran, resources: {resources} }} }}"))

@@ -11,7 +11,7 @@ pub use workchain::State;
 use workchain::testing::TestQueue;
 use workchain::{Listing, RunId, WorkInfo, Worker};
 pub use workchain_flow::Flow;
-use workchain_flow::{Files, Role, Workflow, outputs_of};
+use workchain_flow::{Role, Workflow, outputs_of};
 
 pub struct Rig {
     pub worker: Option<Worker>,
@@ -115,14 +115,8 @@ impl Run<'_> {
     }
 
     pub async fn log(&self, name: &str) -> String {
-        let run = self.rig.queue.get_run(self.id).await.unwrap().unwrap();
-        String::from_utf8_lossy(
-            &Files::of(&self.rig.queue)
-                .log(&run, self.task(name).await.id(), 0, u64::MAX)
-                .await
-                .unwrap(),
-        )
-        .into_owned()
+        let log = self.rig.queue.log(self.task(name).await.id(), 0, u64::MAX).await.unwrap();
+        String::from_utf8_lossy(&log).into_owned()
     }
 
     pub async fn outputs(&self, name: &str) -> BTreeMap<String, String> {

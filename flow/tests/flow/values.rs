@@ -148,7 +148,7 @@ tasks:
     assert_holds(run.error("missing").await, "environment variable NO_SUCH_VARIABLE");
     let stored = std::process::Command::new("grep")
         .args(["-ral", "hunter2"])
-        .arg(rig.queue.path().parent().unwrap())
+        .arg(rig.queue.path().unwrap().parent().unwrap())
         .output()
         .unwrap();
     assert_eq!(

@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use crate::engine::{Claim, Control, Token};
-use crate::model::{Json, LaneKey, Millis, StopReason, WorkerId, time};
+use crate::Result;
+use crate::engine::finish::Report;
+use crate::engine::{Claim, Control, Token, Txn};
+use crate::model::{Json, LaneKey, Log, Millis, StopReason, WorkerId, time};
 
 /// An attempt stays here until its end has been committed.
 #[derive(Default)]
@@ -25,9 +27,26 @@ pub(super) struct Attempt {
     sleeps: Vec<(Duration, oneshot::Sender<()>)>,
     /// Progress that has been taken from the handler, and is not committed yet.
     progress: Option<Option<Json>>,
+    /// The same of its log, and how many bytes come before that.
+    log: Vec<u8>,
+    log_start: i64,
 }
 
 impl Attempt {
+    /// Takes what the handler has shown since the last time. Returns whether any is not committed.
+    fn collect(&mut self) -> bool {
+        self.progress = self.control.take_progress().or(self.progress.take());
+        self.log.extend(self.control.log().take_fresh());
+        self.progress.is_some() || !self.log.is_empty()
+    }
+
+    fn store_shown(&self, token: Token, with_progress: bool, txn: &mut Txn<'_>) -> Result<()> {
+        if let Some(progress) = self.progress.as_ref().filter(|_| with_progress) {
+            txn.progress(token, progress.as_ref())?;
+        }
+        if self.log.is_empty() { Ok(()) } else { txn.log(token, self.log_start, &self.log) }
+    }
+
     fn stop(&mut self, reason: StopReason, drop_at: Duration) {
         if !self.has_ended {
             self.control.stop(reason);
@@ -52,6 +71,7 @@ impl Attempt {
 impl Attempts {
     pub(super) fn begin(&mut self, claim: &Claim, now: Duration, grace: Duration) -> Arc<Control> {
         let control = Arc::new(Control::default());
+        *control.log() = Log::after(claim.log_length.unsigned_abs());
         let attempt = Attempt {
             lane: claim.lane.clone(),
             is_suspect: claim.is_suspect,
@@ -63,6 +83,8 @@ impl Attempts {
             drop_at: None,
             sleeps: Vec::new(),
             progress: None,
+            log: Vec::new(),
+            log_start: claim.log_length,
         };
         self.0.insert(claim.token, attempt);
         control
@@ -74,7 +96,8 @@ impl Attempts {
         (attempt.has_ended, attempt.timeout_at, attempt.deadline_at, attempt.drop_at) =
             (true, None, None, None);
         attempt.sleeps.clear();
-        attempt.progress = attempt.control.take_progress().or(attempt.progress.take());
+        attempt.control.log().close();
+        attempt.collect();
         Some(attempt.control.reason().cloned())
     }
 
@@ -186,20 +209,29 @@ impl Attempts {
         (steady.min(), self.0.values().filter_map(|attempt| attempt.deadline_at).min())
     }
 
-    /// The progress that is not committed yet. It stays here until [`Self::progress_stored`].
-    pub(super) fn progress(&mut self) -> Vec<(Token, Option<Json>)> {
-        let latest = |(&token, attempt): (&Token, &mut Attempt)| {
-            attempt.progress = attempt.control.take_progress().or(attempt.progress.take());
-            Some((token, attempt.progress.clone()?))
-        };
-        self.0.iter_mut().filter_map(latest).collect()
+    /// Whether any has progress or log that is not committed yet.
+    pub(super) fn have_more_to_show(&mut self) -> bool {
+        self.0.values_mut().filter_map(|attempt| attempt.collect().then_some(())).count() > 0
     }
 
-    pub(super) fn last_progress(&self, token: Token) -> Option<&Option<Json>> {
-        self.0.get(&token)?.progress.as_ref()
+    /// What it stores stays here too, until [`Self::shown_is_stored`].
+    pub(super) fn store_shown(&mut self, txn: &mut Txn<'_>) -> Result<()> {
+        let shown =
+            |(token, attempt): (&Token, &mut Attempt)| attempt.collect().then_some(token.work);
+        txn.store.lock_works(&Vec::from_iter(self.0.iter_mut().filter_map(shown)))?;
+        self.0.iter().try_for_each(|(&token, attempt)| attempt.store_shown(token, true, txn))
     }
 
-    pub(super) fn progress_stored(&mut self) {
-        self.0.values_mut().for_each(|attempt| attempt.progress = None);
+    /// Call it before the end of the attempt is stored. Only one that was stopped keeps its progress.
+    pub(super) fn store_last_shown(&self, report: &Report, txn: &mut Txn<'_>) -> Result<()> {
+        let Some(attempt) = self.0.get(&report.token) else { return Ok(()) };
+        attempt.store_shown(report.token, report.stop.is_some(), txn)
+    }
+
+    pub(super) fn shown_is_stored(&mut self) {
+        for attempt in self.0.values_mut() {
+            attempt.progress = None;
+            attempt.log_start += std::mem::take(&mut attempt.log).len() as i64;
+        }
     }
 }

@@ -8,12 +8,13 @@ use super::{Readings, Reply, Seat};
 use crate::engine::{Ending, Token, Txn};
 use crate::host::Ring;
 use crate::model::{Condition, Remaining, RunId, RunInfo, WorkerId};
+use crate::store::News;
 use crate::{Error, Result};
 
 pub(in crate::engine) enum Message {
     Request(Box<dyn Request>),
     Ended(Token, Ending),
-    /// Some attempt has progress that is not stored.
+    /// Some attempt has progress or log that is not stored.
     Progress,
     Sleep(Token, Duration, oneshot::Sender<()>),
     Join(Box<Seat>),
@@ -29,6 +30,7 @@ pub(in crate::engine) enum Message {
     /// Look for dead workers in the next round.
     Probe,
     Ring(Ring),
+    Lease(News),
     /// Stop as a killed process would.
     Crash,
     Close,

@@ -5,15 +5,15 @@
 //! commit, or came straight back after it; a lone caller never waits for any.
 
 mod attempts;
+mod bell;
 mod inbox;
 mod message;
 mod round;
 mod seat;
+mod tether;
 mod upkeep;
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, Sender};
 use std::time::{Duration, Instant};
 
@@ -22,13 +22,15 @@ use tokio::sync::{oneshot, watch};
 use super::catalog::Memo;
 use super::finish::Report;
 use super::{Ending, Sweep};
-use crate::host::{Clock, Doorbell, Ring, SideFiles};
-use crate::model::{Condition, Millis, RunId, RunInfo, StopReason, WorkerId, time};
-use crate::store::Connection;
+use crate::host::{Clock, Ring, SideFiles};
+use crate::model::{Condition, Millis, RunId, RunInfo, StopReason, Version, WorkerId, time};
+use crate::store::{Connection, News};
 use crate::{Error, Result};
 use attempts::Attempts;
+use bell::Bell;
 use inbox::Inbox;
 pub(super) use message::{Call, Leave, Message, Request};
+use round::Batch;
 pub(super) use seat::Seat;
 pub(crate) use seat::{Crew, Hire, Needs, Readings};
 
@@ -39,9 +41,11 @@ const DEAF_CHECK: Duration = Duration::from_millis(250);
 const PROGRESS_PAUSE: Duration = Duration::from_millis(100);
 
 type Reply<T> = oneshot::Sender<Result<T>>;
+/// Each with when it arrived.
+type Requests = Vec<(Instant, Box<dyn Request>)>;
 
 pub(super) struct Writer {
-    connection: Connection,
+    connection: Box<dyn Connection>,
     inbox: Inbox,
     state: State,
 }
@@ -52,14 +56,18 @@ struct State {
     side: SideFiles,
     busy_timeout: Duration,
     outbox: Sender<Message>,
-    commits: watch::Sender<Result<i64>>,
+    commits: watch::Sender<Result<()>>,
     random: fastrand::Rng,
     memo: Memo,
-    /// The last commit that this writer has seen.
-    version: Option<i64>,
+    /// The commits that this writer has seen.
+    version: Option<Version>,
 
-    requests: Vec<(Instant, Box<dyn Request>)>,
+    requests: Requests,
     reports: Vec<Report>,
+    /// What has met a lock that another transaction keeps. It is tried again now and then.
+    aside: Batch,
+    /// Those in a commit during which the server was lost.
+    doubted: Requests,
     seats: Vec<Seat>,
     attempts: Attempts,
     /// Conditions that are set for every worker of this queue.
@@ -86,6 +94,7 @@ struct State {
 #[derive(Debug, Default)]
 struct Owed {
     round: bool,
+    listen: bool,
     /// Another connection has committed, so any run may have finished.
     foreign: bool,
     /// A commit failed, and may have landed all the same.
@@ -106,21 +115,19 @@ struct Timers {
     last_progress: Option<Instant>,
     /// After a failure, no round begins before this, unless a caller has just arrived.
     retry: Option<Instant>,
-}
-
-#[derive(Default)]
-struct Bell {
-    has_warned: bool,
-    listener: Option<Doorbell>,
-    /// Set while a ring is in the inbox, so that a burst of them sends one message.
-    ringing: Arc<AtomicBool>,
+    /// When to try again what was set aside.
+    aside: Option<Instant>,
+    /// Until then a round only claims, since one of its chores has met a lock.
+    chores: Option<Instant>,
+    /// When to look again at what was passed over.
+    second_look: Option<Instant>,
 }
 
 pub(super) struct Parts {
-    pub connection: Connection,
+    pub connection: Box<dyn Connection>,
     pub inbox: Receiver<Message>,
     pub outbox: Sender<Message>,
-    pub commits: watch::Sender<Result<i64>>,
+    pub commits: watch::Sender<Result<()>>,
     pub clock: Clock,
     pub side: SideFiles,
     pub busy_timeout: Duration,
@@ -142,6 +149,8 @@ impl Writer {
             version: None,
             requests: Vec::new(),
             reports: Vec::new(),
+            aside: Batch::default(),
+            doubted: Vec::new(),
             seats: Vec::new(),
             attempts: Attempts::default(),
             conditions: BTreeMap::new(),
@@ -156,6 +165,9 @@ impl Writer {
                 progress: None,
                 last_progress: None,
                 retry: None,
+                aside: None,
+                chores: None,
+                second_look: None,
             },
             bell: Bell::default(),
             missing: HashMap::new(),
@@ -170,10 +182,10 @@ impl Writer {
     pub(super) fn run(mut self) {
         loop {
             let mut closing = false;
-            for message in self
-                .inbox
-                .gather(std::mem::take(&mut self.state.expected), self.state.time_to_sleep())
-            {
+            let ring =
+                self.connection.ring_at().map(|at| at.saturating_duration_since(Instant::now()));
+            let pause = self.state.time_to_sleep().into_iter().chain(ring).min();
+            for message in self.inbox.gather(std::mem::take(&mut self.state.expected), pause) {
                 match message {
                     Message::Crash => return,
                     Message::Close => closing = true,
@@ -181,8 +193,12 @@ impl Writer {
                 }
             }
             self.state.keep_time();
+            self.state.open_ears(&*self.connection);
             if self.state.wants_round() && (closing || self.state.timers.retry.is_none()) {
-                round::run(&mut self.connection, &mut self.state);
+                round::run(&mut *self.connection, &mut self.state);
+            }
+            if self.connection.ring_at().is_some_and(|at| closing || at <= Instant::now()) {
+                self.connection.ring();
             }
             if closing {
                 return;
@@ -253,13 +269,18 @@ impl State {
             Message::Listen => self.listen(),
             Message::Probe => self.owed.probe = true,
             Message::Ring(ring) => {
-                self.bell.ringing.store(false, Ordering::SeqCst);
+                self.bell.answer();
                 self.owed.round |= self.is_watching();
                 if ring == Ring::Removal {
                     // Not at once, in case the whole folder is being deleted.
                     self.timers.check = self.timers.check.min(Instant::now() + DEAF_CHECK);
                 }
             }
+            Message::Lease(News::Leased) => self.owed.round = true,
+            Message::Lease(_) => self.attempts.stop_where(self.clock.elapsed(), |token, _| {
+                let seat = self.seats.iter().find(|seat| seat.id == token.worker)?;
+                Some((StopReason::CutOff, seat.grace))
+            }),
             Message::Close | Message::Crash => {}
         }
     }
@@ -304,23 +325,24 @@ impl State {
 
     /// The round that this causes finds whatever was committed before we listened.
     fn listen(&mut self) {
-        self.owed.round = true;
-        if self.bell.listener.is_some() && self.side.has_bell() {
-            return;
-        }
-        let (outbox, ringing) = (self.outbox.clone(), self.bell.ringing.clone());
-        let listener = self.side.listen(move |ring| {
-            if !ringing.swap(true, Ordering::SeqCst) || ring == Ring::Removal {
-                let _ = outbox.send(Message::Ring(ring));
-            }
-        });
-        if let Err(error) = &listener {
-            if !std::mem::replace(&mut self.bell.has_warned, true) {
-                tracing::warn!(%error, "cannot watch for other processes' commits, so looking at intervals");
-            }
+        (self.owed.round, self.owed.listen) = (true, true);
+    }
+
+    fn open_ears(&mut self, connection: &dyn Connection) {
+        if std::mem::take(&mut self.owed.listen)
+            && !self.bell.listen(connection, &self.side, &self.outbox)
+        {
             self.timers.check = Instant::now() + DEAF_CHECK;
         }
-        self.bell.listener = listener.ok();
+    }
+
+    /// Whether no other process would take its workers for dead.
+    fn is_leased(&self) -> bool {
+        !self.side.is_of_server() || self.bell.tether.is_leased()
+    }
+
+    fn is_unstored(&self, token: super::Token) -> bool {
+        self.reports.iter().chain(&self.aside.reports).any(|report| report.token == token)
     }
 
     fn keep_time(&mut self) {
@@ -328,11 +350,15 @@ impl State {
         let wall = time::instant(self.clock.now());
         let has_come = |timer: &mut Option<Instant>| timer.take_if(|at| *at <= real).is_some();
         has_come(&mut self.timers.retry);
+        self.owed.round |=
+            has_come(&mut self.timers.chores) | has_come(&mut self.timers.second_look);
+        self.owed.round |= has_come(&mut self.timers.aside);
         self.owed.probe |= has_come(&mut self.timers.probe);
         self.owed.progress |= has_come(&mut self.timers.progress);
-        self.owed.round |=
-            self.owed.progress || self.timers.due.take_if(|due| *due <= wall).is_some();
-        self.owed.round |= self.owed.probe && !(self.seats.is_empty() && self.missing.is_empty());
+        let has_chore = self.owed.progress
+            || self.timers.due.take_if(|due| *due <= wall).is_some()
+            || (self.owed.probe && !(self.seats.is_empty() && self.missing.is_empty()));
+        self.owed.round |= has_chore && self.timers.chores.is_none();
         if self.timers.check <= real {
             self.safety_check();
         }
@@ -358,18 +384,21 @@ impl State {
     }
 
     fn wants_round(&self) -> bool {
-        self.owed.round || !self.requests.is_empty() || !self.reports.is_empty()
+        self.owed.round
+            || !(self.requests.is_empty() && self.reports.is_empty() && self.doubted.is_empty())
     }
 
     /// `None` is until the next message.
     fn time_to_sleep(&self) -> Option<Duration> {
-        let Timers { due, check, probe, progress, retry, .. } = self.timers;
+        let Timers { due, check, probe, progress, retry, aside, chores, second_look, .. } =
+            self.timers;
         if self.wants_round() && retry.is_none() {
             return Some(Duration::ZERO);
         }
+        let check = self.is_watching().then_some(check);
+        let real = [check, probe, progress, retry, aside, chores, second_look];
         let real =
-            [self.is_watching().then_some(check), probe, progress, retry].into_iter().flatten();
-        let real = real.min().map(|at| at.saturating_duration_since(Instant::now()));
+            real.into_iter().flatten().min().map(|at| at.saturating_duration_since(Instant::now()));
         real.into_iter()
             .chain(self.clock.runs().then(|| self.next_on_the_clock(due)).flatten())
             .min()
@@ -385,10 +414,13 @@ impl State {
         steady.into_iter().chain(wall).min()
     }
 
-    /// The file can no longer be used by this version, so nothing that waits on it will end.
+    /// The queue can no longer be used by this version, so nothing that waits on it will end.
     fn give_up(&mut self, error: &Error) {
         self.attempts.abandon();
         self.reports.clear();
+        self.aside.reports.clear();
+        // Its leases must end.
+        self.bell = Bell::default();
         std::mem::take(&mut self.seats)
             .into_iter()
             .for_each(|seat| seat.dismiss(Err(error.clone())));

@@ -3,23 +3,33 @@
 use std::time::{Duration, Instant};
 
 use super::upkeep::Findings;
-use super::{Request, State};
+use super::{Requests, State};
 use crate::engine::finish::Report;
 use crate::engine::{Ending, Txn};
-use crate::host::Doorbell;
-use crate::model::{Retry, Setback, error_chain};
-use crate::store::{Connection, Store};
+use crate::model::{Retry, Setback, Version, error_chain};
+use crate::store::Connection;
 use crate::{Error, Result};
+
+/// Before what has met a lock is tried again.
+const ASIDE_PAUSE: Duration = Duration::from_millis(200);
 
 /// What goes into one transaction.
 #[derive(Default)]
-struct Batch {
-    requests: Vec<(Instant, Box<dyn Request>)>,
-    reports: Vec<Report>,
+pub(super) struct Batch {
+    requests: Requests,
+    pub reports: Vec<Report>,
     /// Recovery, due work, claims and so on.
     upkeep: bool,
+    /// It is not to wait for a lock.
+    is_hurried: bool,
     /// The error of a commit that may have landed all the same, and the version before it.
-    doubt: Option<(Error, i64)>,
+    doubt: Option<(Error, Version)>,
+}
+
+impl Batch {
+    pub(super) fn is_empty(&self) -> bool {
+        self.requests.is_empty() && self.reports.is_empty()
+    }
 }
 
 /// Why a transaction was not committed.
@@ -29,15 +39,19 @@ enum Mishap {
     Failed(Error),
 }
 
-pub(super) fn run(connection: &mut Connection, state: &mut State) {
+pub(super) fn run(connection: &mut dyn Connection, state: &mut State) {
+    let mut failure = settle_doubts(connection, state);
+    if failure.is_none() && state.timers.aside.is_none() && !state.aside.is_empty() {
+        let aside = std::mem::take(&mut state.aside);
+        failure = commit_somehow(connection, state, aside);
+    }
     let (requests, reports) =
         (std::mem::take(&mut state.requests), std::mem::take(&mut state.reports));
-    let mut batch = Batch { requests, reports, upkeep: true, doubt: None };
+    let batch = Batch { requests, reports, upkeep: true, ..Batch::default() };
     state.owed.round = false;
-    let failure = match commit(connection, state, &mut batch) {
-        Ok(()) => None,
-        Err(Mishap::NotBegun(error)) => Some(state.put_back(batch, error)),
-        Err(Mishap::Failed(_)) => commit_apart(connection, state, batch),
+    let failure = match failure {
+        Some(error) => Some(state.put_back(batch, error)),
+        None => commit_somehow(connection, state, batch),
     };
     match failure {
         None if state.failing_since.take().is_some() => tracing::info!("the queue can write again"),
@@ -47,31 +61,84 @@ pub(super) fn run(connection: &mut Connection, state: &mut State) {
     state.seats.iter_mut().for_each(super::Seat::release_dropper);
 }
 
+/// Answers the requests of a commit during which the server was lost, or has them applied again.
+fn settle_doubts(connection: &mut dyn Connection, state: &mut State) -> Option<Error> {
+    if state.doubted.is_empty() {
+        return None;
+    }
+    let (doubted, landed) = (std::mem::take(&mut state.doubted), connection.has_landed());
+    for (arrived, request) in doubted {
+        match &landed {
+            Ok(Some(true)) => request.answer(Ok(())),
+            Ok(Some(false)) => state.requests.push((arrived, request)),
+            Err(error) if error.is_passing() && arrived.elapsed() < state.busy_timeout => {
+                state.doubted.push((arrived, request));
+            }
+            _ => {
+                let cause = std::io::Error::other("the server was lost during the commit");
+                request.answer(Err(Error::storage("learn whether the change was stored", cause)));
+            }
+        }
+    }
+    landed.err()
+}
+
+/// Returns the failure that is the store's, and not some part's own.
+fn commit_somehow(
+    connection: &mut dyn Connection,
+    state: &mut State,
+    mut batch: Batch,
+) -> Option<Error> {
+    let mut outcome = commit(connection, state, &mut batch);
+    // Of two that wait for each other, one gives way; and the other is soon done.
+    if batch.upkeep && matches!(outcome, Err(Mishap::Failed(Error::Busy))) {
+        outcome = commit(connection, state, &mut batch);
+    }
+    match outcome {
+        Ok(()) => None,
+        Err(Mishap::NotBegun(error) | Mishap::Failed(error @ Error::Unreachable { .. })) => {
+            Some(state.put_back(batch, error))
+        }
+        Err(Mishap::Failed(error)) => {
+            batch.is_hurried = matches!(error, Error::Busy);
+            commit_apart(connection, state, batch)
+        }
+    }
+}
+
 /// Gives each part a transaction of its own, so that a bad one fails alone.
-fn commit_apart(connection: &mut Connection, state: &mut State, mut batch: Batch) -> Option<Error> {
+fn commit_apart(
+    connection: &mut dyn Connection,
+    state: &mut State,
+    mut batch: Batch,
+) -> Option<Error> {
     // A result that is applied again changes nothing, but an enqueue would store its work twice.
     if let Some((error, before)) = batch.doubt.take().filter(|_| !batch.requests.is_empty())
-        && !connection.begin().is_ok_and(|store| store.version() == before)
+        && !connection.begin(false).is_ok_and(|store| store.version() == before)
     {
         batch.requests.drain(..).for_each(|(_, request)| request.answer(Err(error.clone())));
     }
-    let requests =
-        batch.requests.into_iter().map(|one| Batch { requests: vec![one], ..Batch::default() });
-    let reports =
-        batch.reports.into_iter().map(|one| Batch { reports: vec![one], ..Batch::default() });
-    let mut failure = None;
-    for mut part in reports.chain(requests).chain([Batch { upkeep: true, ..Batch::default() }]) {
+    let alone = || Batch { is_hurried: batch.is_hurried, ..Batch::default() };
+    let requests = batch.requests.into_iter().map(|one| Batch { requests: vec![one], ..alone() });
+    let reports = batch.reports.into_iter().map(|one| Batch { reports: vec![one], ..alone() });
+    let upkeep = batch.upkeep.then(|| Batch { upkeep: true, ..Batch::default() });
+    let mut failure: Option<Error> = None;
+    for mut part in reports.chain(requests).chain(upkeep) {
         let error = match &failure {
-            Some(Error::Busy) => Error::Busy,
+            Some(error) if error.is_passing() => error.clone(),
             _ => match commit(connection, state, &mut part) {
                 Ok(()) => continue,
+                Err(Mishap::Failed(Error::Busy)) => {
+                    state.set_aside(part);
+                    continue;
+                }
                 Err(Mishap::NotBegun(error) | Mishap::Failed(error)) => error,
             },
         };
         if let (Some(report), false) = (part.reports.first_mut(), error.is_storage()) {
             report.ending = Ending::Failed(Setback::new(Retry::Backoff, error.to_string()));
         }
-        let is_callers_own = !part.requests.is_empty() && !matches!(error, Error::Busy);
+        let is_callers_own = !part.requests.is_empty() && !error.is_passing();
         let is_mended = !part.reports.is_empty() && !error.is_storage();
         let error = state.put_back(part, error);
         if !is_callers_own && !is_mended {
@@ -81,24 +148,31 @@ fn commit_apart(connection: &mut Connection, state: &mut State, mut batch: Batch
     failure
 }
 
-fn commit(connection: &mut Connection, state: &mut State, batch: &mut Batch) -> Result<(), Mishap> {
-    let mut store = connection.begin().map_err(Mishap::NotBegun)?;
-    if state.version != Some(store.version()) {
+fn commit(
+    connection: &mut dyn Connection,
+    state: &mut State,
+    batch: &mut Batch,
+) -> Result<(), Mishap> {
+    let mut store = connection.begin(batch.is_hurried).map_err(Mishap::NotBegun)?;
+    let before = store.version();
+    // Until the commit, what is remembered may be ahead of the store.
+    let has_news = state.version.take().as_ref() != Some(&before);
+    if has_news {
         (state.memo, state.owed.foreign) = (Default::default(), true);
     }
-    // Until the commit, what is remembered may be ahead of the file.
-    state.version = None;
     let (mut memo, mut random) = (std::mem::take(&mut state.memo), state.random.clone());
-    let mut txn = Txn::new(&mut store, &mut memo, &mut random, state.clock.now());
+    let mut txn = Txn::new(&mut *store, &mut memo, &mut random, state.clock.now());
     let findings = apply(&mut txn, state, batch).map_err(Mishap::Failed)?;
     let finished = std::mem::take(&mut txn.finished_runs);
     let wrote = store.writes() > 0;
-    if wrote && !state.bell.listener.as_ref().is_some_and(Doorbell::is_alone) {
-        state.side.ring();
+    if wrote {
+        state.bell.ring(&state.side);
     }
-    let before = store.version();
     if let Err(error) = store.commit() {
         state.owed.read_back = true;
+        if wrote && matches!(error, Error::Unreachable { .. }) {
+            state.doubted.append(&mut batch.requests);
+        }
         batch.doubt = matches!(error, Error::Storage { .. }).then(|| (error.clone(), before));
         return Err(Mishap::Failed(error));
     }
@@ -109,28 +183,24 @@ fn commit(connection: &mut Connection, state: &mut State, batch: &mut Batch) -> 
     batch.reports.drain(..).for_each(|report| state.attempts.forget(report.token));
     match findings {
         Some(findings) => state.act_on(findings),
-        None => state.owed.runs_to_check.extend(finished),
+        None => {
+            state.owed.runs_to_check.extend(finished);
+            state.owed.round |= state.is_watching();
+        }
     }
     state.expected += batch.requests.len();
     batch.requests.drain(..).for_each(|(_, request)| request.answer(Ok(())));
     state
         .commits
-        .send_if_modified(|known| std::mem::replace(known, Ok(version)).ok() != Some(version));
-    if wrote {
-        connection.trim_log();
-    }
-    connection.read_ahead();
+        .send_if_modified(|latest| std::mem::replace(latest, Ok(())).is_err() || has_news || wrote);
+    connection.after_commit(wrote);
     Ok(())
 }
 
 fn apply(txn: &mut Txn<'_>, state: &mut State, batch: &mut Batch) -> Result<Option<Findings>> {
+    txn.store.lock_works(&Vec::from_iter(batch.reports.iter().map(|report| report.token.work)))?;
     for report in &batch.reports {
-        // An interrupted attempt keeps its progress, so the very latest is stored first.
-        if let (Some(_), Some(progress)) =
-            (&report.stop, state.attempts.last_progress(report.token))
-        {
-            txn.progress(report.token, progress.as_ref())?;
-        }
+        state.attempts.store_last_shown(report, txn)?;
         txn.finish(report)?;
     }
     for (_, request) in &mut batch.requests {
@@ -147,12 +217,31 @@ fn apply(txn: &mut Txn<'_>, state: &mut State, batch: &mut Batch) -> Result<Opti
 }
 
 impl State {
-    /// Results are kept for another try. Callers are told, unless they can still wait for a lock.
+    /// Another transaction keeps a lock that this part needs, which must not hold up the others.
+    fn set_aside(&mut self, part: Batch) {
+        let later = Instant::now() + ASIDE_PAUSE;
+        if part.upkeep {
+            self.owed.round |= self.timers.chores.replace(later).is_none();
+            return;
+        }
+        self.timers.aside.get_or_insert(later);
+        self.aside.reports.extend(part.reports);
+        for (arrived, request) in part.requests {
+            if arrived.elapsed() < self.busy_timeout {
+                self.aside.requests.push((arrived, request));
+            } else {
+                request.answer(Err(Error::Busy));
+            }
+        }
+    }
+
+    /// Results are kept for another try. Callers are told, unless they can still wait for it to pass.
     fn put_back(&mut self, batch: Batch, error: Error) -> Error {
         self.reports.extend(batch.reports);
+        self.owed.round |= !self.aside.is_empty();
         self.owed.round |= batch.upkeep && self.is_watching();
         for (arrived, request) in batch.requests {
-            if matches!(error, Error::Busy) && arrived.elapsed() < self.busy_timeout {
+            if error.is_passing() && arrived.elapsed() < self.busy_timeout {
                 self.requests.push((arrived, request));
             } else {
                 request.answer(Err(error.clone()));
@@ -185,7 +274,7 @@ impl State {
             tracing::error!(%error, results_kept = self.reports.len(), "the queue cannot write, and will keep trying");
         }
         match error {
-            Error::NewerFormat { .. } => self.give_up(error),
+            Error::NewerFormat { .. } | Error::Moved(_) => self.give_up(error),
             Error::Corrupt(_) => self.fail_waiters(error),
             _ if failing_for >= self.busy_timeout => self.fail_idlers(error),
             _ => {}

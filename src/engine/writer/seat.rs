@@ -50,7 +50,7 @@ pub(in crate::engine) struct Seat {
     pub(super) reserved_when_pruned: usize,
     /// What the store last had of it. `None` after it was taken for dead.
     pub(in crate::engine) registered: Option<WorkerRecord>,
-    lock: WorkerLock,
+    lock: Option<WorkerLock>,
     /// What the application has set, which overrides any probe.
     set: BTreeMap<Condition, bool>,
     needs: Needs,
@@ -70,7 +70,7 @@ struct Leaving {
 impl Seat {
     pub(in crate::engine) fn new(
         id: WorkerId,
-        lock: WorkerLock,
+        lock: Option<WorkerLock>,
         hire: Hire,
         crew: Box<dyn Crew>,
     ) -> Self {
@@ -176,7 +176,9 @@ impl Seat {
                 && (old.overloaded, old.is_leaving) == (overloaded, self.is_leaving())
         };
         (!self.registered.as_ref().is_some_and(is_current)).then(|| WorkerRecord {
+            host: crate::host::name(),
             process: std::process::id(),
+            concurrency: self.offer.concurrency,
             abilities: self.offer.abilities.clone(),
             met,
             unmet,
@@ -186,9 +188,9 @@ impl Seat {
     }
 
     pub(super) fn restore_lock(&mut self, side: &SideFiles) {
-        if !side.has_lock(self.id) {
+        if self.lock.is_some() && !side.has_lock(self.id) {
             match side.lock(self.id) {
-                Ok(lock) => self.lock = lock,
+                Ok(lock) => self.lock = Some(lock),
                 Err(error) => {
                     tracing::warn!(%error, "a worker's lock file has gone, and cannot be made again")
                 }

@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use super::State;
 use crate::Result;
 use crate::engine::claim::Demand;
-use crate::engine::{Claim, Sweep, Token, Txn, catalog, look};
+use crate::engine::workers::liveness;
+use crate::engine::{Claim, Sweep, Token, Txn, look};
 use crate::host::Liveness;
 use crate::model::time::SECOND;
 use crate::model::{
@@ -20,6 +21,8 @@ use crate::store::{NO_LIMIT, Select};
 const PROBE_PAUSE: Duration = Duration::from_secs(1);
 /// How long a worker has to make its lock file again before it is taken for dead.
 const MISSING_LOCK_GRACE: Duration = Duration::from_secs(2);
+/// Whoever has locked a work may leave it as it is, and then nothing rings.
+const SECOND_LOOK: Duration = Duration::from_millis(25);
 const SWEEP_PAUSE: Millis = 10 * SECOND;
 const PRUNE_BATCH: usize = 512;
 const LONGEST_CRASH_DELAY: Millis = 11 * SECOND;
@@ -36,18 +39,18 @@ pub(super) struct Findings {
     others_hold_work: bool,
     /// Work was left for the next round, to keep this one short.
     has_backlog: bool,
+    has_passed_over: bool,
     sweep: Option<Sweep>,
 }
 
 impl State {
     pub(super) fn upkeep(&mut self, txn: &mut Txn<'_>) -> Result<Findings> {
         let mut found = Findings::default();
-        if self.owed.progress {
-            for (token, progress) in self.attempts.progress() {
-                txn.progress(token, progress.as_ref())?;
-            }
+        let does_chores = self.timers.chores.is_none();
+        if self.owed.progress && does_chores {
+            self.attempts.store_shown(txn)?;
         }
-        if self.owed.probe {
+        if self.owed.probe && does_chores {
             self.recover_others(txn, &mut found)?;
         }
         if !self.seats.is_empty() {
@@ -56,20 +59,24 @@ impl State {
         }
         txn.flush()?;
         self.check_waiters(txn, &mut found)?;
-        if self.seats.iter().any(|seat| !seat.is_leaving()) {
-            self.prune(txn, &mut found)?;
+        found.has_passed_over = txn.store.has_passed_over();
+        if does_chores {
+            if self.seats.iter().any(|seat| !seat.is_leaving()) {
+                self.prune(txn, &mut found)?;
+            }
+            self.let_seats_go(txn, &mut found)?;
         }
-        self.let_seats_go(txn, &mut found)?;
         Ok(found)
     }
 
     fn recover_others(&mut self, txn: &mut Txn<'_>, found: &mut Findings) -> Result<()> {
         let missed_before = std::mem::take(&mut self.missing);
-        for (worker, record) in catalog::workers(txn.store)? {
+        for registration in txn.store.workers()? {
+            let worker = registration.id;
             if self.seats.iter().any(|seat| seat.id == worker) {
                 continue;
             }
-            let is_dead = match self.side.probe(worker) {
+            let is_dead = match liveness(&registration, &self.side) {
                 Liveness::Alive => false,
                 Liveness::Dead => true,
                 // With no work there is nothing to run twice, and it registers again if it lives.
@@ -80,8 +87,12 @@ impl State {
                     since.elapsed() >= MISSING_LOCK_GRACE
                 }
             };
-            if is_dead {
-                txn.recover(worker, record.is_leaving)?;
+            // It may have renewed its lease since, or another may have recovered it.
+            if is_dead
+                && let Some(locked) = txn.store.locked_worker(worker)?
+                && liveness(&locked, &self.side) != Liveness::Alive
+            {
+                txn.recover(worker, locked.record.is_leaving)?;
                 found.dead.push(worker);
             }
         }
@@ -92,7 +103,8 @@ impl State {
     fn review_seats(&mut self, txn: &mut Txn<'_>, found: &mut Findings) -> Result<()> {
         for seat in &mut self.seats {
             let id = seat.id;
-            if self.owed.foreign && seat.registered.is_some() && !txn.is_registered(id)? {
+            let may_be_gone = self.owed.foreign || txn.store.is_shared();
+            if may_be_gone && seat.registered.is_some() && !txn.is_registered(id)? {
                 tracing::error!("this worker was taken for dead, so it stops its handlers");
                 seat.registered = None;
                 let stop = |token: Token, _: &_| {
@@ -134,7 +146,7 @@ impl State {
         let mut agenda = txn.store.agenda()?;
         // A worker for reserved runs leaves the slots alone, since it would not work their runs.
         let takes_any = self.seats.iter().any(|seat| !seat.offer.abilities.only_reserved);
-        if self.seats.iter().any(|seat| !seat.is_leaving()) {
+        if self.timers.chores.is_none() && self.seats.iter().any(|seat| !seat.is_leaving()) {
             if agenda.work.is_some_and(|due| due <= txn.now) {
                 found.has_backlog |= txn.wake_due()?;
             }
@@ -144,18 +156,19 @@ impl State {
                 txn.fire_schedules()?;
             }
         }
-        let mut held = 0;
+        let (mut held, is_leased) = (0, self.is_leased());
         for seat in &mut self.seats {
             txn.settle()?;
             txn.balance_keys()?;
             seat.review_needs(txn.store.lanes());
             // A result that could not be stored still takes up its slot, so they cannot pile up.
-            let unstored = |token: Token| self.reports.iter().any(|report| report.token == token);
+            let unstored = self.reports.iter().chain(&self.aside.reports);
+            let unstored = |token: Token| unstored.clone().any(|report| report.token == token);
             let going = self.attempts.going(seat.id, unstored);
             held += going.len();
             let claims = txn.claim(Demand {
                 worker: seat.id,
-                lanes: seat.open_lanes(txn.store.lanes()),
+                lanes: if is_leased { seat.open_lanes(txn.store.lanes()) } else { Vec::new() },
                 offer: &seat.offer,
                 busy: going.iter().map(|attempt| &*attempt.lane).collect(),
                 has_suspect: going.iter().any(|attempt| attempt.is_suspect),
@@ -188,6 +201,7 @@ impl State {
         };
         runs.sort_unstable();
         runs.dedup();
+        txn.store.expect(&[], &runs)?;
         for run in runs {
             match look::finished_run(txn.store, run).transpose() {
                 Some(Err(error)) if error.is_storage() => return Err(error),
@@ -216,14 +230,15 @@ impl State {
         for seat in self.seats.iter().filter(|seat| seat.is_leaving() || seat.leaves_when_idle()) {
             let has_claimed =
                 found.claims.iter().any(|(id, claims)| *id == seat.id && !claims.is_empty());
-            let unstored = |token: Token| self.reports.iter().any(|report| report.token == token);
-            if has_claimed || !self.attempts.going(seat.id, unstored).is_empty() {
+            if has_claimed || !self.attempts.going(seat.id, |it| self.is_unstored(it)).is_empty() {
                 continue;
             }
             if !seat.is_leaving() {
                 let missing_holds_work =
                     self.missing.keys().any(|worker| !found.dead.contains(worker));
                 if found.has_backlog
+                    || found.has_passed_over
+                    || !self.is_leased()
                     || found.sweep.is_some()
                     || missing_holds_work
                     || seat.awaits_readings()
@@ -251,12 +266,20 @@ impl State {
 
     pub(super) fn act_on(&mut self, found: Findings) {
         let (real, steady) = (Instant::now(), self.clock.elapsed());
-        let owed = std::mem::take(&mut self.owed);
+        let mut owed = std::mem::take(&mut self.owed);
+        let did_chores = self.timers.chores.is_none();
+        if !did_chores {
+            self.owed.probe = owed.probe;
+            self.owed.progress = std::mem::take(&mut owed.progress);
+        }
         for (id, claims) in found.claims.into_iter().filter(|(_, claims)| !claims.is_empty()) {
             let Some(seat) = self.seats.iter().find(|seat| seat.id == id) else { continue };
             self.expected += claims.len();
             let with_control = |claim: Claim| {
                 let control = self.attempts.begin(&claim, steady, seat.grace);
+                if self.side.is_of_server() {
+                    self.bell.tether.tie(&control);
+                }
                 (claim, control)
             };
             seat.crew.launch(claims.into_iter().map(with_control).collect());
@@ -287,11 +310,12 @@ impl State {
             self.side.sweep_locks();
         }
         if owed.progress {
-            self.attempts.progress_stored();
+            self.attempts.shown_is_stored();
             (self.timers.progress, self.timers.last_progress) = (None, Some(real));
         }
         let is_working = self.seats.iter().any(|seat| !seat.is_leaving());
-        self.timers.due = found.due.filter(|_| is_working);
+        self.timers.due = found.due.filter(|_| is_working && did_chores && !found.has_passed_over);
+        self.timers.second_look = found.has_passed_over.then(|| real + SECOND_LOOK);
         if (found.others_hold_work && is_working) || !self.missing.is_empty() {
             self.timers.probe.get_or_insert(real + PROBE_PAUSE);
         }
@@ -305,9 +329,11 @@ impl State {
             return;
         }
         // The last progress of a handler that is asleep now may have come after the last look.
-        self.owed.progress = !self.attempts.progress().is_empty();
-        self.owed.round |= self.owed.progress;
+        self.owed.progress = self.attempts.have_more_to_show();
+        self.owed.round |= self.owed.progress && self.timers.chores.is_none();
         let is_idle = !self.wants_round()
+            && self.timers.aside.or(self.timers.chores).or(self.timers.second_look).is_none()
+            && (self.seats.is_empty() || self.is_leased())
             && self.attempts.all().all(|attempt| attempt.is_asleep())
             && !self.seats.iter().any(|seat| seat.awaits_readings());
         if is_idle {

@@ -40,9 +40,9 @@ fn judge_power(batteries: &[(State, f32)]) -> Power {
     }
 }
 
-pub(crate) fn storage_is_low(file: &Path) -> bool {
-    let disk = fs4::statvfs(file.parent().unwrap_or(file));
-    disk.is_ok_and(|disk| is_low(disk.available_space(), disk.total_space()))
+pub(crate) fn storage_is_low(path: &Path) -> bool {
+    let disk = path.ancestors().skip(1).find_map(|folder| fs4::statvfs(folder).ok());
+    disk.is_some_and(|disk| is_low(disk.available_space(), disk.total_space()))
 }
 
 fn is_low(free: u64, total: u64) -> bool {

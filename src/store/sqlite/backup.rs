@@ -6,12 +6,13 @@ use std::path::Path;
 use rusqlite::Connection;
 use rusqlite::backup::{Backup, StepResult};
 
-use super::connection::{Durability, connect};
+use super::connection::connect;
 use crate::host::paths;
+use crate::store::Durability;
 use crate::{Error, Result};
 
-/// The copy gets its name only when it is whole and on the disk.
-pub(super) fn copy(source: &Connection, to: &Path) -> Result<()> {
+/// `fill` writes a draft, which gets its name only when it is whole and on the disk.
+pub(crate) fn write_backup(to: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     let failed = |error: std::io::Error| match error.kind() {
         ErrorKind::AlreadyExists => {
             Error::invalid("backup path", format!("{} already exists", to.display()))
@@ -32,7 +33,13 @@ pub(super) fn copy(source: &Connection, to: &Path) -> Result<()> {
     let folder = to.parent().unwrap_or(&to);
     paths::create_folder(folder).map_err(failed)?;
     let draft = tempfile::NamedTempFile::new_in(folder).map_err(failed)?.into_temp_path();
-    let mut copy = connect(&draft)?;
+    fill(&draft)?;
+    draft.persist_noclobber(&to).map_err(|failure| failed(failure.error))?;
+    paths::sync_folder(folder).map_err(failed)
+}
+
+pub(super) fn copy(source: &Connection, draft: &Path) -> Result<()> {
+    let mut copy = connect(draft)?;
     Durability::PowerLoss.apply(&copy)?;
     // A draft that fails is thrown away, and its journal would be left behind.
     copy.pragma_update(None, "journal_mode", "OFF")?;
@@ -40,7 +47,5 @@ pub(super) fn copy(source: &Connection, to: &Path) -> Result<()> {
     if Backup::new(source, &mut copy)?.step(-1)? != StepResult::Done {
         return Err(Error::Busy);
     }
-    copy.close().map_err(|(_, error)| error)?;
-    draft.persist_noclobber(&to).map_err(|failure| failed(failure.error))?;
-    paths::sync_folder(folder).map_err(failed)
+    Ok(copy.close().map_err(|(_, error)| error)?)
 }

@@ -1,45 +1,32 @@
-//! Records that are read whole: the catalog, and schedules.
+//! Records that are read whole: the catalog with its workers, and schedules.
 
 use rusqlite::Row;
 
-use super::errors::{from_json, text, to_json};
+use super::errors::text;
 use super::session::Session;
 use crate::Result;
-use crate::model::{Millis, ScheduleRecord};
-use crate::store::{Agenda, Section};
+use crate::model::{Millis, Registration, ScheduleRecord, WorkerId, WorkerRecord};
+use crate::store::Agenda;
+use crate::store::columns::{from_json, to_json};
 
-fn stored_name(section: Section) -> &'static str {
-    match section {
-        Section::Settings => "settings",
-        Section::Queue => "queue",
-        Section::Worker => "worker",
-        Section::Definition => "definition",
-        Section::Version => "version",
-        Section::Scheduled => "scheduled",
-    }
-}
+const WORKERS: &str = "worker";
 
-pub(super) fn record(
-    session: &Session<'_>,
-    section: Section,
-    name: &str,
-) -> Result<Option<String>> {
+pub(super) fn record(session: &Session<'_>, section: &str, name: &str) -> Result<Option<String>> {
     let sql = "SELECT record FROM workchain_catalog WHERE section = ? AND name = ?";
-    session.first(sql, (stored_name(section), name), |row| Ok(row.get(0)?))
+    session.first(sql, (section, name), |row| Ok(row.get(0)?))
 }
 
-pub(super) fn records(session: &Session<'_>, section: Section) -> Result<Vec<(String, String)>> {
+pub(super) fn records(session: &Session<'_>, section: &str) -> Result<Vec<(String, String)>> {
     let sql = "SELECT name, record FROM workchain_catalog WHERE section = ? ORDER BY name";
-    session.all(sql, [stored_name(section)], |row| Ok((row.get(0)?, row.get(1)?)))
+    session.all(sql, [section], |row| Ok((row.get(0)?, row.get(1)?)))
 }
 
 pub(super) fn set_record(
     session: &mut Session<'_>,
-    section: Section,
+    section: &str,
     name: &str,
     record: Option<&str>,
 ) -> Result<()> {
-    let section = stored_name(section);
     match record {
         Some(record) => session.write(
             "INSERT INTO workchain_catalog VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET record = ?3",
@@ -48,6 +35,27 @@ pub(super) fn set_record(
         None => session.write("DELETE FROM workchain_catalog WHERE section = ? AND name = ?", (section, name))?,
     };
     Ok(())
+}
+
+pub(super) fn workers(session: &Session<'_>) -> Result<Vec<Registration>> {
+    let registration = |(name, record): (String, String)| {
+        let id = name.parse().ok()?;
+        Some(from_json(&record).map(|record| Registration { id, record, lease: None }))
+    };
+    records(session, WORKERS)?.into_iter().filter_map(registration).collect()
+}
+
+pub(super) fn worker(session: &Session<'_>, id: WorkerId) -> Result<Option<Registration>> {
+    let record = record(session, WORKERS, &id.to_string())?;
+    record.map(|text| Ok(Registration { id, record: from_json(&text)?, lease: None })).transpose()
+}
+
+pub(super) fn set_worker(
+    session: &mut Session<'_>,
+    id: WorkerId,
+    record: Option<&WorkerRecord>,
+) -> Result<()> {
+    set_record(session, WORKERS, &id.to_string(), record.map(to_json).transpose()?.as_deref())
 }
 
 pub(super) fn schedule(session: &Session<'_>, name: &str) -> Result<Option<ScheduleRecord>> {

@@ -1,10 +1,11 @@
 //! The log of commits: the counters, and what each commit changed.
 
-use super::errors::{json_column, to_json};
+use super::errors::json_column;
 use super::members::Shift;
-use super::migrate::require_current;
+use super::migrate::FORMAT;
 use super::session::Session;
 use crate::model::WorkId;
+use crate::store::columns::{require_format, stretches, to_json};
 use crate::{Error, Result};
 
 /// How far back a watcher can catch up without reading all that it watches.
@@ -18,10 +19,16 @@ pub(super) struct Counters {
 }
 
 /// Checks the format too, since another process may have migrated the file since the last look.
-pub(super) fn latest(session: &Session<'_>) -> Result<Counters> {
-    let format =
-        session.first("SELECT version FROM workchain_format", [], |row| Ok(row.get(0)?))?;
-    require_current(format.unwrap_or(0))?;
+pub(super) fn latest(session: &Session<'_>, is_writing: bool) -> Result<Counters> {
+    // Every column, since a later format may have others.
+    let format = session.first("SELECT * FROM workchain_format", [], |row| {
+        require_format(row.get(0)?, FORMAT)?;
+        Ok(row.get::<_, Option<String>>(1)?)
+    })?;
+    let moved_to = format.ok_or_else(|| Error::Corrupt("its format is missing".into()))?;
+    if let (Some(address), true) = (moved_to, is_writing) {
+        return Err(Error::Moved(address));
+    }
     let sql =
         "SELECT number, next_id, next_turn FROM workchain_commits ORDER BY number DESC LIMIT 1";
     let counters = session.first(sql, [], |row| {
@@ -31,10 +38,7 @@ pub(super) fn latest(session: &Session<'_>) -> Result<Counters> {
 }
 
 pub(super) fn append(session: &mut Session<'_>, shifts: Option<&[Shift]>) -> Result<()> {
-    session.noticed.sort_unstable();
-    // A run's own id lies between its works and those of the run before, so gaps of one are bridged.
-    let ranges = session.noticed.chunk_by(|id, next| next - id <= 2);
-    let ranges: Vec<_> = ranges.map(|ids| (ids[0], ids[ids.len() - 1])).collect();
+    let ranges = stretches(&mut session.noticed);
     let Counters { version, next_id, next_turn } = session.counters;
     let number = version + 1;
     let sql = "INSERT INTO workchain_commits VALUES (?, ?, ?, ?, ?)";

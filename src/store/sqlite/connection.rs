@@ -11,19 +11,8 @@ use rusqlite::{OpenFlags, TransactionBehavior, ffi};
 use super::session::{Cache, Ending, Session};
 use super::{ahead, effects};
 use crate::Result;
-use crate::store::Store;
-
-/// What an acknowledged write survives.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Durability {
-    /// A power cut: each commit is synced to the disk before anyone hears of it.
-    #[default]
-    PowerLoss,
-    /// A crash of the process. After a power cut the file is sound, but the latest enqueues may
-    /// be gone and the latest finished work may run again.
-    ProcessCrash,
-}
+use crate::store::pool::Reader;
+use crate::store::{self, Durability, Store};
 
 impl Durability {
     pub(super) fn apply(self, sqlite: &rusqlite::Connection) -> rusqlite::Result<()> {
@@ -135,25 +124,19 @@ impl Connection {
         &self.sqlite
     }
 
-    /// Takes the write lock, or fails as busy after about a tenth of a second.
-    pub(crate) fn begin(&mut self) -> Result<impl Store + '_> {
-        Session::begin(&self.sqlite, &mut self.cache, Ending::Commit)
-    }
-
     pub(super) fn begin_reading(&mut self) -> Result<impl Store + '_> {
         Session::begin(&self.sqlite, &mut self.cache, Ending::Snapshot)
     }
 
-    /// Call after each commit, once handlers have been started. If it fails, the next claim reads for itself.
-    pub(crate) fn read_ahead(&mut self) {
+    /// If it fails, the next claim reads for itself.
+    fn read_ahead(&mut self) {
         if self.cache.ahead.is_wanted() {
             let session = Session::begin(&self.sqlite, &mut self.cache, Ending::Snapshot);
             let _ = session.and_then(|mut session| ahead::read(&mut session));
         }
     }
 
-    /// Call after each commit, on the same thread.
-    pub(crate) fn trim_log(&mut self) {
+    fn trim_log(&mut self) {
         let pages = i64::from(PAGES_IN_LOG.take());
         let bytes = pages * self.page_bytes;
         self.syncs = self.syncs.map(|syncs| syncs + 1);
@@ -182,10 +165,29 @@ impl Connection {
     }
 }
 
+impl store::Connection for Connection {
+    fn begin(&mut self, _: bool) -> Result<Box<dyn Store + '_>> {
+        Ok(Box::new(Session::begin(&self.sqlite, &mut self.cache, Ending::Commit)?))
+    }
+
+    fn after_commit(&mut self, wrote: bool) {
+        if wrote {
+            self.trim_log();
+        }
+        self.read_ahead();
+    }
+}
+
+impl Reader for Connection {
+    fn is_broken(&self) -> bool {
+        !self.sqlite.is_autocommit()
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::Database;
+    use crate::store::sqlite::open::open;
 
     /// SQLite ignores a pragma that it does not know, so each is read back.
     #[test]
@@ -193,7 +195,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let pragmas = |durability, names: &[&str]| -> Vec<i64> {
             let path = folder.path().join("jobs.db");
-            let (_, writer) = Database::open(&path, durability, Duration::ZERO, false).unwrap();
+            let (_, writer) = open(&path, durability, Duration::ZERO, false).unwrap();
             let mode: String =
                 writer.sqlite.query_row("PRAGMA journal_mode", [], |r| r.get(0)).unwrap();
             assert_eq!(mode, "wal");

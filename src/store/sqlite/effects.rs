@@ -7,10 +7,9 @@ use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 use rusqlite::{Connection, ErrorCode, ffi};
 
 use super::session::{Session, control};
-use crate::model::{Failure, Retry, Setback};
+use crate::model::{Retry, Setback};
+use crate::store::Effect;
 use crate::{Error, Result};
-
-pub(crate) type Effect = Box<dyn Fn(&Connection) -> Result<(), Failure> + Send>;
 
 thread_local! {
     static IN_EFFECT: Cell<bool> = const { Cell::new(false) };
@@ -31,8 +30,14 @@ pub(super) fn apply(session: &mut Session<'_>, effects: &[Effect]) -> Result<Res
     session.count_write();
     control(sqlite, "SAVEPOINT workchain_effect")?;
     IN_EFFECT.set(true);
-    let outcome =
-        catch_unwind(AssertUnwindSafe(|| effects.iter().try_for_each(|effect| effect(sqlite))));
+    let run = |effect: &Effect| match effect {
+        Effect::Sqlite(statements) => statements(sqlite),
+        #[cfg(feature = "postgres")]
+        Effect::Postgres(_) => {
+            Err(crate::Verdict::fail("the queue is on SQLite, so use commit_with").into())
+        }
+    };
+    let outcome = catch_unwind(AssertUnwindSafe(|| effects.iter().try_for_each(run)));
     IN_EFFECT.set(false);
     // The effect may have passed the error on as text, or as a panic, or not at all.
     let has_failed = !matches!(outcome, Ok(Ok(()))) || sqlite.is_autocommit();

@@ -1,9 +1,9 @@
 //! SQLite's errors, and unreadable rows, as ours.
 
 use rusqlite::{ErrorCode, ffi};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::store::columns::from_json;
 use crate::{Error, Result};
 
 impl From<rusqlite::Error> for Error {
@@ -44,14 +44,6 @@ fn is_of_damage(code: ErrorCode, message: &str) -> bool {
         ErrorCode::Unknown => message == "malformed JSON",
         _ => false,
     }
-}
-
-pub(super) fn from_json<T: DeserializeOwned>(text: &str) -> Result<T> {
-    serde_json::from_str(text).map_err(|error| Error::Corrupt(format!("stored JSON: {error}")))
-}
-
-pub(super) fn to_json(value: &(impl Serialize + ?Sized)) -> Result<String> {
-    serde_json::to_string(value).map_err(|error| Error::storage("write a row", error))
 }
 
 /// A text column, borrowed from the row.

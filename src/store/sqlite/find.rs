@@ -8,11 +8,11 @@ use std::ops::RangeInclusive;
 use rusqlite::types::Value;
 use rusqlite::{ToSql, named_params};
 
-use super::errors::to_json;
 use super::session::{Session, sql_limit};
-use super::{members, runs, works};
+use super::{members, runs};
 use crate::Result;
 use crate::model::{Filter, LaneId, Phase, WorkId};
+use crate::store::columns::{decode_phase, to_json};
 use crate::store::{NO_LIMIT, SelectRuns};
 
 type Found = Vec<(WorkId, Phase)>;
@@ -89,7 +89,7 @@ pub(super) fn find(
         ":created_before": filter.created.1,
         ":finished_since": filter.finished.0,
         ":finished_before": filter.finished.1,
-        ":changed_after": filter.changed_after,
+        ":changed_after": filter.changed_after.as_ref().map(|seen| seen.next - 1),
         ":limit": sql_limit(limit),
     };
     let search = Search { session, filter, conditions, within, newest_first, limit };
@@ -144,7 +144,7 @@ impl Search<'_> {
         self.session.all(
             &sql(source, self.newest_first),
             &*[own, self.conditions].concat(),
-            |row| Ok((WorkId(row.get(0)?), works::decode_phase(row.get(1)?)?)),
+            |row| Ok((WorkId(row.get(0)?), decode_phase(row.get::<_, u8>(1)?)?)),
         )
     }
 

@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::errors::{json_column, to_json};
+use super::errors::json_column;
 use super::session::Session;
 use crate::model::{Lane, LaneId, LaneKey, Phase, Work};
+use crate::store::columns::to_json;
 use crate::{Error, Result};
 
 #[derive(Default)]

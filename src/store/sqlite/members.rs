@@ -10,8 +10,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use super::session::Session;
-use super::{commits, lanes, works};
+use super::{commits, lanes};
 use crate::model::{LaneId, Phase, WorkId};
+use crate::store::columns::decode_phase;
 use crate::{Error, Result};
 
 const BLOCK_BYTES: usize = 64;
@@ -65,7 +66,7 @@ pub(super) fn replay(session: &mut Session<'_>) -> Result<()> {
     session.cache.unfiled = commits::unfiled_shifts(session)?;
     for &(lane, phase, _, entered, left) in &session.cache.unfiled {
         let works = i64::from(entered.count_ones()) - i64::from(left.count_ones());
-        session.cache.lanes.count(lane, works::decode_phase(phase)?, works)?;
+        session.cache.lanes.count(lane, decode_phase(phase)?, works)?;
     }
     Ok(())
 }

@@ -13,7 +13,7 @@ const SCHEMA: &str = include_str!("../../../schema.sql");
 /// The first leads from format 1 to format 2, and so on.
 const MIGRATIONS: &[&str] = &[];
 
-const FORMAT: i64 = 1 + MIGRATIONS.len() as i64;
+pub(super) const FORMAT: i64 = 1 + MIGRATIONS.len() as i64;
 
 /// `None` if the file has no queue. It refuses a newer format or damaged tables, and writes nothing.
 /// Call it in a transaction.
@@ -68,15 +68,6 @@ fn read_format(sqlite: &Connection, known: i64) -> Result<Option<i64>> {
         found if found > known => Err(Error::NewerFormat { found, known }),
         found @ 1.. => Ok(Some(found)),
         found => Err(Error::Corrupt(format!("there was never a format {found}"))),
-    }
-}
-
-/// For a file that is already open, and that another process may have changed since.
-pub(super) fn require_current(found: i64) -> Result<()> {
-    match found {
-        FORMAT => Ok(()),
-        _ if found > FORMAT => Err(Error::NewerFormat { found, known: FORMAT }),
-        _ => Err(Error::Corrupt(format!("its format went back to {found} while it was open"))),
     }
 }
 

@@ -1,4 +1,4 @@
-//! The store on SQLite. All SQL about jobs is in this folder and in `schema.sql`.
+//! The store on SQLite. All its SQL is in this folder and in `schema.sql`.
 
 mod ahead;
 mod backup;
@@ -22,36 +22,31 @@ mod work_writes;
 mod works;
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
-use scheduled_thread_pool::ScheduledThreadPool;
-
-pub(crate) use connection::Connection;
-pub use connection::Durability;
-pub(crate) use effects::Effect;
-
-use super::Store;
+use super::pool::Readers;
+use super::{Store, Terms};
+use crate::host::network_file_system;
 use crate::{Error, Result};
+pub(crate) use backup::write_backup;
+use connection::Connection;
 use session::{Cache, Ending, Session};
 
 /// A queue's file, and the connections that read it.
 pub(crate) struct Database {
     /// Absolute, with links resolved, so that every process derives the same side files.
     path: PathBuf,
-    readers: OnceLock<r2d2::Pool<Readers>>,
+    readers: Readers<Connection>,
 }
 
 impl Database {
     /// Opens or creates the queue, and returns its one writing connection too.
-    pub(crate) fn open(
-        path: &Path,
-        durability: Durability,
-        patience: Duration,
-        must_exist: bool,
-    ) -> Result<(Self, Connection)> {
-        let (path, writer) = open::open(path, durability, patience, must_exist)?;
-        Ok((Self { path, readers: OnceLock::new() }, writer))
+    pub(super) fn open(path: &Path, terms: &Terms) -> Result<(Self, Connection)> {
+        if let Some(kind) = network_file_system(path).filter(|_| !terms.allows_network) {
+            return Err(Error::NetworkFileSystem { path: path.to_owned(), kind });
+        }
+        let (path, writer) =
+            open::open(path, terms.durability, terms.busy_timeout, terms.must_exist)?;
+        Ok((Self { path, readers: Readers::new() }, writer))
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -89,47 +84,6 @@ impl Database {
     }
 
     fn with_reader<T>(&self, task: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
-        // Built on first use: a program that only enqueues starts no pool thread.
-        let pool = self.readers.get_or_init(|| {
-            let thread = ScheduledThreadPool::builder()
-                .num_threads(1)
-                .thread_name_pattern("workchain-pool")
-                .build();
-            r2d2::Pool::builder()
-                .max_size(4)
-                .min_idle(Some(0))
-                .idle_timeout(None)
-                .max_lifetime(None)
-                .connection_timeout(Duration::from_secs(3600))
-                .test_on_check_out(false)
-                .thread_pool(Arc::new(thread))
-                .build_unchecked(Readers)
-        });
-        let mut slot = pool.get().map_err(|error| Error::storage("get a connection", error))?;
-        match &mut *slot {
-            Some(reader) => task(reader),
-            None => task(slot.insert(Connection::reader(&self.path)?)),
-        }
-    }
-}
-
-/// Hands out empty places, which the borrower fills. r2d2 would retry a failed connect until its
-/// timeout, and then hide the cause.
-struct Readers;
-
-impl r2d2::ManageConnection for Readers {
-    type Connection = Option<Connection>;
-    type Error = Error;
-
-    fn connect(&self) -> Result<Self::Connection> {
-        Ok(None)
-    }
-
-    fn is_valid(&self, _: &mut Self::Connection) -> Result<()> {
-        Ok(())
-    }
-
-    fn has_broken(&self, reader: &mut Self::Connection) -> bool {
-        reader.as_ref().is_some_and(|reader| !reader.sqlite().is_autocommit())
+        self.readers.with(|| Connection::reader(&self.path), task)
     }
 }

@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 use rusqlite::ErrorCode;
 use rusqlite::config::DbConfig;
 
-use super::connection::{Connection, Durability, connect};
+use super::connection::{Connection, connect};
 use super::migrate;
 use crate::host::paths;
+use crate::store::Durability;
 use crate::{Error, Result};
 
 const SMALLEST_PAGE: u64 = 512;
@@ -27,7 +28,7 @@ pub(super) fn open(
 ) -> Result<(PathBuf, Connection)> {
     check_sqlite(rusqlite::version_number(), rusqlite::version())?;
     if must_exist && matches!(path.try_exists(), Ok(false)) {
-        return Err(Error::NoQueue(path.to_owned()));
+        return Err(Error::NoQueue(path.display().to_string()));
     }
     let resolved = ensure_file(path)?;
     let started = Instant::now();
@@ -138,7 +139,7 @@ fn prepare(path: &Path, durability: Durability, must_exist: bool) -> Result<Conn
     let format = migrate::stored_format(&sqlite)?;
     sqlite.execute_batch("COMMIT")?;
     if must_exist && format.is_none() {
-        return Err(Error::NoQueue(path.to_owned()));
+        return Err(Error::NoQueue(path.display().to_string()));
     }
     if sqlite.is_readonly("main")? {
         return Err(Error::ReadOnly(path.to_owned()));

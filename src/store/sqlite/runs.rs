@@ -2,12 +2,13 @@
 
 use rusqlite::Row;
 
-use super::errors::{json_column, to_json};
+use super::errors::json_column;
 use super::session::{Session, sql_limit};
 use super::{finishes, values, work_writes, works};
 use crate::Result;
-use crate::model::{Json, RunId, RunRow, Slot, WorkId, WorkRow};
+use crate::model::{Json, RunId, RunRow, Slot, WorkId};
 use crate::store::SelectRuns;
+use crate::store::columns::details_column;
 
 macro_rules! select {
     ($($rest:literal)+) => {
@@ -38,36 +39,18 @@ pub(super) const FINISHED: &str = select!(
 pub(super) fn remembered(session: &Session<'_>, id: RunId) -> Option<RunRow> {
     let first = session.cache.running.get(&WorkId(id.0.saturating_add(1)));
     let saved = session.cache.run.as_ref().filter(|run| run.id == id);
-    saved.cloned().or_else(|| first.filter(|work| work.is_alone).map(implied_by))
+    saved.cloned().or_else(|| first.filter(|work| work.is_alone).map(RunRow::implied_by))
 }
 
 pub(super) fn one(session: &Session<'_>, id: RunId) -> Result<Option<RunRow>> {
     let first = WorkId(id.0.saturating_add(1));
     match session.first(ONE, [id.0], decode)? {
-        None => {
-            Ok(works::one(session, first)?.filter(|work| work.is_alone).as_ref().map(implied_by))
-        }
+        None => Ok(works::one(session, first)?
+            .filter(|work| work.is_alone)
+            .as_ref()
+            .map(RunRow::implied_by)),
         stored => Ok(stored),
     }
-}
-
-/// Most runs are one work and nothing more. A row would double what they cost.
-fn needs_row(run: &RunRow) -> bool {
-    run.size != 1
-        || run.root.is_some()
-        || run.gate.is_some()
-        || run.label.is_some()
-        || run.details.is_some()
-}
-
-fn implied_by(work: &WorkRow) -> RunRow {
-    let mut run = RunRow {
-        unfinished: 0,
-        finished_at: work.finished_at,
-        ..RunRow::new(work.run, 1, work.created_at)
-    };
-    run.count(work.phase, work.marks.excused, 1);
-    run
 }
 
 pub(super) fn select(
@@ -87,7 +70,9 @@ pub(super) fn select(
             let params = (failed, at, run.0, until, sql_limit(limit));
             let mut runs = session.all(FINISHED, params, decode)?;
             runs.extend(
-                finishes::works(session, failed, (at, run), until, limit)?.iter().map(implied_by),
+                finishes::works(session, failed, (at, run), until, limit)?
+                    .iter()
+                    .map(RunRow::implied_by),
             );
             runs.sort_by_key(|run| (run.finished_at, run.id));
             runs.truncate(limit);
@@ -97,7 +82,7 @@ pub(super) fn select(
 }
 
 pub(super) fn insert(session: &mut Session<'_>, row: &RunRow, params: Option<&Json>) -> Result<()> {
-    if needs_row(row) {
+    if row.needs_row() {
         insert_row(session, row)?;
     } else {
         session.lone_run = Some(row.id);
@@ -131,7 +116,7 @@ fn insert_row(session: &mut Session<'_>, row: &RunRow) -> Result<()> {
         gate,
         waiting,
         &row.label,
-        details(row)?,
+        details_column(row)?,
     );
     session
         .write("INSERT INTO workchain_runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", values)
@@ -140,14 +125,14 @@ fn insert_row(session: &mut Session<'_>, row: &RunRow) -> Result<()> {
 
 pub(super) fn save(session: &mut Session<'_>, row: &RunRow) -> Result<()> {
     session.cache.run.take_if(|saved| saved.id == row.id);
-    if !needs_row(row) {
+    if !row.needs_row() {
         return Ok(());
     }
     let RunRow { id, size, unfinished, failed, cancelled, finished_at, waiting, .. } = *row;
     let updated = session.write(
         "UPDATE workchain_runs SET size = ?, unfinished = ?, failed = ?, cancelled = ?, \
          finished_at = ?, waiting = ?, details = ? WHERE id = ?",
-        (size, unfinished, failed, cancelled, finished_at, waiting, details(row)?, id.0),
+        (size, unfinished, failed, cancelled, finished_at, waiting, details_column(row)?, id.0),
     )?;
     if updated == 0 {
         insert_row(session, row)?;
@@ -180,10 +165,6 @@ pub(super) fn set_line(session: &mut Session<'_>, name: &str, line: Option<RunId
         None => session.write("DELETE FROM workchain_names WHERE name = ?", [name])?,
     };
     Ok(())
-}
-
-fn details(row: &RunRow) -> Result<Option<String>> {
-    row.details.as_deref().map(to_json).transpose()
 }
 
 fn decode(row: &Row<'_>) -> Result<RunRow> {

@@ -1,6 +1,6 @@
 //! One transaction on SQLite. The statements themselves are in the files beside this one.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use rusqlite::{Connection, Params, Row};
 
@@ -8,15 +8,14 @@ use super::ahead::Ahead;
 use super::commits::Counters;
 use super::lanes::Lanes;
 use super::members::{Shift, Shifts};
-use super::{
-    Effect, catalog, commits, effects, find, finishes, members, runs, values, work_writes, works,
-};
+use super::{catalog, commits, effects, find, finishes, members, runs, values, work_writes, works};
 use crate::Result;
 use crate::model::{
-    Attempt, Edge, Filter, Json, Lane, LaneId, LaneKey, Millis, Options, Phase, RunId, RunRow,
-    ScheduleRecord, Setback, Slot, Work, WorkId, WorkRow,
+    Attempt, Edge, Filter, Json, Lane, LaneId, LaneKey, Millis, Options, Phase, Registration,
+    RunId, RunRow, ScheduleRecord, Setback, Slot, Version, Work, WorkId, WorkRow, WorkerId,
+    WorkerRecord,
 };
-use crate::store::{Agenda, Section, Select, SelectRuns, Store};
+use crate::store::{Agenda, Effect, Section, Select, SelectRuns, Store};
 
 /// What a connection remembers between transactions. It holds while no other has committed.
 #[derive(Default)]
@@ -93,7 +92,7 @@ impl<'c> Session<'c> {
             // Takes the write lock before the first read, in case the transaction is deferred.
             control(sqlite, "UPDATE workchain_format SET version = version WHERE false")?;
         }
-        session.counters = commits::latest(&session)?;
+        session.counters = commits::latest(&session, ending != Ending::Snapshot)?;
         if session.cache.version != Some(session.counters.version) {
             session.reload()?;
         }
@@ -181,8 +180,8 @@ impl Drop for Session<'_> {
 }
 
 impl Store for Session<'_> {
-    fn version(&self) -> i64 {
-        self.counters.version
+    fn version(&self) -> Version {
+        Version { next: self.counters.version + 1, open: Vec::new() }
     }
 
     fn writes(&self) -> u64 {
@@ -204,18 +203,29 @@ impl Store for Session<'_> {
         Ok(())
     }
 
-    fn changes(&mut self, after: i64) -> Result<Option<Vec<WorkId>>> {
-        commits::changes(self, after)
+    fn changes(&mut self, seen: &Version) -> Result<Option<Vec<WorkId>>> {
+        commits::changes(self, seen.next - 1)
     }
 
-    fn take_ids(&mut self, count: u32) -> i64 {
+    fn take_ids(&mut self, count: u32) -> Result<i64> {
         self.counters.next_id += i64::from(count);
-        self.counters.next_id - i64::from(count)
+        Ok(self.counters.next_id - i64::from(count))
     }
 
     fn take_turn(&mut self) -> i64 {
         self.counters.next_turn += 1;
         self.counters.next_turn - 1
+    }
+
+    fn next_id_and_turn(&mut self) -> Result<(i64, i64)> {
+        Ok((self.counters.next_id, self.counters.next_turn))
+    }
+
+    fn skip_to(&mut self, id: i64, turn: i64) -> Result<()> {
+        self.count_write();
+        self.counters.next_id = self.counters.next_id.max(id);
+        self.counters.next_turn = self.counters.next_turn.max(turn);
+        Ok(())
     }
 
     fn lanes(&self) -> &[Lane] {
@@ -298,16 +308,24 @@ impl Store for Session<'_> {
         works::children_beyond(self, ids)
     }
 
-    fn value(&mut self, row: &WorkRow, slot: Slot) -> Result<Option<Json>> {
-        values::get(self, row, slot)
+    fn value_apart(&mut self, owner: i64, slot: Slot) -> Result<Option<Json>> {
+        values::read(self, owner, slot)
     }
 
-    fn set_value(&mut self, row: &mut WorkRow, slot: Slot, value: Option<&Json>) -> Result<()> {
-        values::set(self, row, slot, value)
+    fn set_value_apart(&mut self, owner: i64, slot: Slot, value: Option<&Json>) -> Result<()> {
+        values::write(self, owner, slot, value)
     }
 
-    fn params(&mut self, run: RunId) -> Result<Option<Json>> {
-        values::read(self, run.0, Slot::Params)
+    fn log_parts(&mut self, work: WorkId, bytes: Range<i64>) -> Result<Vec<(i64, Vec<u8>)>> {
+        values::log_parts(self, work, bytes)
+    }
+
+    fn log_length(&mut self, work: WorkId) -> Result<i64> {
+        values::log_length(self, work)
+    }
+
+    fn set_log_part(&mut self, work: WorkId, start: i64, bytes: &[u8]) -> Result<()> {
+        values::set_log_part(self, work, start, bytes)
     }
 
     fn attempts(&mut self, work: WorkId, limit: usize) -> Result<Vec<Attempt>> {
@@ -349,15 +367,27 @@ impl Store for Session<'_> {
     }
 
     fn record(&mut self, section: Section, name: &str) -> Result<Option<String>> {
-        catalog::record(self, section, name)
+        catalog::record(self, section.stored_name(), name)
     }
 
     fn records(&mut self, section: Section) -> Result<Vec<(String, String)>> {
-        catalog::records(self, section)
+        catalog::records(self, section.stored_name())
     }
 
     fn set_record(&mut self, section: Section, name: &str, record: Option<&str>) -> Result<()> {
-        catalog::set_record(self, section, name, record)
+        catalog::set_record(self, section.stored_name(), name, record)
+    }
+
+    fn workers(&mut self) -> Result<Vec<Registration>> {
+        catalog::workers(self)
+    }
+
+    fn worker(&mut self, id: WorkerId) -> Result<Option<Registration>> {
+        catalog::worker(self, id)
+    }
+
+    fn set_worker(&mut self, id: WorkerId, record: Option<&WorkerRecord>) -> Result<()> {
+        catalog::set_worker(self, id, record)
     }
 
     fn schedule(&mut self, name: &str) -> Result<Option<ScheduleRecord>> {
@@ -377,9 +407,17 @@ impl Store for Session<'_> {
         Ok(*self.cache.agenda.insert(agenda))
     }
 
+    fn mark_moved(&mut self, to: &str) -> Result<()> {
+        self.write("UPDATE workchain_format SET moved_to = ?", [to]).map(drop)
+    }
+
     fn damage(&mut self) -> Result<Vec<String>> {
-        // What is stored is to be checked, not what is remembered of it.
-        self.reload()?;
+        // Its own writes are not all in the file until it commits.
+        if self.writes > 0 {
+            finishes::flush(self.flushed()?)?;
+        } else {
+            self.reload()?;
+        }
         let mut findings = self.all("PRAGMA integrity_check", [], |row| Ok(row.get(0)?))?;
         findings.retain(|finding| finding != "ok");
         if findings.is_empty() {

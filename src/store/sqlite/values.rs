@@ -1,82 +1,13 @@
-//! What a work has beside its row: large values, checkpoints, progress and past attempts.
+//! What a work has beside its row: large values, checkpoints, progress, past attempts and its log.
 
-use super::errors::{from_json, text, to_json};
+use std::ops::Range;
+
+use super::errors::text;
 use super::session::{Session, sql_limit};
-use crate::model::{Attempt, Json, Place, Slot, WorkId, WorkRow, bounds};
-use crate::{Error, Result};
-
-/// An input or output up to this long stays in the work's row, which saves a write and a lookup.
-const IN_ROW_BYTES: usize = 400;
-
-pub(super) fn place(column: Option<&str>) -> Place {
-    match column {
-        None => Place::Nowhere,
-        Some("") => Place::Apart,
-        Some(json) => Place::InRow(Json::trusted(json)),
-    }
-}
-
-pub(super) fn column(place: &Place) -> Option<&str> {
-    match place {
-        Place::Nowhere => None,
-        Place::Apart => Some(""),
-        Place::InRow(json) => Some(json.text()),
-    }
-}
-
-fn is_apart(row: &WorkRow, slot: Slot) -> bool {
-    match slot {
-        Slot::Input => row.input == Place::Apart,
-        Slot::Output => row.output == Place::Apart,
-        Slot::Checkpoint => row.marks.has_checkpoint,
-        Slot::Progress => row.marks.has_progress,
-        Slot::Params => false,
-    }
-}
-
-pub(super) fn get(session: &Session<'_>, row: &WorkRow, slot: Slot) -> Result<Option<Json>> {
-    match (slot, &row.input, &row.output) {
-        (Slot::Input, Place::InRow(json), _) | (Slot::Output, _, Place::InRow(json)) => {
-            Ok(Some(json.clone()))
-        }
-        _ if !is_apart(row, slot) => Ok(None),
-        _ => match read(session, row.id.0, slot)? {
-            None => Err(Error::Corrupt(format!("the {slot:?} of work {} is missing", row.id))),
-            found => Ok(found),
-        },
-    }
-}
-
-pub(super) fn set(
-    session: &mut Session<'_>,
-    row: &mut WorkRow,
-    slot: Slot,
-    value: Option<&Json>,
-) -> Result<()> {
-    let fits =
-        |json: &Json| matches!(slot, Slot::Input | Slot::Output) && json.len() <= IN_ROW_BYTES;
-    let place = match value {
-        None => Place::Nowhere,
-        Some(json) if fits(json) => Place::InRow(json.clone()),
-        Some(_) => Place::Apart,
-    };
-    let apart = place == Place::Apart;
-    if apart || is_apart(row, slot) {
-        write(session, row.id.0, slot, value.filter(|_| apart))?;
-    }
-    match slot {
-        Slot::Input => row.input = place,
-        Slot::Output => row.output = place,
-        Slot::Checkpoint => row.marks.has_checkpoint = apart,
-        Slot::Progress => row.marks.has_progress = apart,
-        Slot::Params => {}
-    }
-    Ok(())
-}
-
-fn key(owner: i64, slot: Slot) -> i64 {
-    owner.wrapping_mul(8) | slot as i64
-}
+use crate::Result;
+use crate::model::{Attempt, Json, Slot, WorkId, WorkRow, bounds};
+use crate::store::columns::{from_json, to_json};
+use crate::store::values::{key, slots_apart};
 
 pub(super) fn read(session: &Session<'_>, owner: i64, slot: Slot) -> Result<Option<Json>> {
     let sql = "SELECT json FROM workchain_values WHERE id = ?";
@@ -102,10 +33,9 @@ pub(super) fn write(
 }
 
 pub(super) fn delete_all(session: &mut Session<'_>, row: &WorkRow) -> Result<()> {
-    for slot in [Slot::Input, Slot::Output, Slot::Checkpoint, Slot::Progress] {
-        if is_apart(row, slot) {
-            write(session, row.id.0, slot, None)?;
-        }
+    slots_apart(row).try_for_each(|slot| write(session, row.id.0, slot, None))?;
+    if row.marks.has_log {
+        session.write("DELETE FROM workchain_logs WHERE work = ?", [row.id.0])?;
     }
     if row.marks.has_history {
         session.write("DELETE FROM workchain_attempts WHERE work = ?", [row.id.0])?;
@@ -135,4 +65,29 @@ pub(super) fn add_attempt(
         (work.0, oldest_dropped),
     )?;
     Ok(())
+}
+
+pub(super) fn log_parts(
+    session: &Session<'_>,
+    work: WorkId,
+    bytes: Range<i64>,
+) -> Result<Vec<(i64, Vec<u8>)>> {
+    let sql = "SELECT start, bytes FROM workchain_logs WHERE work = ?1 AND start < ?3 \
+        AND start >= coalesce((SELECT max(start) FROM workchain_logs WHERE work = ?1 AND start <= ?2), 0) \
+        AND start + length(bytes) > ?2 ORDER BY start";
+    session.all(sql, (work.0, bytes.start, bytes.end), |row| Ok(row.try_into()?))
+}
+
+pub(super) fn log_length(session: &Session<'_>, work: WorkId) -> Result<i64> {
+    let sql = "SELECT start + length(bytes) FROM workchain_logs WHERE work = ? ORDER BY start DESC LIMIT 1";
+    Ok(session.first(sql, [work.0], |row| Ok(row.get(0)?))?.unwrap_or(0))
+}
+
+pub(super) fn set_log_part(
+    session: &mut Session<'_>,
+    work: WorkId,
+    start: i64,
+    bytes: &[u8],
+) -> Result<()> {
+    session.write("REPLACE INTO workchain_logs VALUES (?, ?, ?)", (work.0, start, bytes)).map(drop)
 }

@@ -11,13 +11,11 @@ use std::sync::{Arc, LazyLock};
 
 use rusqlite::{Statement, params};
 
-use super::errors::to_json;
 use super::session::Session;
 use super::{members, values, works};
 use crate::Result;
-use crate::model::{
-    Edge, LaneId, Millis, Options, Phase, Place, WorkId, WorkRow, WorkerId, is_default,
-};
+use crate::model::{Edge, LaneId, Millis, Options, Phase, Place, WorkId, WorkRow, WorkerId};
+use crate::store::columns::{options_column, pack, place_column, run_column, unless_default};
 
 const ROWS_PER_INSERT: usize = 32;
 /// The columns of work that has neither started nor finished: those that a streak of like work has
@@ -57,6 +55,10 @@ pub(super) fn insert(session: &mut Session<'_>, mut row: WorkRow, parents: &[Edg
         session.write("INSERT INTO workchain_edges VALUES (?, ?, ?, ?)", edge)?;
     }
     insert_tags(session, &row)?;
+    // Only a copy inserts work that has finished.
+    if row.phase.is_finished() {
+        session.finishes.note_save(&row);
+    }
     members::count(session, row.id, row.lane, row.phase, true)?;
     session.cache.ahead.note_insert(&row);
     if row.wake_at().is_some() {
@@ -164,7 +166,7 @@ fn insert_one(session: &Session<'_>, row: &WorkRow) -> Result<()> {
     let mut statement = session.sqlite.prepare_cached(&SQL)?;
     bind_common(&mut statement, 0, row)?;
     bind_own(&mut statement, COMMON_COLUMNS, row)?;
-    let output = values::column(&row.output);
+    let output = place_column(&row.output);
     let later =
         params![row.attempts, row.starts, row.worker, row.started_at, row.finished_at, output];
     for (place, value) in (COLUMNS + 1..).zip(later) {
@@ -179,9 +181,9 @@ fn update(session: &Session<'_>, row: &WorkRow) -> Result<()> {
          starts = ?, worker = ?, started_at = ?, finished_at = ?, due_at = ?, wake_at = ?, line = ?, \
          standing = ?, output = ?, slack = ? WHERE id = ?",
         params![
-            row.phase as u8, row.turn, row.changed, works::pack(row.marks), row.attempts, row.starts,
+            row.phase as u8, row.turn, row.changed, pack(row.marks), row.attempts, row.starts,
             row.worker, row.started_at, row.finished_at, row.due_at, row.wake_at(), row.line.map(i64::from),
-            unless_default(&row.standing)?, values::column(&row.output), slack(row), row.id.0,
+            unless_default(&row.standing)?, place_column(&row.output), slack(row), row.id.0,
         ],
     )?;
     Ok(())
@@ -195,7 +197,7 @@ fn bind_common(statement: &mut Statement<'_>, before: usize, row: &WorkRow) -> R
         row.priority.into(),
         row.created_at,
         row.changed,
-        works::pack(row.marks).into(),
+        pack(row.marks).into(),
     ];
     let numbers = [run_column(row), row.due_at, row.wake_at(), row.line.map(i64::from)];
     let (options, standing) = (options_column(row)?, unless_default(&row.standing)?);
@@ -213,7 +215,7 @@ fn bind_common(statement: &mut Statement<'_>, before: usize, row: &WorkRow) -> R
 fn bind_own(statement: &mut Statement<'_>, before: usize, row: &WorkRow) -> Result<()> {
     statement.raw_bind_parameter(before + 1, row.id.0)?;
     statement.raw_bind_parameter(before + 2, row.turn)?;
-    Ok(statement.raw_bind_parameter(before + 3, values::column(&row.input))?)
+    Ok(statement.raw_bind_parameter(before + 3, place_column(&row.input))?)
 }
 
 /// One of the two transitions that nearly all work makes, with nothing else changed.
@@ -279,7 +281,7 @@ pub(super) fn flush_moves(session: &mut Session<'_>) -> Result<()> {
             Step::Succeed { at } => session.write_late(
                 "UPDATE OR FAIL workchain_works SET phase = 9, turn = ?, changed = ?, worker = NULL, \
                  finished_at = ?, due_at = NULL, output = ?, slack = NULL WHERE id BETWEEN ? AND ?",
-                (turn, changed, at, values::column(output), first, last),
+                (turn, changed, at, place_column(output), first, last),
             )?,
         };
     }
@@ -321,7 +323,7 @@ pub(super) fn save(session: &mut Session<'_>, row: &mut WorkRow, noticed: bool) 
 pub(super) fn save_request(session: &mut Session<'_>, row: &WorkRow, old: &Options) -> Result<()> {
     session.write(
         "UPDATE workchain_works SET lane = ?, priority = ?, key = ?, options = ?, input = ? WHERE id = ?",
-        (row.lane, row.priority, &row.options.key, options_column(row)?, values::column(&row.input), row.id.0),
+        (row.lane, row.priority, &row.options.key, options_column(row)?, place_column(&row.input), row.id.0),
     )?;
     delete_tags(session, row.id, old)?;
     insert_tags(session, row)
@@ -361,16 +363,4 @@ fn delete_tags(session: &mut Session<'_>, work: WorkId, options: &Options) -> Re
         session.write("DELETE FROM workchain_tags WHERE tag = ? AND work = ?", (tag, work.0))?;
     }
     Ok(())
-}
-
-fn run_column(row: &WorkRow) -> Option<i64> {
-    (!row.is_alone).then_some(row.run.0)
-}
-
-fn options_column(row: &WorkRow) -> Result<Option<String>> {
-    if Options::is_none(&row.options) { Ok(None) } else { unless_default(&*row.options) }
-}
-
-fn unless_default<T: Default + PartialEq + serde::Serialize>(value: &T) -> Result<Option<String>> {
-    (!is_default(value)).then(|| to_json(value)).transpose()
 }

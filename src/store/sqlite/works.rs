@@ -8,11 +8,12 @@ use std::sync::Arc;
 use rusqlite::Row;
 
 use super::errors::{json_column, text};
+use super::members;
 use super::session::{Session, sql_limit};
-use super::{members, values};
-use crate::model::{Edge, LaneId, Marks, Options, Phase, RunId, WorkId, WorkRow};
+use crate::Result;
+use crate::model::{Edge, LaneId, Options, Phase, RunId, WorkId, WorkRow};
+use crate::store::columns::{decode_phase, place, unpack};
 use crate::store::{ALL_IDS, Select};
-use crate::{Error, Result};
 
 /// All but the columns that are known of ready work.
 macro_rules! columns {
@@ -74,11 +75,23 @@ pub(super) fn select(
         Select::Keyed(key, lane, phase) => {
             session.all(KEYED, (key, lane, phase as u8, limit), decode)
         }
-        Select::InLine(line, phase) => session.all(IN_LINE, (line.0, phase as u8, limit), decode),
+        Select::InLine(line, from, to) => {
+            let mut rows = Vec::new();
+            for phase in (from as u8..=to as u8).rev() {
+                if rows.len() < most {
+                    let limit = sql_limit(most - rows.len());
+                    rows.extend(session.all(IN_LINE, (line.0, phase, limit), decode)?);
+                }
+            }
+            Ok(rows)
+        }
         Select::Leaves(line) => session.all(LEAVES, (line.0, limit), decode),
-        Select::InLane(lane, phase) => {
-            let ids = members::ids(session, (lane, phase), &ALL_IDS, false, most)?;
-            ids.into_iter().filter_map(|id| one(session, id).transpose()).collect()
+        Select::InLane(lane, from, to) => {
+            let mut ids = Vec::new();
+            for &phase in &Phase::ALL[from as usize..=to as usize] {
+                ids.extend(members::ids(session, (lane, phase), &ALL_IDS, false, most)?);
+            }
+            ids.into_iter().take(most).filter_map(|id| one(session, id).transpose()).collect()
         }
     }
 }
@@ -112,7 +125,7 @@ pub(super) fn children_beyond(
 }
 
 fn decode(row: &Row<'_>) -> Result<WorkRow> {
-    let mut work = decode_in(row, row.get(16)?, decode_phase(row.get(17)?)?)?;
+    let mut work = decode_in(row, row.get(16)?, decode_phase(row.get::<_, u8>(17)?)?)?;
     work.worker = row.get(18)?;
     work.finished_at = row.get(19)?;
     work.saved.finished_at = work.finished_at;
@@ -141,42 +154,12 @@ fn decode_in(row: &Row<'_>, lane: LaneId, phase: Phase) -> Result<WorkRow> {
     work.due_at = row.get(10)?;
     work.line = row.get::<_, Option<i64>>(11)?.map(RunId);
     work.standing = json_column(row, 13)?.unwrap_or_default();
-    work.input = values::place(text(row, 14)?);
-    work.output = values::place(text(row, 15)?);
+    work.input = place(text(row, 14)?);
+    work.output = place(text(row, 15)?);
     work.mark_saved();
     Ok(work)
 }
 
-pub(super) fn decode_phase(number: u8) -> Result<Phase> {
-    let phase = Phase::ALL.get(usize::from(number)).copied();
-    phase.ok_or_else(|| Error::Corrupt(format!("there is no phase {number}")))
-}
-
 fn decode_edge(row: &Row<'_>) -> Result<Edge> {
     Ok(Edge { work: WorkId(row.get(0)?), appended: row.get(1)? })
-}
-
-/// The marks in the order of their bits, lowest first.
-fn bits(marks: &mut Marks) -> [&mut bool; 9] {
-    [
-        &mut marks.leaf,
-        &mut marks.has_parents,
-        &mut marks.has_children,
-        &mut marks.excused,
-        &mut marks.has_checkpoint,
-        &mut marks.has_progress,
-        &mut marks.has_history,
-        &mut marks.has_clean_up,
-        &mut marks.has_origin,
-    ]
-}
-
-pub(super) fn pack(mut marks: Marks) -> u32 {
-    (0..).zip(bits(&mut marks)).map(|(bit, &mut set)| u32::from(set) << bit).sum()
-}
-
-fn unpack(packed: u32) -> Marks {
-    let mut marks = Marks::default();
-    (0..).zip(bits(&mut marks)).for_each(|(bit, set)| *set = packed >> bit & 1 == 1);
-    marks
 }

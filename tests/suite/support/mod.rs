@@ -46,9 +46,34 @@ pub fn is(state: State) -> impl Fn(&WorkInfo) -> bool {
     move |work| work.state() == state
 }
 
+/// The server, while the whole suite is being run on PostgreSQL.
+pub fn store_under_test() -> Option<String> {
+    std::env::var("WORKCHAIN_TEST_STORE").ok()
+}
+
+/// On the real clock, and on the store that is under test.
+pub async fn temporary() -> Queue {
+    match store_under_test() {
+        Some(url) => Queue::builder().temporary_on(&url).await.unwrap(),
+        None => Queue::temporary().await.unwrap(),
+    }
+}
+
+/// The number of rows in one of the queue's tables, on either store.
+pub async fn rows_in(queue: &Queue, table: &str) -> i64 {
+    #[cfg(feature = "postgres")]
+    if let Some(server) = store_under_test() {
+        let own: postgres::Url = queue.address().parse().unwrap();
+        let client = server.parse::<postgres::Url>().unwrap().connect().await.unwrap();
+        let sql = format!("SELECT count(*) FROM {}.{table}", own.schema().unwrap());
+        return client.query_one(&sql, &[]).await.unwrap().get(0);
+    }
+    number(&connect(queue), &format!("SELECT count(*) FROM {table}"))
+}
+
 /// Another program's connection to the queue's file.
 pub fn connect(queue: &Queue) -> rusqlite::Connection {
-    rusqlite::Connection::open(queue.path()).unwrap()
+    rusqlite::Connection::open(queue.path().unwrap()).unwrap()
 }
 
 pub fn number(db: &rusqlite::Connection, sql: &str) -> i64 {

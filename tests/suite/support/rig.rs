@@ -48,9 +48,27 @@ impl std::ops::Deref for Rig {
 }
 
 impl Rig {
-    /// With no worker yet.
+    /// With no worker yet, on the store that is under test.
     pub async fn idle() -> Self {
-        let queue = TestQueue::new().await.unwrap();
+        Self::idle_on(store_under_test().as_deref()).await
+    }
+
+    /// For a test about SQLite itself.
+    pub async fn idle_on_file() -> Self {
+        Self::idle_on(None).await
+    }
+
+    pub async fn on_file() -> Self {
+        let mut rig = Self::idle_on_file().await;
+        rig.start().await;
+        rig
+    }
+
+    pub async fn idle_on(server: Option<&str>) -> Self {
+        let queue = match server {
+            Some(url) => TestQueue::on(url).await.unwrap(),
+            None => TestQueue::new().await.unwrap(),
+        };
         Self {
             began: queue.now(),
             queue,

@@ -72,8 +72,8 @@ impl Account {
         fs::write(places.output(), "")?;
         if places.is_kept {
             // So that it goes when the run is pruned.
-            places.in_logs.parent().map_or(Ok(()), private_folders)?;
-            symlink(places.scratch(), &places.in_logs)?;
+            places.kept_at.parent().map_or(Ok(()), private_folders)?;
+            symlink(places.scratch(), &places.kept_at)?;
         }
         let mut folders = vec![places.folder.clone()];
         while let Some(folder) = folders.pop() {

@@ -66,7 +66,7 @@ impl<'a> Printed<'a> {
     fn pass_on(&mut self, is_all: bool) {
         const KEPT: usize = 300;
         let bytes = self.task.mask.drain(&mut self.unmasked, is_all);
-        self.task.open_log().write(&bytes);
+        self.task.context().log_bytes(&bytes);
         self.end.extend_from_slice(&bytes[bytes.len().saturating_sub(KEPT)..]);
         self.end.drain(..self.end.len().saturating_sub(KEPT));
     }

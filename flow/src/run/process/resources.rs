@@ -28,8 +28,8 @@ async fn fetch_one(task: &Task, resource: &Resource) -> Result<(), Failure> {
             task,
             name.map_or_else(|| from.file_name().unwrap_or_default().into(), PathBuf::from),
         )?;
-        let queue = task.queue().path().to_owned();
-        return Ok(tokio::task::spawn_blocking(move || copy(&from, to, &queue)).await??);
+        let queue = task.queue().path().map(Path::to_owned);
+        return Ok(tokio::task::spawn_blocking(move || copy(&from, to, queue.as_deref())).await??);
     };
     let store = task.shop.kit.stores.get(&scheme);
     let store =
@@ -69,13 +69,16 @@ fn place(task: &Task, name: PathBuf) -> Result<PathBuf, Failure> {
 }
 
 /// A link inside a folder is copied as a link, so that a ring of them ends.
-fn copy(from: &Path, to: PathBuf, queue: &Path) -> io::Result<()> {
+fn copy(from: &Path, to: PathBuf, queue: Option<&Path>) -> io::Result<()> {
     let from = fs::canonicalize(from)?;
     if to.starts_with(&from) {
         return Err(io::Error::other("the scratch folder is inside it"));
     }
     // Closing one of these files would drop the locks that SQLite holds for this process.
-    if queue.starts_with(&from) || from.to_string_lossy().strip_suffix("-shm") == queue.to_str() {
+    let is_of = |queue: &Path| {
+        queue.starts_with(&from) || from.to_string_lossy().strip_suffix("-shm") == queue.to_str()
+    };
+    if queue.is_some_and(is_of) {
         return Err(io::Error::other("it is the queue's own file; use `workchain backup`"));
     }
     let mut pending = vec![(fs::metadata(&from)?.file_type(), from, to)];

@@ -22,7 +22,7 @@ pub(in crate::run) struct Places {
     pub(super) is_kept: bool,
     /// Where a folder that is kept is found.
     #[cfg_attr(not(unix), expect(dead_code))]
-    pub(super) in_logs: PathBuf,
+    pub(super) kept_at: PathBuf,
     name: String,
 }
 
@@ -35,13 +35,13 @@ impl Places {
     ) -> anyhow::Result<Self> {
         let (account, name) =
             (user.map(Account::named).transpose()?.flatten(), format!("{work}-{}", random_name()));
-        let in_logs = shop.files.logs_of(run).join(&name);
+        let kept_at = shop.files.kept_of(run).join(&name);
         let folder = match &account {
             Some(_) => Account::reachable(&name),
-            None if shop.keeps_scratch => in_logs.clone(),
+            None if shop.keeps_scratch => kept_at.clone(),
             None => shop.desk.path.join(&name),
         };
-        Ok(Self { folder, account, is_kept: shop.keeps_scratch, in_logs, name })
+        Ok(Self { folder, account, is_kept: shop.keeps_scratch, kept_at, name })
     }
 
     pub(in crate::run) fn scratch(&self) -> PathBuf {

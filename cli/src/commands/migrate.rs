@@ -1,0 +1,44 @@
+//! `workchain migrate`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde_json::json;
+use workchain::{Filter, Queue};
+use workchain_flow::Files;
+
+use crate::app::{App, Exit};
+use crate::output::counted;
+
+#[derive(Debug, clap::Args)]
+pub struct Arguments {
+    /// A postgres:// URL, or the path of a file, that has no queue yet
+    #[arg(long, value_name = "URL")]
+    to: PathBuf,
+}
+
+impl Arguments {
+    pub async fn run(self, app: &App) -> Result<Exit> {
+        let old = app.open().await?;
+        Files::of(&old).end_orphans().await?;
+        old.move_to(&self.to).await?;
+        let new = Queue::builder().must_exist().open(&self.to).await?;
+        Files::of(&old).move_to(&Files::of(&new))?;
+
+        let (counts, to) = (old.counts(Filter::all()).await?, new.address());
+        let (tasks, unfinished) = (counts.total(), counts.unfinished());
+        let (workflows, schedules) = (old.definitions().await?.len(), old.schedules().await?.len());
+        app.out.either(
+            &json!({ "to": to, "tasks": tasks, "unfinished": unfinished, "workflows": workflows, "schedules": schedules }),
+            format_args!(
+                "moved {} ({unfinished} unfinished), {} and {} to {to}, and checked the copy\n\
+                 give that as --db or WORKCHAIN_DB from now on; {} can only be read",
+                counted(tasks, "task"),
+                counted(workflows as u64, "workflow"),
+                counted(schedules as u64, "schedule"),
+                old.address(),
+            ),
+        )?;
+        Ok(Exit::Done)
+    }
+}

@@ -1,0 +1,145 @@
+//! The program on PostgreSQL. Each home is a machine of its own.
+
+use nix::sys::signal::Signal;
+use workchain::blocking::Queue;
+
+use crate::support::*;
+
+/// The URL of an empty queue, which lasts as long as the first value.
+fn on_server() -> (Queue, String) {
+    let server = std::env::var("WORKCHAIN_TEST_POSTGRES").expect("run it under .ci/servers");
+    let queue = Queue::builder().temporary_on(&server).unwrap();
+    let url = format!("{server}?{}", queue.address().split_once('?').unwrap().1);
+    (queue, url)
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_workflow_runs_on_a_machine_that_never_saw_its_file_and_its_log_is_read_on_any() {
+    let ((_queue, url), author, other) = (on_server(), Home::new(), Home::new());
+    let db = format!("--db '{url}'");
+    author.write("flows/part.yaml", "tasks: { inner: { shell: echo inside } }");
+    author.write(
+        "flows/w.yaml",
+        "tasks:
+           first: { shell: 'echo $hour > left.txt', params: { hour: '$[HH]' } }
+           held: { needs: first, workflow: part.yaml }
+           gpu: { needs: held, group: gpu, shell: cat left.txt }",
+    );
+    let mut deploy = author.command(PROGRAM);
+    deploy.env("TZ", "Asia/Tokyo").args(["deploy", "flows/w.yaml", "--db", &url]);
+    assert!(deploy.output().unwrap().status.success());
+    let mut add = author.command(PROGRAM);
+    add.current_dir(author.path("flows")).args(["add", "--db", &url, "--", "true"]);
+    let added = Running::of(add.spawn().unwrap()).end().out;
+    std::fs::remove_dir_all(author.path("flows")).unwrap();
+
+    let run = other.ok(&format!("{db} run w --detach --at 2030-01-01T00:00:00Z"));
+    let run = run.trim();
+    other.ok(&format!("{db} worker --until-idle"));
+    assert_holds(author.ok(&format!("{db} why {run}")), "gpu");
+    other.ok(&format!("{db} worker --until-idle --group gpu"));
+    assert_eq!(author.json(&format!("{db} status {run}"))["state"], "succeeded");
+    let logs = author.ok(&format!("{db} logs {run}"));
+    for words in ["inner | inside", "gpu | 09", "so the task runs in"] {
+        assert_holds(&logs, words);
+    }
+    assert_holds(author.ok(&format!("{db} status {added}")), "flows does not exist");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn workers_are_listed_and_one_that_is_killed_is_recovered_at_once_on_its_own_machine() {
+    let ((_queue, url), home) = (on_server(), Home::new());
+    let db = format!("--db '{url}'");
+    home.pipe("started");
+    let script = "test -e again || { touch again; echo $$ > started; sleep 1000; }";
+    let run = home.ok(&format!("{db} add -- sh -c '{script}'"));
+    let worker = home.start(&format!("{db} worker --group gpu,eu -j 3"));
+    let task = home.read("started");
+    let listed = Home::new().json(&format!("{db} workers"));
+    let shown = ["groups", "running", "concurrency", "state"].map(|key| listed[0][key].clone());
+    assert_eq!(json!(shown), json!([["eu", "gpu"], 1, 3, "alive"]));
+    assert!(listed[0]["last_seen"].is_string() && listed[0]["host"].is_string());
+    assert_holds(home.ok(&format!("{db} workers")), "eu, gpu  1 of 3  alive");
+
+    worker.signal(Signal::SIGKILL);
+    assert_holds(home.ok(&format!("{db} workers")), "lost");
+    home.ok(&format!("{db} worker --until-idle"));
+    assert_eq!(home.json(&format!("{db} status {run}"))["state"], "succeeded");
+    assert!(!is_alive(&task));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_run_that_is_half_done_goes_on_after_a_migration() {
+    let (_queue, url) = on_server();
+    let home = Home::with(
+        r#"
+        schedule: { cron: "0 0 1 1 *" }
+        tasks:
+          a: { shell: 'echo early; echo kept > "$WORKCHAIN_RUN_DIR/file"' }
+          b: { needs: a, group: later, shell: 'cat "$WORKCHAIN_RUN_DIR/file"' }"#,
+    );
+    home.ok("deploy w.yaml");
+    let run = home.ok("run w --detach");
+    home.ok("worker --until-idle");
+    let wrong = url.replace("word@", "wordy@");
+    home.refuses(&format!("migrate --to '{wrong}'"), "password authentication failed");
+    assert_holds(
+        home.ok(&format!("migrate --to '{url}'")),
+        "moved 2 tasks (1 unfinished), 1 workflow and 1 schedule",
+    );
+    home.refuses("add -- true", "the queue has been moved to postgres://test@");
+
+    let db = format!("--db '{url}'");
+    home.ok(&format!("{db} worker --until-idle --group later"));
+    assert_eq!(home.ok(&format!("{db} logs {run}")), "a | early\nb | kept\n");
+    assert_eq!(home.json(&format!("{db} schedules")), home.json("schedules"));
+    assert_holds(home.ok(&format!("{db} doctor")), "is sound");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn nothing_that_is_printed_or_logged_has_the_password() {
+    let (_queue, url) = on_server();
+    let home = Home::with(
+        "tasks: { a: { shell: 'env; ps -o args -p $PPID; false' }, b: { group: none, shell: 'true' } }",
+    );
+    let lines = [
+        "--help",
+        "run w.yaml --detach",
+        "worker --until-idle",
+        "logs 1",
+        "status 1",
+        "why 1",
+        "status 99",
+    ];
+    let lines = lines.into_iter().chain([
+        "doctor",
+        "--json doctor",
+        "service install --print",
+        "service install",
+    ]);
+    for line in lines {
+        for option in [String::new(), format!("--db '{url}'")] {
+            let mut command = home.command("sh");
+            command
+                .env("WORKCHAIN_DB", &url)
+                .args(["-c", &format!("workchain {option} {line} 2>&1")]);
+            let printed = Running::of(command.spawn().unwrap()).end().out;
+            assert!(
+                !printed.is_empty() && !printed.contains("p%40ss") && !printed.contains("p@ss"),
+                "{printed}"
+            );
+        }
+    }
+    assert_holds(home.ok(&format!("--db '{url}' logs 1")), "WORKCHAIN_DB=postgres://test***");
+    let unit = home.path(".config/systemd/user/workchain.service");
+    assert_eq!(std::os::unix::fs::MetadataExt::mode(&unit.metadata().unwrap()) & 0o777, 0o600);
+    let unit = std::fs::read_to_string(unit).unwrap();
+    assert!(
+        unit.lines().all(|line| line.contains("p%%40ss") == line.starts_with("Environment=")),
+        "{unit}"
+    );
+}

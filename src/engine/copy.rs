@@ -1,0 +1,230 @@
+//! Copying a whole queue from one store to another, and checking the copy.
+
+use std::path::Path;
+
+use super::handle::off_thread;
+use super::{Engine, check};
+use crate::model::{Filter, RunRow, Slot, WorkId, WorkRow};
+use crate::store::{ALL_IDS, Database, Durability, Location, NO_LIMIT, Section, Store, Terms};
+use crate::{Error, Result};
+
+const PAGE: usize = 2048;
+
+impl Engine {
+    /// Holds the queue's write lock throughout, so nothing is stored here that is not there.
+    pub(crate) async fn move_to(&self, to: &Path) -> Result<()> {
+        let (to, terms) = (Location::parse(to)?, self.terms_of_copy());
+        // What dead workers hold goes back to the queue first.
+        self.look_for_dead_workers();
+        self.write(0, |_| Ok(())).await?;
+        let here = self.database().address();
+        self.write(0, move |txn| {
+            txn.flush()?;
+            txn.store.lock_all()?;
+            if let Some(worker) = txn.store.workers()?.first() {
+                let (host, process) = (&worker.record.host, worker.record.process);
+                let reason =
+                    format!("process {process} on {host} is working the queue; stop it first");
+                return Err(Error::invalid("move", reason));
+            }
+            // A failure over there is not one of this store, and must not be tried again as such.
+            let copied = copy_to(txn.store, &here, &to, &terms);
+            copied.as_ref().map_or(Ok(()), |address| txn.store.mark_moved(address))?;
+            Ok(copied.map(drop))
+        })
+        .await?
+    }
+
+    pub(crate) async fn back_up(&self, to: &Path) -> Result<()> {
+        #[cfg_attr(not(feature = "postgres"), expect(irrefutable_let_patterns))]
+        let Location::File(to) = Location::parse(to)? else {
+            return Err(Error::invalid("backup path", "a backup is a file, not a URL"));
+        };
+        let (engine, terms) = (self.clone(), self.terms_of_copy());
+        let fill = move |draft: &Path| match engine.database() {
+            Database::Sqlite(database) => database.back_up(draft),
+            #[cfg(feature = "postgres")]
+            server => server.read(|store| {
+                let draft = Location::File(draft.to_owned());
+                copy_to(store, &server.address(), &draft, &terms).map(drop)
+            }),
+        };
+        #[cfg(not(feature = "postgres"))]
+        drop(terms);
+        off_thread(move || crate::store::write_backup(&to, fill)).await
+    }
+
+    fn terms_of_copy(&self) -> Terms {
+        let clock = self.clock().afresh();
+        Terms {
+            must_exist: false,
+            durability: Durability::PowerLoss,
+            clock,
+            ..self.terms().clone()
+        }
+    }
+}
+
+/// Commits only a copy that reads back as the original does. Returns its address.
+fn copy_to(from: &mut dyn Store, here: &str, to: &Location, terms: &Terms) -> Result<String> {
+    let (database, mut connection) = Database::open(to, terms)?;
+    let address = database.address();
+    if address == here {
+        return Err(Error::invalid("move", "the queue is there already"));
+    }
+    let mut copy = connection.begin(false)?;
+    copy.lock_all()?;
+    let was_empty = is_empty(&mut *copy)?;
+    if was_empty {
+        copy_all(from, &mut *copy)?;
+    }
+    copy.damage()?;
+    // One that is the same is left from a move which ended before it had marked the original.
+    match difference(from, &mut *copy)? {
+        None if was_empty => check_copy(from, &mut *copy)?,
+        None => {}
+        Some(what) if was_empty => {
+            return Err(Error::Corrupt(format!(
+                "the copy of {what} differs, so nothing was moved"
+            )));
+        }
+        Some(_) => return Err(Error::invalid("move", format!("{address} holds another queue"))),
+    }
+    copy.commit()?;
+    drop(copy);
+    connection.ring();
+    Ok(address)
+}
+
+fn check_copy(from: &mut dyn Store, copy: &mut dyn Store) -> Result<()> {
+    let counts = |store: &mut dyn Store| super::look::counts(store, &Filter::all());
+    if counts(from)? != counts(copy)? {
+        return Err(Error::Corrupt("the counts of the copy differ, so nothing was moved".into()));
+    }
+    check(copy)
+}
+
+fn is_empty(store: &mut dyn Store) -> Result<bool> {
+    for section in Section::ALL {
+        if !store.records(section)?.is_empty() {
+            return Ok(false);
+        }
+    }
+    Ok(store.find(&Filter::all(), ALL_IDS, false, 1)?.is_empty())
+}
+
+/// Calls `visit` for each work in the order of ids, with its run or expansion if it is the first of that.
+fn each_work(
+    store: &mut dyn Store,
+    mut visit: impl FnMut(&mut dyn Store, WorkRow, Option<RunRow>) -> Result<()>,
+) -> Result<()> {
+    let mut from = 0;
+    loop {
+        let page = store.find(&Filter::all(), from..=i64::MAX, false, PAGE)?;
+        let ids = Vec::from_iter(page.into_iter().map(|(id, _)| id));
+        let Some(last) = ids.last() else { return Ok(()) };
+        from = last.0 + 1;
+        store.expect(&ids, &[])?;
+        for id in ids {
+            let Some(row) = store.work(id)? else { continue };
+            let is_first = row.group().work(0) == id;
+            let group = if is_first { store.run(row.group())? } else { None };
+            visit(store, row, group)?;
+        }
+    }
+}
+
+fn copy_all(from: &mut dyn Store, to: &mut dyn Store) -> Result<()> {
+    let (id, turn) = from.next_id_and_turn()?;
+    to.skip_to(id, turn)?;
+    each_work(from, |from, mut row, group| {
+        if let Some(run) = group {
+            to.insert_run(&run, params(from, &run)?.as_ref())?;
+            if let Some(name) = &run.details().name {
+                to.set_line(name, from.line(name)?)?;
+            }
+        }
+        let original = row.clone();
+        (row.lane, row.changed) = (to.lane_with(from.lane(row.lane)?.key.as_ref().clone())?, 0);
+        for slot in Slot::OF_WORK {
+            to.set_value(&mut row, slot, from.value(&original, slot)?.as_ref())?;
+        }
+        let extras = Extras::of(from, &original)?;
+        extras.attempts.iter().rev().try_for_each(|attempt| to.add_attempt(row.id, attempt))?;
+        if !extras.log.is_empty() {
+            to.set_log_part(row.id, 0, &extras.log)?;
+        }
+        to.insert_work(row, &extras.parents)
+    })?;
+    for section in Section::ALL {
+        for (name, record) in from.records(section)? {
+            to.set_record(section, &name, Some(&record))?;
+        }
+    }
+    for (name, record) in from.schedules(None)? {
+        to.set_schedule(&name, Some(&record))?;
+    }
+    // In a backup they are found dead, and their work is recovered.
+    from.workers()?.iter().try_for_each(|worker| to.set_worker(worker.id, Some(&worker.record)))
+}
+
+fn params(store: &mut dyn Store, run: &RunRow) -> Result<Option<crate::model::Json>> {
+    if run.details().params_of == Some(run.id) { store.params(run.id) } else { Ok(None) }
+}
+
+/// What a work has beside its row and its values.
+#[derive(Debug)]
+struct Extras {
+    parents: Vec<crate::model::Edge>,
+    attempts: Vec<crate::model::Attempt>,
+    log: Vec<u8>,
+}
+
+impl Extras {
+    fn of(store: &mut dyn Store, row: &WorkRow) -> Result<Self> {
+        let (id, marks) = (row.id, row.marks);
+        Ok(Self {
+            parents: if marks.has_parents { store.parents(id)? } else { Vec::new() },
+            attempts: if marks.has_history { store.attempts(id, NO_LIMIT)? } else { Vec::new() },
+            log: if marks.has_log { super::look::log(store, id, 0, u64::MAX)? } else { Vec::new() },
+        })
+    }
+}
+
+/// The first thing in which the two differ.
+fn difference(one: &mut dyn Store, other: &mut dyn Store) -> Result<Option<String>> {
+    let (mut differing, mut last) = (None, WorkId(0));
+    each_work(one, |one, row, _| {
+        last = row.id;
+        if differing.is_none() && portrait(one, last)? != portrait(other, last)? {
+            differing = Some(format!("work {last}"));
+        }
+        Ok(())
+    })?;
+    if !other.find(&Filter::all(), last.0 + 1..=i64::MAX, false, 1)?.is_empty() {
+        return Ok(Some("the latest work".into()));
+    }
+    for section in Section::ALL {
+        if one.records(section)? != other.records(section)? {
+            return Ok(Some(format!("the records of {section:?}")));
+        }
+    }
+    let schedules = |store: &mut dyn Store| store.schedules(None).map(|all| format!("{all:?}"));
+    Ok(differing.or((schedules(one)? != schedules(other)?).then(|| "the schedules".into())))
+}
+
+/// All that is stored of a work and its run, without what is the store's own.
+fn portrait(store: &mut dyn Store, id: WorkId) -> Result<Option<(String, Vec<u8>)>> {
+    let Some(row) = store.work(id)? else { return Ok(None) };
+    let values = Slot::OF_WORK.map(|slot| store.value(&row, slot));
+    let values = values.into_iter().collect::<Result<Vec<_>>>()?;
+    let mut group = None;
+    if let (true, Some(run)) = (row.group().work(0) == id, store.run(row.group())?) {
+        let line = run.details().name.as_ref().map(|name| store.line(name)).transpose()?;
+        group = Some((params(store, &run)?, line, run));
+    }
+    let Extras { parents, attempts, log } = Extras::of(store, &row)?;
+    let lane = store.lane(row.lane)?.key.clone();
+    let row = WorkRow { lane: 0, changed: 0, saved: Default::default(), ..row };
+    Ok(Some((format!("{:?}", (row, lane, values, group, parents, attempts)), log)))
+}

@@ -1,0 +1,63 @@
+//! Enqueueing within the application's own transaction.
+
+use super::writer::Message;
+use super::{Engine, Txn};
+use crate::host::Ring;
+use crate::model::{Plan, Receipt};
+use crate::store::{Database, Store};
+use crate::{Error, Result};
+
+impl Engine {
+    pub(crate) fn enqueue_in(&self, theirs: &rusqlite::Connection, plan: &Plan) -> Result<Receipt> {
+        #[cfg_attr(not(feature = "postgres"), expect(irrefutable_let_patterns))]
+        let Database::Sqlite(database) = self.database() else {
+            let reason = "the queue is on PostgreSQL, so use enqueue_in_postgres";
+            return Err(Error::invalid("transaction", reason));
+        };
+        let receipt = database.write_within(theirs, |store| self.enqueue_on(store, plan))?;
+        // Those who hear it wait for the write lock, and so for the end of the transaction.
+        self.side().ring();
+        self.send(Message::Ring(Ring::Bell));
+        Ok(receipt)
+    }
+
+    fn enqueue_on(&self, store: &mut dyn Store, plan: &Plan) -> Result<Receipt> {
+        let (mut memo, mut random) = (Default::default(), fastrand::Rng::new());
+        let mut txn = Txn::new(store, &mut memo, &mut random, self.clock().now());
+        let receipt = txn.enqueue(plan)?;
+        txn.flush().map(|()| receipt)
+    }
+}
+
+#[cfg(feature = "postgres")]
+impl Engine {
+    /// The engine blocks, so it runs on another thread and has this one send its statements.
+    pub(crate) async fn enqueue_in_postgres(
+        &self,
+        theirs: &mut tokio_postgres::Transaction<'_>,
+        plan: Plan,
+    ) -> Result<Receipt> {
+        let engine = self.clone();
+        let change = move |wire: &mut dyn crate::store::postgres::Wire| {
+            engine.server()?.write_within(wire, |store| engine.enqueue_on(store, &plan))
+        };
+        self.server()?.relay(theirs, change).await
+    }
+
+    pub(crate) fn enqueue_in_blocking_postgres(
+        &self,
+        theirs: &mut postgres::Transaction<'_>,
+        plan: &Plan,
+    ) -> Result<Receipt> {
+        self.server()?.write_within_blocking(theirs, |store| self.enqueue_on(store, plan))
+    }
+
+    fn server(&self) -> Result<&crate::store::postgres::Database> {
+        match self.database() {
+            Database::Postgres(database) => Ok(database),
+            Database::Sqlite(_) => {
+                Err(Error::invalid("transaction", "the queue is on SQLite, so use enqueue_in"))
+            }
+        }
+    }
+}

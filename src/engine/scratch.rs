@@ -1,0 +1,46 @@
+//! What a temporary queue leaves behind, which is deleted when the queue has closed.
+
+use std::path::Path;
+
+use tempfile::TempDir;
+
+use crate::store::Location;
+use crate::{Error, Result};
+
+#[derive(Debug)]
+pub(crate) struct Scratch {
+    folder: TempDir,
+    #[cfg(feature = "postgres")]
+    _schema: Option<crate::store::postgres::TemporarySchema>,
+}
+
+impl Scratch {
+    /// With where the queue is to be: in a file of its own, or in a new schema on the `server`.
+    pub(crate) fn new(server: Option<&str>) -> Result<(Self, Location)> {
+        let folder = tempfile::Builder::new().prefix("workchain-").tempdir();
+        let folder = folder.map_err(|error| Error::io("make a temporary folder", error))?;
+        match server.map(|url| Location::parse(url.as_ref())).transpose()? {
+            None => {
+                let location = Location::File(folder.path().join("queue.db"));
+                Ok((
+                    Self {
+                        folder,
+                        #[cfg(feature = "postgres")]
+                        _schema: None,
+                    },
+                    location,
+                ))
+            }
+            Some(Location::File(_)) => Err(Error::invalid("URL", "it must start with postgres://")),
+            #[cfg(feature = "postgres")]
+            Some(Location::Server(url)) => {
+                let (schema, url) = crate::store::postgres::TemporarySchema::on(*url);
+                Ok((Self { folder, _schema: Some(schema) }, Location::Server(Box::new(url))))
+            }
+        }
+    }
+
+    pub(super) fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+}

@@ -1,0 +1,149 @@
+//! The registry of workers: what each says of itself, and what others can tell of it.
+
+use std::collections::BTreeSet;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Condition, LaneKey, Millis, WorkerId, time};
+
+/// The work that a worker has the code for, and is willing to take.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Abilities {
+    pub kinds: BTreeSet<String>,
+    pub mergers: BTreeSet<String>,
+    /// `None` is every queue.
+    pub queues: Option<BTreeSet<String>>,
+    /// It takes only work that is reserved for it.
+    pub only_reserved: bool,
+}
+
+impl Abilities {
+    pub(crate) fn serve(&self, queue: &str) -> bool {
+        self.queues.as_ref().is_none_or(|queues| queues.contains(queue))
+    }
+
+    /// Whether the worker with these abilities and this id may take the lane's work.
+    pub(crate) fn take(&self, worker: WorkerId, lane: &LaneKey) -> bool {
+        self.are_open_to(worker, lane) && self.cover(lane)
+    }
+
+    /// Whether reservations allow it.
+    pub(crate) fn are_open_to(&self, worker: WorkerId, lane: &LaneKey) -> bool {
+        lane.worker.map_or(!self.only_reserved, |holder| holder == worker)
+    }
+
+    pub(crate) fn cover(&self, lane: &LaneKey) -> bool {
+        self.kinds.contains(&lane.kind)
+            && self.serve(&lane.queue)
+            && lane.merger.as_ref().is_none_or(|merger| self.mergers.contains(merger))
+    }
+}
+
+/// What other processes know of a worker.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct WorkerRecord {
+    pub host: String,
+    pub process: u32,
+    pub concurrency: usize,
+    pub abilities: Abilities,
+    /// Conditions that the application has set and that hold.
+    pub met: BTreeSet<Condition>,
+    /// Device conditions that it has found not to hold.
+    pub unmet: BTreeSet<Condition>,
+    pub overloaded: bool,
+    /// It was shutting down, so if its process exits, its work was interrupted and did not crash.
+    pub is_leaving: bool,
+}
+
+impl WorkerRecord {
+    pub(crate) fn lacks(&self, condition: &Condition) -> bool {
+        self.unmet.contains(condition) || !(condition.is_device() || self.met.contains(condition))
+    }
+}
+
+/// A worker as the store has it.
+#[derive(Debug, Clone)]
+pub(crate) struct Registration {
+    pub id: WorkerId,
+    pub record: WorkerRecord,
+    /// Only on a server, which no file lock reaches.
+    pub lease: Option<Lease>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Lease {
+    pub renewed_at: Millis,
+    pub has_ended: bool,
+}
+
+/// A worker of the queue, in any process. From [`Queue::workers`](crate::Queue::workers).
+#[derive(Debug, Clone)]
+pub struct WorkerInfo {
+    pub(crate) id: WorkerId,
+    pub(crate) record: WorkerRecord,
+    pub(crate) running: usize,
+    pub(crate) is_alive: bool,
+    pub(crate) last_seen: Option<Millis>,
+}
+
+impl WorkerInfo {
+    /// A number that no other worker has.
+    pub fn id(&self) -> i64 {
+        self.id
+    }
+
+    /// The name of its machine.
+    pub fn host(&self) -> &str {
+        &self.record.host
+    }
+
+    /// The id of its process on that machine.
+    pub fn process(&self) -> u32 {
+        self.record.process
+    }
+
+    /// The named conditions that hold on it, sorted.
+    pub fn groups(&self) -> impl Iterator<Item = &str> {
+        self.record.met.iter().map(Condition::as_str)
+    }
+
+    /// The kinds that it has handlers for, sorted.
+    pub fn kinds(&self) -> impl Iterator<Item = &str> {
+        self.record.abilities.kinds.iter().map(String::as_str)
+    }
+
+    /// How many attempts it has going.
+    pub fn running(&self) -> usize {
+        self.running
+    }
+
+    /// The most attempts that it runs at once.
+    pub fn concurrency(&self) -> usize {
+        self.record.concurrency
+    }
+
+    /// Whether it is over its CPU or memory level, and so claims nothing.
+    pub fn is_overloaded(&self) -> bool {
+        self.record.overloaded
+    }
+
+    /// Whether it is shutting down.
+    pub fn is_leaving(&self) -> bool {
+        self.record.is_leaving
+    }
+
+    /// `false` once it has died or its lease has ended. Another worker then takes its work, and
+    /// removes it from the list.
+    pub fn is_alive(&self) -> bool {
+        self.is_alive
+    }
+
+    /// On PostgreSQL, when it last renewed its lease. On SQLite it is now for a live worker, and
+    /// unknown for a dead one.
+    pub fn last_seen(&self) -> Option<SystemTime> {
+        self.last_seen.map(time::system_time)
+    }
+}

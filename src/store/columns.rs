@@ -1,0 +1,100 @@
+//! How both stores write the engine's values in their columns.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::model::{Json, Marks, Options, Phase, Place, RunRow, WorkRow, is_default};
+use crate::{Error, Result};
+
+pub(super) fn from_json<T: DeserializeOwned>(text: &str) -> Result<T> {
+    serde_json::from_str(text).map_err(|error| Error::Corrupt(format!("stored JSON: {error}")))
+}
+
+pub(super) fn to_json(value: &(impl Serialize + ?Sized)) -> Result<String> {
+    serde_json::to_string(value).map_err(|error| Error::storage("write a row", error))
+}
+
+pub(super) fn unless_default<T: Default + PartialEq + Serialize>(
+    value: &T,
+) -> Result<Option<String>> {
+    (!is_default(value)).then(|| to_json(value)).transpose()
+}
+
+pub(super) fn options_column(row: &WorkRow) -> Result<Option<String>> {
+    if Options::is_none(&row.options) { Ok(None) } else { unless_default(&*row.options) }
+}
+
+pub(super) fn run_column(row: &WorkRow) -> Option<i64> {
+    (!row.is_alone).then_some(row.run.0)
+}
+
+pub(super) fn details_column(row: &RunRow) -> Result<Option<String>> {
+    row.details.as_deref().map(to_json).transpose()
+}
+
+pub(super) fn place(column: Option<&str>) -> Place {
+    match column {
+        None => Place::Nowhere,
+        Some("") => Place::Apart,
+        Some(json) => Place::InRow(Json::trusted(json)),
+    }
+}
+
+pub(super) fn place_column(place: &Place) -> Option<&str> {
+    match place {
+        Place::Nowhere => None,
+        Place::Apart => Some(""),
+        Place::InRow(json) => Some(json.text()),
+    }
+}
+
+pub(super) fn decode_phase(number: impl Into<i64>) -> Result<Phase> {
+    let number = number.into();
+    let phase = usize::try_from(number).ok().and_then(|number| Phase::ALL.get(number));
+    phase.copied().ok_or_else(|| Error::Corrupt(format!("there is no phase {number}")))
+}
+
+/// The marks in the order of their bits, lowest first.
+fn bits(marks: &mut Marks) -> [&mut bool; 10] {
+    [
+        &mut marks.leaf,
+        &mut marks.has_parents,
+        &mut marks.has_children,
+        &mut marks.excused,
+        &mut marks.has_checkpoint,
+        &mut marks.has_progress,
+        &mut marks.has_history,
+        &mut marks.has_clean_up,
+        &mut marks.has_origin,
+        &mut marks.has_log,
+    ]
+}
+
+pub(super) fn pack(mut marks: Marks) -> i32 {
+    (0..).zip(bits(&mut marks)).map(|(bit, &mut set)| i32::from(set) << bit).sum()
+}
+
+pub(super) fn unpack(packed: i32) -> Marks {
+    let mut marks = Marks::default();
+    (0..).zip(bits(&mut marks)).for_each(|(bit, set)| *set = packed >> bit & 1 == 1);
+    marks
+}
+
+/// The first and last of each stretch of ids, for the log of commits.
+pub(super) fn stretches(ids: &mut [i64]) -> Vec<(i64, i64)> {
+    ids.sort_unstable();
+    // A run's own id lies between its works and those of the run before, so gaps of one are bridged.
+    let stretches = ids.chunk_by(|id, next| next - id <= 2);
+    stretches.map(|ids| (ids[0], ids[ids.len() - 1])).collect()
+}
+
+/// For a queue that is already open, and that another process may have changed since.
+pub(super) fn require_format(found: i64, known: i64) -> Result<()> {
+    match found.cmp(&known) {
+        std::cmp::Ordering::Equal => Ok(()),
+        std::cmp::Ordering::Greater => Err(Error::NewerFormat { found, known }),
+        std::cmp::Ordering::Less => {
+            Err(Error::Corrupt(format!("its format went back to {found} while it was open")))
+        }
+    }
+}

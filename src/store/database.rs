@@ -1,0 +1,131 @@
+//! An open queue on either store, and its one writing connection.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+#[cfg(feature = "postgres")]
+use super::postgres;
+use super::{Location, Store, sqlite};
+use crate::Result;
+use crate::host::{Clock, SideFiles};
+
+/// What an acknowledged write survives.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Durability {
+    /// A power cut: each commit is synced to the disk before anyone hears of it.
+    #[default]
+    PowerLoss,
+    /// A crash of the process. After a power cut, or a crash of a PostgreSQL server, the queue is
+    /// sound, but the latest enqueues may be gone and the latest finished work may run again.
+    ProcessCrash,
+}
+
+/// The options of opening that concern the store.
+#[derive(Debug, Clone)]
+pub(crate) struct Terms {
+    pub durability: Durability,
+    pub busy_timeout: Duration,
+    pub allows_network: bool,
+    pub must_exist: bool,
+    #[cfg(feature = "postgres")]
+    pub lease: Duration,
+    pub clock: Clock,
+}
+
+pub(crate) enum Database {
+    Sqlite(sqlite::Database),
+    #[cfg(feature = "postgres")]
+    Postgres(postgres::Database),
+}
+
+/// What a server's lookout has to tell, from a thread of its own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(not(feature = "postgres"), expect(dead_code, reason = "a file has no lookout"))]
+pub(crate) enum News {
+    /// Another connection may have committed.
+    Ring,
+    /// The leases of this connection's workers hold, for the first time or again.
+    Leased,
+    /// They have not been renewed, and there is just time for handlers to stop.
+    Lapsing,
+    /// They are about to end.
+    Lapsed,
+}
+
+/// Works until it is dropped.
+pub(crate) type Lookout = Box<dyn Send>;
+
+pub(crate) trait Connection: Send {
+    /// Waits about a tenth of a second for any lock, or hardly at all if it `is_hurried`.
+    fn begin(&mut self, is_hurried: bool) -> Result<Box<dyn Store + '_>>;
+    /// Call it after each commit, on the same thread, once callers have been answered.
+    fn after_commit(&mut self, wrote: bool);
+
+    /// Listens for other connections and renews leases. A file has side files for both.
+    fn lookout(&self, _: Box<dyn Fn(News) + Send>) -> Option<Result<Lookout>> {
+        None
+    }
+    /// When it has yet to tell others of its commits, by [`ring`](Self::ring).
+    fn ring_at(&self) -> Option<Instant> {
+        None
+    }
+    fn ring(&mut self) {}
+    /// Whether the commit during which the server was lost has landed. `None` if nobody can tell.
+    fn has_landed(&mut self) -> Result<Option<bool>> {
+        Ok(None)
+    }
+}
+
+impl Database {
+    /// Opens or creates the queue. On a server, the clock of the `terms` becomes the server's.
+    pub(crate) fn open(at: &Location, terms: &Terms) -> Result<(Self, Box<dyn Connection>)> {
+        match at {
+            Location::File(path) => {
+                let (database, writer) = sqlite::Database::open(path, terms)?;
+                Ok((Self::Sqlite(database), Box::new(writer)))
+            }
+            #[cfg(feature = "postgres")]
+            Location::Server(url) => {
+                let (database, writer) = postgres::Database::open(url, terms)?;
+                Ok((Self::Postgres(database), Box::new(writer)))
+            }
+        }
+    }
+
+    pub(crate) fn path(&self) -> Option<&Path> {
+        match self {
+            Self::Sqlite(database) => Some(database.path()),
+            #[cfg(feature = "postgres")]
+            Self::Postgres(_) => None,
+        }
+    }
+
+    /// The path, or the URL without its password.
+    pub(crate) fn address(&self) -> String {
+        match self {
+            Self::Sqlite(database) => database.path().display().to_string(),
+            #[cfg(feature = "postgres")]
+            Self::Postgres(database) => database.address(),
+        }
+    }
+
+    /// Those of a server are in the `scratch` folder, if there is one.
+    #[cfg_attr(not(feature = "postgres"), expect(unused_variables))]
+    pub(crate) fn side_files(&self, scratch: Option<&Path>) -> SideFiles {
+        match self {
+            Self::Sqlite(database) => SideFiles::of(database.path()),
+            #[cfg(feature = "postgres")]
+            Self::Postgres(database) => SideFiles::of_server(database.identity(), scratch),
+        }
+    }
+
+    /// Reads one snapshot. It blocks, and begins again if a server is lost for a while.
+    pub(crate) fn read<T>(&self, look: impl FnMut(&mut dyn Store) -> Result<T>) -> Result<T> {
+        match self {
+            Self::Sqlite(database) => database.read(look),
+            #[cfg(feature = "postgres")]
+            Self::Postgres(database) => database.read(look),
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! The log of commits. A commit's number is its transaction's id, and a version is a snapshot.
+
+use super::errors::column;
+use super::session::Session;
+use super::wire::{Statement, sql};
+use crate::model::{Version, WorkId};
+use crate::store::columns::stretches;
+use crate::{Error, Result};
+
+/// One commit in so many deletes old rows.
+const TRIM_EVERY: u32 = 256;
+
+/// What tells one commit's row from all others, even if a crash has given its number to another.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Stamp {
+    random: i64,
+    least_number: i64,
+}
+
+/// From a snapshot as text: `xmin:xmax:open,open`.
+pub(super) fn version(snapshot: &str) -> Result<Version> {
+    let numbers = snapshot.split([':', ',']).skip(1).filter(|it| !it.is_empty()).map(str::parse);
+    match numbers.collect::<Result<Vec<i64>, _>>().as_deref() {
+        Ok([next, open @ ..]) => Ok(Version { next: *next, open: open.into() }),
+        _ => Err(Error::Corrupt(format!("{snapshot:?} is no snapshot"))),
+    }
+}
+
+pub(super) fn append(session: &mut Session<'_>) -> Statement {
+    macro_rules! insert {
+        ($trimmed:literal) => {
+            concat!(
+                "INSERT INTO workchain_commits \
+                 VALUES (pg_current_xact_id()::text::bigint, $1, clock_timestamp(), $2, ",
+                $trimmed,
+                ")"
+            )
+        };
+    }
+    let stamp = Stamp { random: fastrand::i64(..), least_number: session.version.next };
+    session.memory.last_commit = stamp;
+    let mut noticed = Vec::from_iter(session.unwritten.noticed.drain().map(i64::from));
+    let works = Vec::from_iter(stretches(&mut noticed).into_iter().flat_map(<[i64; 2]>::from));
+    let text = if session.is_read_committed && fastrand::u32(..TRIM_EVERY) == 0 {
+        concat!(
+            "WITH gone AS (DELETE FROM workchain_commits WHERE ctid = ANY (ARRAY( \
+                 SELECT ctid FROM workchain_commits ORDER BY number LIMIT 1024 FOR UPDATE SKIP LOCKED)) \
+             AND at < clock_timestamp() - interval '2 minutes' RETURNING number) ",
+            insert!("(SELECT max(number) FROM gone)")
+        )
+    } else {
+        insert!("NULL")
+    };
+    sql!(text, stamp.random, works)
+}
+
+pub(super) fn changes(session: &mut Session<'_>, seen: &Version) -> Result<Option<Vec<WorkId>>> {
+    let now = session.version.clone();
+    let landed = Vec::from_iter(seen.open.iter().copied().filter(|&number| now.sees(number)));
+    let oldest_needed = landed.iter().copied().min().unwrap_or(seen.next);
+    let mut ids = Vec::new();
+    for row in session.ask(sql!(
+        "SELECT works, trimmed FROM workchain_commits WHERE number >= $1 AND number < $2 \
+         UNION ALL SELECT works, trimmed FROM workchain_commits WHERE number = ANY ($3)",
+        seen.next,
+        now.next,
+        landed,
+    ))? {
+        if column::<Option<i64>>(&row, 1)? >= Some(oldest_needed) {
+            return Ok(None);
+        }
+        let ends: Vec<i64> = column(&row, 0)?;
+        ids.extend(ends.as_chunks().0.iter().flat_map(|&[first, last]| first..=last).map(WorkId));
+    }
+    ids.sort_unstable();
+    ids.dedup();
+    Ok(Some(ids))
+}
+
+pub(super) fn has_landed(session: &mut Session<'_>, stamp: Stamp) -> Result<Option<bool>> {
+    let rows = session.ask(sql!(
+        "SELECT CASE WHEN bool_or(stamp = $1) THEN true WHEN max(trimmed) >= $2 THEN NULL ELSE false END \
+         FROM workchain_commits WHERE number >= $2",
+        stamp.random,
+        stamp.least_number,
+    ))?;
+    rows.first().map_or(Ok(None), |row| column(row, 0))
+}

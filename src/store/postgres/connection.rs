@@ -1,0 +1,85 @@
+//! The writer's connection: made again when it is lost, and ringing for its commits.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::link::QueueLink;
+use super::session::{Memory, Purpose, Session};
+use super::wire::{Wire, sql};
+use super::{Backoff, Server, commits, lookout};
+use crate::store::pool::Reader;
+use crate::store::{self, Lookout, News, Store};
+use crate::{Error, Result};
+
+/// A transaction that notifies takes a lock of the whole server. So no commit of ours does: one
+/// notification follows, apart, for all of them within this time.
+const RING_PAUSE: Duration = Duration::from_millis(10);
+
+pub(crate) struct Connection {
+    link: QueueLink,
+    memory: Memory,
+    backoff: Backoff,
+    /// After a failed connect: why, and when to try again.
+    outage: Option<(Error, Instant)>,
+    may_ring_at: Instant,
+}
+
+impl Connection {
+    pub(super) fn new(link: QueueLink) -> Self {
+        let (memory, backoff) = Default::default();
+        Self { link, memory, backoff, outage: None, may_ring_at: Instant::now() }
+    }
+
+    fn session(&mut self, purpose: Purpose) -> Result<Session<'_>> {
+        if self.link.is_broken() {
+            self.reconnect()?;
+        }
+        let server: Arc<Server> = self.link.server.clone();
+        Session::begin(&mut self.link, &server, &mut self.memory, purpose)
+    }
+
+    fn reconnect(&mut self) -> Result<()> {
+        if let Some((error, _)) = self.outage.as_ref().filter(|(_, at)| Instant::now() < *at) {
+            return Err(error.clone());
+        }
+        let link = QueueLink::connect(&self.link.server);
+        self.outage =
+            link.as_ref().err().map(|it| (it.clone(), Instant::now() + self.backoff.next()));
+        (self.link, self.backoff) = (link?, Backoff::default());
+        Ok(())
+    }
+}
+
+impl store::Connection for Connection {
+    fn begin(&mut self, is_hurried: bool) -> Result<Box<dyn Store + '_>> {
+        let lock_timeout = if is_hurried { "2ms" } else { "100ms" };
+        Ok(Box::new(self.session(Purpose::Write { lock_timeout })?))
+    }
+
+    fn after_commit(&mut self, _: bool) {}
+
+    fn lookout(&self, hear: Box<dyn Fn(News) + Send>) -> Option<Result<Lookout>> {
+        Some(lookout::start(self.link.server.clone(), hear))
+    }
+
+    fn ring_at(&self) -> Option<Instant> {
+        self.memory.owes_ring.then_some(self.may_ring_at)
+    }
+
+    fn ring(&mut self) {
+        (self.memory.owes_ring, self.may_ring_at) = (false, Instant::now() + RING_PAUSE);
+        let (channel, keeper) = (self.link.server.channel(), self.link.server.keeper.to_string());
+        // Listeners look now and then anyway.
+        let _ = self.link.run(vec![sql!("SELECT pg_notify($1, $2)", channel, keeper)]);
+    }
+
+    fn has_landed(&mut self) -> Result<Option<bool>> {
+        let last = self.memory.last_commit;
+        let landed = commits::has_landed(
+            &mut self.session(Purpose::Write { lock_timeout: "100ms" })?,
+            last,
+        )?;
+        self.memory.owes_ring |= landed != Some(false);
+        Ok(landed)
+    }
+}

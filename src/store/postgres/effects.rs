@@ -1,0 +1,78 @@
+//! A handler's own statements, run in the commit that records its success.
+
+use std::panic::AssertUnwindSafe;
+
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use tokio_postgres::Client;
+use tokio_postgres::error::SqlState;
+
+use super::errors;
+use super::link::{PLANNER, QueueLink};
+use crate::model::{Failure, Retry, Setback};
+use crate::store::Effect;
+use crate::{Error, Result, Verdict};
+
+pub(crate) trait AsyncEffect: Send {
+    fn call<'a>(&'a self, client: &'a Client) -> LocalBoxFuture<'a, Result<(), Failure>>;
+}
+
+impl<F: AsyncFn(&Client) -> Result<(), Failure> + Send> AsyncEffect for F {
+    fn call<'a>(&'a self, client: &'a Client) -> LocalBoxFuture<'a, Result<(), Failure>> {
+        Box::pin(self(client))
+    }
+}
+
+/// Other work shares the transaction, so the effect must not commit it. A commit would have to
+/// read this cursor, and fail; and outside our transactions the connection is read-only.
+const BEFORE: &str = "SAVEPOINT workchain_effect; \
+    DECLARE workchain_guard CURSOR WITH HOLD FOR SELECT 1 / (random() * 0)::integer;";
+/// A deferred constraint would otherwise fail the commit, for everyone in it.
+const CHECK: &str = "SAVEPOINT workchain_check; SET CONSTRAINTS ALL IMMEDIATE; \
+    ROLLBACK TO workchain_check; CLOSE workchain_guard; RELEASE workchain_effect;";
+
+pub(super) fn apply(own: &mut QueueLink, effects: &[Effect]) -> Result<Result<(), Setback>> {
+    let as_usual = PLANNER.map(|(name, _)| format!("SET LOCAL {name} TO DEFAULT;")).concat();
+    let as_ours = PLANNER.map(|(name, value)| format!("SET LOCAL {name} = {value};")).concat();
+    own.link.execute(&format!("{BEFORE} {as_usual}"))?;
+    let outcome = own.link.try_with(async |client| {
+        let all = async {
+            for effect in effects {
+                match effect {
+                    Effect::Postgres(statements) => statements.call(client).await?,
+                    Effect::Sqlite(_) => {
+                        let why = "the queue is on PostgreSQL, so use commit_with_postgres";
+                        return Err(Verdict::fail(why).into());
+                    }
+                }
+            }
+            Ok::<_, Failure>(client.batch_execute(&format!("{CHECK} {as_ours}")).await?)
+        };
+        AssertUnwindSafe(all).catch_unwind().await
+    })?;
+    let setback = match outcome {
+        Ok(Ok(())) => return Ok(Ok(())),
+        Ok(Err(failure)) => {
+            match failure.find::<tokio_postgres::Error>().and_then(|it| it.code()) {
+                // These are not the handler's doing, so its result is kept and tried again.
+                Some(&SqlState::LOCK_NOT_AVAILABLE | &SqlState::T_R_DEADLOCK_DETECTED) => {
+                    return Err(Error::Busy);
+                }
+                Some(&SqlState::DISK_FULL) => return Err(Error::DiskFull),
+                Some(&SqlState::IN_FAILED_SQL_TRANSACTION) => Setback::new(
+                    Retry::Backoff,
+                    "commit_with_postgres passed over a statement's error",
+                ),
+                _ => Setback::from(&failure),
+            }
+        }
+        Err(panic) => Setback::panicked(&*panic),
+    };
+    let undo = "ROLLBACK TO workchain_effect; RELEASE workchain_effect";
+    match own.link.try_with(async |client| client.batch_execute(undo).await)? {
+        Ok(()) => Ok(Err(setback)),
+        Err(cause) if errors::is_loss(&cause) => Err(errors::of_statement(&own.server.url, cause)),
+        // The writer begins again, and fails only this attempt.
+        Err(_) => Err(Error::invalid("commit_with_postgres", "it ended the transaction")),
+    }
+}

@@ -1,0 +1,81 @@
+//! Writing within the application's own transaction, on either of its two clients.
+
+use std::sync::mpsc;
+
+use futures_util::future::join_all;
+use tokio_postgres::Row;
+
+use super::session::{Memory, Purpose, Session};
+use super::wire::{Statement, Wire};
+use super::{Database, errors};
+use crate::store::Store;
+use crate::{Error, Result};
+
+type Answer = Result<Vec<Vec<Row>>>;
+
+impl<F: FnMut(Vec<Statement>) -> Answer> Wire for F {
+    fn run(&mut self, statements: Vec<Statement>) -> Answer {
+        self(statements)
+    }
+}
+
+impl Database {
+    /// The wire must be in a savepoint, which is rolled back after an error.
+    pub(crate) fn write_within<T>(
+        &self,
+        wire: &mut dyn Wire,
+        change: impl FnOnce(&mut dyn Store) -> Result<T>,
+    ) -> Result<T> {
+        let mut memory = Memory::default();
+        let mut session = Session::begin(wire, &self.server, &mut memory, Purpose::Guest)?;
+        let value = change(&mut session)?;
+        session.commit().map(|()| value)
+    }
+
+    pub(crate) fn write_within_blocking<T>(
+        &self,
+        theirs: &mut ::postgres::Transaction<'_>,
+        change: impl FnOnce(&mut dyn Store) -> Result<T>,
+    ) -> Result<T> {
+        let failed = |cause| errors::of_statement(&self.server.url, cause);
+        let mut savepoint = theirs.savepoint("workchain").map_err(failed)?;
+        let mut wire = |statements: Vec<Statement>| {
+            let run = |it: &Statement| {
+                savepoint.query_typed(&self.server.qualified(&it.sql), &it.typed())
+            };
+            statements.iter().map(run).collect::<Result<_, _>>().map_err(failed)
+        };
+        let value = self.write_within(&mut wire, change)?;
+        savepoint.commit().map(|()| value).map_err(failed)
+    }
+
+    /// Runs `change` where it may block, and its statements here. A savepoint that is dropped rolls back.
+    pub(crate) async fn relay<T: Send + 'static>(
+        &self,
+        theirs: &mut tokio_postgres::Transaction<'_>,
+        change: impl FnOnce(&mut dyn Wire) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let failed = |cause| errors::of_statement(&self.server.url, cause);
+        let runtime = tokio::runtime::Handle::try_current();
+        let runtime =
+            runtime.map_err(|_| Error::invalid("transaction", "it needs a tokio runtime"))?;
+        let savepoint = theirs.savepoint("workchain").await.map_err(failed)?;
+        let (ask, mut asked) = tokio::sync::mpsc::unbounded_channel();
+        let (answer, answers) = mpsc::channel();
+        let changed = runtime.spawn_blocking(move || {
+            change(&mut |statements: Vec<Statement>| {
+                ask.send(statements).ok().and_then(|()| answers.recv().ok()).ok_or(Error::Closed)?
+            })
+        });
+        while let Some(statements) = asked.recv().await {
+            let texts = Vec::from_iter(statements.iter().map(|it| self.server.qualified(&it.sql)));
+            let values = Vec::from_iter(statements.iter().map(Statement::typed));
+            let each =
+                (0..texts.len()).map(|place| savepoint.query_typed(&texts[place], &values[place]));
+            let rows = join_all(Vec::from_iter(each)).await.into_iter().collect::<Result<_, _>>();
+            let _ = answer.send(rows.map_err(failed));
+        }
+        let value = changed.await.unwrap_or(Err(Error::Closed))?;
+        savepoint.commit().await.map(|()| value).map_err(failed)
+    }
+}

@@ -1,0 +1,51 @@
+//! Moving a queue from the store under test to a file. The fixtures are moved the other way.
+
+use crate::support::*;
+
+#[tokio::test]
+async fn a_queue_moves_only_once_only_to_an_empty_place_and_never_under_a_worker() {
+    let (mut rig, folder) = (Rig::new().await, tempfile::tempdir().unwrap());
+    let (taken, empty) = (folder.path().join("taken.db"), folder.path().join("empty.db"));
+    Queue::open(&taken).await.unwrap().enqueue(job("theirs")).await.unwrap();
+    rig.on("A", |ctx| async move {
+        ctx.log("begun");
+        Ok(json!(ctx.sleep(hours(1)).await?))
+    });
+    let old = rig.run(job("A").tag("t").then(job("B")).unique("n", Existing::Keep)).await;
+    assert_says(rig.move_to(&empty).await, "is working the queue; stop it first");
+    rig.crash().await;
+    assert_says(rig.move_to(&taken).await, "holds another queue");
+
+    rig.move_to(&empty).await.unwrap();
+    assert!(
+        matches!(rig.enqueue(job("late")).await, Err(Error::Moved(to)) if to.ends_with("empty.db"))
+    );
+    assert_says(rig.builder().start().await, "has been moved to");
+    assert_eq!(rig.states().await, "A:enqueued B:blocked");
+
+    let new = Queue::open(&empty).await.unwrap();
+    let kept = new.enqueue(job("again").unique("n", Existing::Keep)).await.unwrap();
+    assert_eq!((kept.outcome(), kept.run()), (Enqueued::Kept, old.run()));
+    assert!(new.enqueue(job("new")).await.unwrap().work() > old.work());
+    let first = new.list(Filter::all().tag("t")).await.unwrap()[0].id();
+    assert_eq!(new.log(first, 0, 100).await.unwrap(), b"begun\n");
+    let worker = new.worker().handle_named("job", |_: Context, _: Value| async { Ok(()) });
+    assert_eq!(worker.run_until_idle().await.unwrap().counts().of(State::Succeeded), 3);
+    new.check().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_backup_of_either_store_is_a_file_whose_running_work_is_recovered() {
+    let (rig, folder) = (Rig::new().await, tempfile::tempdir().unwrap());
+    rig.takes("B", hours(1));
+    rig.run(job("A").then(job("B"))).await;
+    rig.run(job("alone")).await;
+    rig.backup(folder.path().join("copy.db")).await.unwrap();
+    assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 1);
+    let copy = Queue::open(folder.path().join("copy.db")).await.unwrap();
+    copy.check().await.unwrap();
+    assert_eq!(copy.counts(Filter::all()).await.unwrap(), rig.counts(Filter::all()).await.unwrap());
+    let worker = copy.worker().handle_named("job", |_: Context, _: Value| async { Ok(()) });
+    assert_eq!(worker.run_until_idle().await.unwrap().counts().of(State::Succeeded), 3);
+    assert_says(rig.backup("postgres://localhost/db").await, "URL");
+}
