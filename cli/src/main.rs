@@ -20,7 +20,8 @@ use crate::app::{App, Exit};
 use crate::commands::Arguments;
 
 fn main() -> ExitCode {
-    let Arguments { db, json, command } = Arguments::parse();
+    let Arguments { db, json, command } =
+        Arguments::try_parse().unwrap_or_else(|error| refuse(error));
     let app = App::new(db, json);
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
@@ -37,4 +38,14 @@ fn main() -> ExitCode {
         Exit::Refused
     });
     ExitCode::from(exit as u8)
+}
+
+/// clap repeats an argument that it does not expect, which may be a URL with its password.
+fn refuse(mut error: clap::Error) -> ! {
+    let holds_secret = |text: &str| text.contains("://") || text.contains("password=");
+    let context = Vec::from_iter(error.context().map(|(kind, value)| (kind, value.to_string())));
+    for (kind, _) in context.into_iter().filter(|(_, value)| holds_secret(value)) {
+        error.insert(kind, clap::error::ContextValue::String("<a URL>".into()));
+    }
+    error.exit()
 }

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Txn;
-use crate::model::{QueueRecord, Settings};
+use crate::model::{Limit, QueueRecord, Settings};
 use crate::store::{Guard, Section, Store};
 use crate::{Error, Result};
 
@@ -27,6 +27,12 @@ impl StoredRules {
         Ok(Self { settings, queues: all(store, Section::Queue)?.into_iter().collect() })
     }
 
+    /// What callers have set, without the starts that claims count.
+    pub(super) fn terms(&self) -> (bool, Vec<(String, Limit, bool)>) {
+        let queues = self.queues.iter().map(|(name, it)| (name.clone(), it.limit, it.paused));
+        (self.settings.paused, queues.collect())
+    }
+
     pub(super) fn per_key(&self, queue: &str) -> usize {
         self.queues.get(queue).map(|record| record.limit).unwrap_or_default().per_key()
     }
@@ -40,7 +46,7 @@ impl Txn<'_> {
         }
     }
 
-    /// Call it after taking the guard of a record.
+    /// Call it after a lock, or others may have changed them unseen.
     pub(super) fn reread_rules(&mut self) {
         if self.store.is_shared() {
             self.memo.0 = None;

@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 
 use super::{Txn, look};
-use crate::Result;
 use crate::model::{
     Abilities, CleanUp, Json, LaneId, LaneKey, Millis, Options, Origin, Parent, Phase, RunId, Slot,
     WorkId, WorkRow, WorkerId, crash_delay,
 };
 use crate::store::{Guard, Select};
+use crate::{Error, Result};
 
 /// After this many process deaths in a row a work is a suspect, and a worker runs one suspect at
 /// a time. That finds the culprit even among neighbours that run for longer than any crash delay.
@@ -102,6 +102,7 @@ impl Txn<'_> {
         if free == 0 || demand.lanes.is_empty() || self.rules()?.settings.paused {
             return Ok(Vec::new());
         }
+        let terms = if self.store.is_shared() { Some(self.rules()?.terms()) } else { None };
         let (mut parties, mut budgets) = self.parties(&demand)?;
         let read_ahead = free.div_ceil(demand.lanes.len());
         let mut key_room: HashMap<(usize, String), usize> = HashMap::new();
@@ -115,7 +116,7 @@ impl Txn<'_> {
                 let room = match key_room.entry((party.budgets[1], key)) {
                     std::collections::hash_map::Entry::Occupied(known) => known.into_mut(),
                     std::collections::hash_map::Entry::Vacant(place) => {
-                        if !self.store.try_lock(Guard::Key(&party.queue, &place.key().1))? {
+                        if !self.try_lock_key(&row)? {
                             self.store.pass_over(row.id);
                             continue;
                         }
@@ -144,6 +145,10 @@ impl Txn<'_> {
             row.marks.has_clean_up |= party.has_clean_up;
             claims.push(self.start(row, demand.worker)?);
         }
+        self.reread_rules();
+        if !claims.is_empty() && terms.is_some() && terms != Some(self.rules()?.terms()) {
+            return Err(Error::Busy);
+        }
         for party in parties.into_iter().filter(|party| party.taken > 0) {
             let now = self.now_up;
             if self
@@ -152,8 +157,6 @@ impl Txn<'_> {
                 .get(&party.queue)
                 .is_some_and(|record| record.allowance(now).is_some())
             {
-                // It is locked already, unless the limit was set a moment ago.
-                self.lock_queue(&party.queue)?;
                 self.change_queue(&party.queue, |record| record.count_starts(now, party.taken))?;
             }
             demand.turns.served.insert((party.kind, party.queue), party.served);

@@ -3,9 +3,13 @@
 use std::path::Path;
 
 use super::handle::off_thread;
-use super::{Engine, check};
-use crate::model::{Filter, RunRow, Slot, WorkId, WorkRow};
-use crate::store::{ALL_IDS, Database, Durability, Location, NO_LIMIT, Section, Store, Terms};
+use super::workers::liveness;
+use super::{Engine, Txn, check};
+use crate::host::{Liveness, SideFiles};
+use crate::model::{Attempt, Edge, Filter, Json, Registration, RunRow, Slot, WorkId, WorkRow};
+use crate::store::{
+    ALL_IDS, Connection, Database, Durability, Location, NO_LIMIT, Section, Store, Terms,
+};
 use crate::{Error, Result};
 
 const PAGE: usize = 2048;
@@ -13,24 +17,28 @@ const PAGE: usize = 2048;
 impl Engine {
     /// Holds the queue's write lock throughout, so nothing is stored here that is not there.
     pub(crate) async fn move_to(&self, to: &Path) -> Result<()> {
-        let (to, terms) = (Location::parse(to)?, self.terms_of_copy());
-        // What dead workers hold goes back to the queue first.
-        self.look_for_dead_workers();
-        self.write(0, |_| Ok(())).await?;
-        let here = self.database().address();
+        let (to, terms, engine) = (Location::parse(to)?, self.terms_of_copy(), self.clone());
+        let (address, mut there) = off_thread(move || match Database::open(&to, &terms)? {
+            (database, _) if database.is_same_as(engine.database()) => {
+                Err(Error::invalid("move", "the queue is there already"))
+            }
+            (database, connection) => Ok((database.address(), connection)),
+        })
+        .await?;
+        // In a commit of its own, so that a move which is repeated copies the very same.
+        let side = self.side().clone();
+        self.write(0, move |txn| txn.recover_all(&side)).await?;
         self.write(0, move |txn| {
             txn.flush()?;
             txn.store.lock_all()?;
-            if let Some(worker) = txn.store.workers()?.first() {
-                let (host, process) = (&worker.record.host, worker.record.process);
-                let reason =
-                    format!("process {process} on {host} is working the queue; stop it first");
-                return Err(Error::invalid("move", reason));
-            }
+            txn.store.workers()?.first().map_or(Ok(()), |worker| Err(still_working(worker)))?;
             // A failure over there is not one of this store, and must not be tried again as such.
-            let copied = copy_to(txn.store, &here, &to, &terms);
-            copied.as_ref().map_or(Ok(()), |address| txn.store.mark_moved(address))?;
-            Ok(copied.map(drop))
+            let copied = copy_to(txn.store, &mut *there, &address);
+            if copied.is_ok() {
+                txn.store.mark_moved(&address)?;
+                txn.moved_to = Some(address.clone());
+            }
+            Ok(copied)
         })
         .await?
     }
@@ -45,8 +53,9 @@ impl Engine {
             Database::Sqlite(database) => database.back_up(draft),
             #[cfg(feature = "postgres")]
             server => server.read(|store| {
-                let draft = Location::File(draft.to_owned());
-                copy_to(store, &server.address(), &draft, &terms).map(drop)
+                store.take_time()?;
+                let (draft, mut there) = Database::open(&Location::File(draft.into()), &terms)?;
+                copy_to(store, &mut *there, &draft.address())
             }),
         };
         #[cfg(not(feature = "postgres"))]
@@ -65,13 +74,32 @@ impl Engine {
     }
 }
 
-/// Commits only a copy that reads back as the original does. Returns its address.
-fn copy_to(from: &mut dyn Store, here: &str, to: &Location, terms: &Terms) -> Result<String> {
-    let (database, mut connection) = Database::open(to, terms)?;
-    let address = database.address();
-    if address == here {
-        return Err(Error::invalid("move", "the queue is there already"));
+impl Txn<'_> {
+    /// Refuses if any worker lives.
+    fn recover_all(&mut self, side: &SideFiles) -> Result<()> {
+        for worker in self.store.workers()? {
+            match self.store.locked_worker(worker.id)? {
+                Some(worker) if liveness(&worker, side) == Liveness::Alive => {
+                    return Err(still_working(&worker));
+                }
+                Some(dead) => self.recover(dead.id, dead.record.is_leaving)?,
+                None => {}
+            }
+        }
+        Ok(())
     }
+}
+
+fn still_working(worker: &Registration) -> Error {
+    let (host, process) = (&worker.record.host, worker.record.process);
+    Error::invalid(
+        "move",
+        format!("process {process} on {host} is working the queue; stop it first"),
+    )
+}
+
+/// Commits only a copy that reads back as the original does.
+fn copy_to(from: &mut dyn Store, connection: &mut dyn Connection, address: &str) -> Result<()> {
     let mut copy = connection.begin(false)?;
     copy.lock_all()?;
     let was_empty = is_empty(&mut *copy)?;
@@ -93,7 +121,7 @@ fn copy_to(from: &mut dyn Store, here: &str, to: &Location, terms: &Terms) -> Re
     copy.commit()?;
     drop(copy);
     connection.ring();
-    Ok(address)
+    Ok(())
 }
 
 fn check_copy(from: &mut dyn Store, copy: &mut dyn Store) -> Result<()> {
@@ -168,15 +196,15 @@ fn copy_all(from: &mut dyn Store, to: &mut dyn Store) -> Result<()> {
     from.workers()?.iter().try_for_each(|worker| to.set_worker(worker.id, Some(&worker.record)))
 }
 
-fn params(store: &mut dyn Store, run: &RunRow) -> Result<Option<crate::model::Json>> {
+fn params(store: &mut dyn Store, run: &RunRow) -> Result<Option<Json>> {
     if run.details().params_of == Some(run.id) { store.params(run.id) } else { Ok(None) }
 }
 
 /// What a work has beside its row and its values.
 #[derive(Debug)]
 struct Extras {
-    parents: Vec<crate::model::Edge>,
-    attempts: Vec<crate::model::Attempt>,
+    parents: Vec<Edge>,
+    attempts: Vec<Attempt>,
     log: Vec<u8>,
 }
 

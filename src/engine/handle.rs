@@ -217,6 +217,10 @@ impl Engine {
         Ok(id)
     }
 
+    pub(crate) async fn until_leased(&self) -> Result<()> {
+        if self.0.side.is_of_server() { self.ask(Message::WhenLeased).await } else { Ok(()) }
+    }
+
     pub(crate) fn note_reserved(&self, worker: WorkerId, run: RunId) {
         self.send(Message::Reserved(worker, run));
     }

@@ -92,6 +92,7 @@ impl Txn<'_> {
             if self.shrink(&mut part, budget)? {
                 self.store.delete_run(part.id)?;
             } else {
+                self.store.locked_run(part.id)?;
                 self.store.save_run(&part)?;
                 break;
             }

@@ -133,9 +133,15 @@ impl Txn<'_> {
     /// Acts on delays and deadlines that have ended. Returns whether more are left.
     pub(super) fn wake_due(&mut self) -> Result<bool> {
         let due = self.store.works(Select::Waking(self.now), WAKE_BATCH)?;
-        for id in due.iter().map(|row| row.id) {
+        let mut is_whole_batch = due.len() == WAKE_BATCH;
+        for row in due {
+            // The application's open transaction may hold its name or key, and the others need not wait.
+            if !self.store.try_lock_run(row.run)? || !self.try_lock_key(&row)? {
+                is_whole_batch = false;
+                continue;
+            }
             // An earlier one may have brought it down meanwhile.
-            let mut row = self.work(id)?;
+            let mut row = self.work(row.id)?;
             if row.wake_at().is_none() {
                 continue;
             }
@@ -147,7 +153,12 @@ impl Txn<'_> {
             self.put(&mut row)?;
             self.settle()?;
         }
-        Ok(due.len() == WAKE_BATCH)
+        Ok(is_whole_batch)
+    }
+
+    pub(super) fn try_lock_key(&mut self, row: &WorkRow) -> Result<bool> {
+        let Some(key) = &row.options.key else { return Ok(true) };
+        self.store.try_lock(Guard::Key(&self.lane_of(row)?.queue, key))
     }
 
     /// Keeps only the first works of each key ready, as many as the key has room for. Each lane
@@ -155,6 +166,9 @@ impl Txn<'_> {
     pub(super) fn balance_keys(&mut self) -> Result<()> {
         let keys = std::mem::take(&mut self.keys);
         self.store.lock(&Vec::from_iter(keys.iter().map(|(queue, key)| Guard::Key(queue, key))))?;
+        if !keys.is_empty() {
+            self.reread_rules();
+        }
         for (queue, key) in keys {
             let room = self.room_for_key(&queue, &key)?;
             for lane in self.lanes_of(&queue) {

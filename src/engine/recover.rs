@@ -6,6 +6,7 @@ use crate::Result;
 use crate::model::{
     AttemptEnd, Phase, Slot, StopReason, WorkRow, WorkerId, WorkerRecord, crash_delay,
 };
+use crate::store::{NO_LIMIT, Select};
 
 const MOST_CRASHES: u32 = 10;
 
@@ -81,17 +82,18 @@ impl Txn<'_> {
 
     /// The attempts that a worker holds, as the store has it.
     pub(super) fn tokens_of(&mut self, worker: WorkerId) -> Result<Vec<Token>> {
-        let mut tokens = self.tokens_in(Phase::Running)?;
-        tokens.extend(self.tokens_in(Phase::Stopping)?);
-        tokens.retain(|token| token.worker == worker);
+        let mut tokens = tokens(self.store.works(Select::HeldBy(worker), NO_LIMIT)?);
         // Oldest first, so that which failure comes first does not depend on their kinds.
         tokens.sort_unstable();
         Ok(tokens)
     }
 
     pub(super) fn tokens_in(&mut self, phase: Phase) -> Result<Vec<Token>> {
-        let token =
-            |row: WorkRow| Some(Token { work: row.id, start: row.starts, worker: row.worker? });
-        Ok(in_phase(self.store, phase)?.into_iter().filter_map(token).collect())
+        in_phase(self.store, phase).map(tokens)
     }
+}
+
+fn tokens(running: Vec<WorkRow>) -> Vec<Token> {
+    let token = |row: WorkRow| Some(Token { work: row.id, start: row.starts, worker: row.worker? });
+    running.into_iter().filter_map(token).collect()
 }

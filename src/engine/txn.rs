@@ -29,6 +29,8 @@ pub(crate) struct Txn<'a> {
     pub(super) deciding: bool,
     pub(super) finished_runs: Vec<RunId>,
     pub(super) inserted: usize,
+    /// Once the queue has been copied away, nothing more may be stored here.
+    pub(super) moved_to: Option<String>,
     run_changes: u64,
     /// The store's writes that only saved earlier changes of runs.
     late_writes: u64,
@@ -55,6 +57,7 @@ impl<'a> Txn<'a> {
             deciding: true,
             finished_runs: Vec::new(),
             inserted: 0,
+            moved_to: None,
             run_changes: 0,
             late_writes: 0,
         }
@@ -71,6 +74,14 @@ impl<'a> Txn<'a> {
         for _ in 0..=u8::from(self.store.is_shared()) {
             found = self.store.find(filter, ALL_IDS, false, NO_LIMIT)?;
             self.store.lock_works(&Vec::from_iter(found.iter().map(|&(id, _)| id)))?;
+        }
+        if self.store.is_shared() {
+            // What only the second search found was not locked yet.
+            for &(id, phase) in &found {
+                if self.work(id)?.phase != phase {
+                    return Err(Error::Busy);
+                }
+            }
         }
         Ok(found)
     }

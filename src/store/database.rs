@@ -110,6 +110,15 @@ impl Database {
         }
     }
 
+    /// However differently the two were named.
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        match (self, other) {
+            #[cfg(feature = "postgres")]
+            (Self::Postgres(one), Self::Postgres(other)) => one.identity() == other.identity(),
+            _ => self.path() == other.path(),
+        }
+    }
+
     /// Those of a server are in the `scratch` folder, if there is one.
     #[cfg_attr(not(feature = "postgres"), expect(unused_variables))]
     pub(crate) fn side_files(&self, scratch: Option<&Path>) -> SideFiles {

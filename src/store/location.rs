@@ -41,7 +41,8 @@ impl Location {
             ]
             .into_iter()
             .any(starts_with)
-                || text.contains("password=") =>
+                || text.contains("password=")
+                || text.contains("://") =>
             {
                 refuse("write it as postgres://user:password@host/database")
             }

@@ -41,6 +41,8 @@ pub(crate) enum Select<'a> {
     CrashDelayed(Millis),
     /// A lane's work from one phase to another, as of one moment.
     InLane(LaneId, Phase, Phase),
+    /// What a worker is running, stopping or not, as of one moment.
+    HeldBy(WorkerId),
     /// Work with a key, in the order in which it is to run. The phase is from held to stopping.
     /// Locks what is held or ready.
     Keyed(&'a str, LaneId, Phase),
@@ -129,7 +131,7 @@ pub(crate) trait Store {
     fn is_shared(&self) -> bool {
         false
     }
-    /// Waits for the guards. The lanes' counts are fresh after any lock.
+    /// Waits for the guards. After any lock, the lanes' counts and the catalog are read afresh.
     fn lock(&mut self, _: &[Guard<'_>]) -> Result<()> {
         Ok(())
     }
@@ -140,7 +142,15 @@ pub(crate) trait Store {
     fn lock_works(&mut self, _: &[WorkId]) -> Result<()> {
         Ok(())
     }
-    /// Keeps out every other connection, readers too.
+    /// Locks a run only if that needs no wait.
+    fn try_lock_run(&mut self, _: RunId) -> Result<bool> {
+        Ok(true)
+    }
+    /// Says that it may be idle for long, as while it is copied to another store.
+    fn take_time(&mut self) -> Result<()> {
+        Ok(())
+    }
+    /// Keeps out every other connection, readers too, and may take its time.
     fn lock_all(&mut self) -> Result<()> {
         Ok(())
     }

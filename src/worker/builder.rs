@@ -279,7 +279,8 @@ impl<W> WorkerBuilder<W> {
             }))
         };
         let id = engine.hire(hire, crew).await?;
-        Ok(Worker { engine, id, has_left: false })
+        let worker = Worker { engine, id, has_left: false };
+        worker.engine.until_leased().await.map(|()| worker)
     }
 }
 

@@ -314,7 +314,8 @@ impl Context {
     }
 
     /// [`commit_with`](Self::commit_with), for a queue on PostgreSQL. The client is in the
-    /// queue's transaction, which it cannot commit; a pause of 8 seconds between statements ends it.
+    /// queue's transaction, which it cannot commit. The attempt fails if its effects take over a sixth of
+    /// the [lease](crate::QueueBuilder::lease): 4 seconds by default.
     #[cfg(feature = "postgres")]
     pub fn commit_with_postgres(
         &self,

@@ -172,8 +172,7 @@ impl Lockstep {
     async fn act_together(&mut self, ops: &[Op]) -> Result<Vec<Answer>, Mismatch> {
         let resume = Op::Pause(Area::All, self.model.paused.contains(&Area::All));
         self.real.set_paused(Area::All, true).await?;
-        let lock = workchain::rusqlite::Connection::open(self.real.queue.path().unwrap()).unwrap();
-        lock.execute_batch("BEGIN IMMEDIATE").unwrap();
+        let lock = self.real.hold_up_writers().await;
         let (ends, requests) = ops.split_at(ops.partition_point(|op| matches!(op, Op::End(..))));
         let mut answers = Vec::new();
         for end in ends {

@@ -60,7 +60,7 @@ fn round(seeds: impl Iterator<Item = u64>) -> Reached {
     let next_seed = || seeds.lock().unwrap().next();
     let work_through = || {
         // One thread for the test and the handlers: `Real` relies on that.
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         while let Some(seed) = next_seed() {
             let Err((history, mismatch)) = runtime.block_on(run(seed, &reached)) else { continue };
             *seeds.lock().unwrap() = Default::default();

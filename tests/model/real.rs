@@ -87,6 +87,21 @@ impl Real {
         tokio::task::yield_now().await;
     }
 
+    /// Until the result is dropped.
+    pub async fn hold_up_writers(&self) -> Box<dyn std::any::Any> {
+        #[cfg(feature = "postgres")]
+        if let Ok(server) = std::env::var("WORKCHAIN_TEST_STORE") {
+            let own: postgres::Url = self.queue.address().parse().unwrap();
+            let client = server.parse::<postgres::Url>().unwrap().connect().await.unwrap();
+            let sql = format!("BEGIN; LOCK {}.workchain_format", own.schema().unwrap());
+            client.batch_execute(&sql).await.unwrap();
+            return Box::new(client);
+        }
+        let db = rusqlite::Connection::open(self.queue.path().unwrap()).unwrap();
+        db.execute_batch("BEGIN IMMEDIATE").unwrap();
+        Box::new(db)
+    }
+
     pub fn name(&self, id: WorkId) -> Option<Name> {
         self.ids.iter().find(|(_, known)| **known == id).map(|(name, _)| *name)
     }

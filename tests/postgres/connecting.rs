@@ -32,6 +32,9 @@ async fn what_is_no_proper_url_is_refused_and_makes_no_file() {
         ("mysql://u:sesame@localhost/db", "not at mysql://"),
         ("jdbc:postgresql://localhost/db?password=sesame", "not at jdbc:postgresql://"),
         ("postgres:/u:sesame@localhost/db", "write it as postgres://"),
+        ("DATABASE_URL=postgres://u:sesame@localhost/db", "write it as postgres://"),
+        ("postgres://localhost/db&password=sesame", "follows a `?`"),
+        ("postgres://localhost/db?sslmode=require?password=sesame", "follows a `?`"),
         ("host=localhost password=sesame", "write it as postgres://"),
     ] {
         assert_refused(url, words).await;
@@ -184,10 +187,11 @@ async fn logins_tls_and_privileges_work_or_are_refused_with_their_cause() {
         admin.batch_execute(&format!("GRANT {sql} IN SCHEMA public TO lowly")).await.unwrap()
     };
     grant("SELECT ON ALL TABLES").await;
+    assert_refused(&url("lowly", ip, ""), "lacks UPDATE on public.workchain_ids").await;
+    grant("SELECT, UPDATE ON ALL SEQUENCES").await;
     assert_refused(&url("lowly", ip, ""), "lacks INSERT, UPDATE, DELETE on public.workchain_")
         .await;
     grant("INSERT, UPDATE, DELETE ON ALL TABLES").await;
-    grant("SELECT, UPDATE ON ALL SEQUENCES").await;
     let worker = Queue::open(url("lowly", ip, "")).await.unwrap().worker();
     let worker = worker.handle_named("job", |_: Context, ()| async { Ok(()) });
     assert_eq!(worker.run_until_idle().await.unwrap().counts().of(State::Succeeded), 9);

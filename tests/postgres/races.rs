@@ -176,6 +176,31 @@ async fn each_cron_slot_fires_once_under_three_workers() {
     );
 }
 
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn what_is_enqueued_after_a_pause_is_not_claimed_by_a_round_that_began_before() {
+    let (queue, machines) = machines().await;
+    let (entered, go_on) = (Latch::default(), Latch::default());
+    let latches = (entered.clone(), go_on.clone());
+    let _workers = start_all(&machines[..1], 1, move |ctx, _| async move {
+        // The effect holds the worker's round open, before its claim.
+        ctx.commit_with_postgres(async move |_| {
+            latches.0.open();
+            latches.1.opened().await;
+            Ok(())
+        });
+        Ok(Value::Null)
+    })
+    .await;
+    let first = queue.enqueue_all(jobs("first waiting")).await.unwrap();
+    entered.opened().await;
+    queue.pause(Scope::All).await.unwrap();
+    queue.enqueue(job("late").priority(1)).await.unwrap();
+    go_on.open();
+    unless_hung(queue.wait(first[0].run())).await.unwrap();
+    assert_eq!(queue.counts(Filter::all()).await.unwrap().of(State::Enqueued), 2);
+}
+
 /// Works off these under three workers, and returns the most that ran at once.
 async fn most_at_once(limit: Limit, work: Work) -> usize {
     let (queue, machines) = machines().await;

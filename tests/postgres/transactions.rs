@@ -66,10 +66,12 @@ async fn an_open_transaction_holds_up_only_what_needs_its_name_key_or_parent() {
     let first = job("first").after(parent.work()).key("k").unique("n", Existing::Keep);
     rig.enqueue_in_postgres(&mut tx, first).await.unwrap();
     rig.enqueue_in_postgres(&mut tx, job("later").unique("m", Existing::Append)).await.unwrap();
+    let due = rig.enqueue(job("due").delay(secs(1))).await.unwrap();
     finishing.open();
     rig.jump(secs(1)).await.unwrap();
     let (second, ()) =
         tokio::join!(rig.enqueue(job("second").unique("n", Existing::Keep)), async {
+            unless_hung(rig.wait(due.run())).await.unwrap();
             for _ in 0..5 {
                 let other = rig.enqueue(job("other").then(job("other"))).await.unwrap();
                 unless_hung(rig.wait(other.run())).await.unwrap();
@@ -190,4 +192,23 @@ async fn an_effect_that_goes_wrong_is_undone_and_fails_only_its_own_attempt() {
         assert!(bad.error().unwrap().contains(words), "{bad:?}");
         assert_eq!(count(&db, "SELECT sum(n) FROM sent").await, 2, "{sql}");
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn an_effect_that_dawdles_fails_its_attempt_and_no_other() {
+    let queue = Queue::builder().lease(secs(3)).temporary_on(&url()).await.unwrap();
+    let _workers = start_all(std::slice::from_ref(&queue), 2, |ctx, _| async move {
+        if ctx.label() == "slow" {
+            ctx.commit_with_postgres(async |_| std::future::pending().await);
+        }
+        Ok(Value::Null)
+    })
+    .await;
+    let both = queue.enqueue_all([job("slow").max_attempts(1), job("quick")]).await.unwrap();
+    for receipt in &both {
+        unless_hung(queue.wait(receipt.run())).await.unwrap();
+    }
+    assert_says(queue.output::<()>(both[0].work()).await, "it took over 1s");
+    queue.output::<()>(both[1].work()).await.unwrap();
 }

@@ -16,6 +16,10 @@ async fn a_queue_moves_only_once_only_to_an_empty_place_and_never_under_a_worker
     rig.crash().await;
     assert_says(rig.move_to(&taken).await, "holds another queue");
 
+    let here = store_under_test()
+        .map(|server| format!("{server}?{}", rig.address().split_once('?').unwrap().1));
+    assert_says(rig.move_to(here.unwrap_or(rig.address())).await, "is there already");
+
     rig.move_to(&empty).await.unwrap();
     assert!(
         matches!(rig.enqueue(job("late")).await, Err(Error::Moved(to)) if to.ends_with("empty.db"))
@@ -48,4 +52,23 @@ async fn a_backup_of_either_store_is_a_file_whose_running_work_is_recovered() {
     let worker = copy.worker().handle_named("job", |_: Context, _: Value| async { Ok(()) });
     assert_eq!(worker.run_until_idle().await.unwrap().counts().of(State::Succeeded), 3);
     assert_says(rig.backup("postgres://localhost/db").await, "URL");
+}
+
+#[tokio::test]
+async fn whatever_is_acknowledged_around_a_move_is_in_the_new_queue() {
+    for _ in 0..5 {
+        let (queue, folder) = (temporary().await, tempfile::tempdir().unwrap());
+        let produce = async || {
+            let mut stored = 0;
+            while queue.enqueue(job("A")).await.is_ok() {
+                stored += 1;
+            }
+            stored
+        };
+        let to = folder.path().join("new.db");
+        let (a, moved, b, c) = tokio::join!(produce(), queue.move_to(&to), produce(), produce());
+        moved.unwrap();
+        let counts = Queue::open(&to).await.unwrap().counts(Filter::all()).await.unwrap();
+        assert_eq!(counts.total(), a + b + c);
+    }
 }

@@ -103,3 +103,18 @@ async fn the_file_stops_growing_under_steady_load_even_in_one_endless_line() {
     // Until about the 25th round, the log of commits is still filling.
     assert!(pages[44] <= pages[24] * 11 / 10, "{pages:?}");
 }
+
+#[tokio::test]
+async fn an_expansion_that_is_larger_than_a_batch_is_pruned_while_work_goes_on() {
+    let rig = Rig::new().await;
+    rig.on("owner", |ctx| async move {
+        Ok(json!(ctx.expand(Chain::begin_with(vec![job("part"); 600]))?))
+    });
+    rig.run(Chain::begin_with(jobs("owner owner"))).await;
+    rig.jump(days(8)).await.unwrap();
+    rig.run(job("later")).await;
+    assert_eq!(
+        (rig.states().await, rows_in(&rig, "workchain_runs").await),
+        ("later:succeeded".into(), 0)
+    );
+}

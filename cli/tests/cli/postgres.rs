@@ -135,6 +135,10 @@ fn nothing_that_is_printed_or_logged_has_the_password() {
         }
     }
     assert_holds(home.ok(&format!("--db '{url}' logs 1")), "WORKCHAIN_DB=postgres://test***");
+    for line in ["migrate", "status", "", "add --retries"] {
+        let ended = home.run(&format!("{line} '{url}'"));
+        assert!(ended.code == 2 && !ended.errors.contains("p%40ss"), "{ended:?}");
+    }
     let unit = home.path(".config/systemd/user/workchain.service");
     assert_eq!(std::os::unix::fs::MetadataExt::mode(&unit.metadata().unwrap()) & 0o777, 0o600);
     let unit = std::fs::read_to_string(unit).unwrap();

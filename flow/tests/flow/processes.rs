@@ -76,10 +76,14 @@ tasks:
     assert!(!Path::new(&rig.read("shared")).exists());
     assert_eq!(rig.read("precious/file"), "kept");
 
+    // Where debugging would have kept a scratch folder.
+    let kept = rig.read("shared").replace("-flow/runs/", "-flow/kept/");
+    std::fs::create_dir_all(&kept).unwrap();
+    files.tidy().await.unwrap();
+    assert!(Path::new(&kept).exists());
     rig.queue.prune(Duration::ZERO).await.unwrap();
     files.tidy().await.unwrap();
-    let kept = Path::new(&rig.read("shared")).parent().unwrap().with_file_name("kept");
-    assert_eq!(kept.read_dir().unwrap().count(), 0);
+    assert!(!Path::new(&kept).exists());
 }
 
 /// Reports 14503 and 17316: children outlive a kill, and the task shows as killed meanwhile.

@@ -31,6 +31,8 @@ pub(in crate::engine) enum Message {
     Probe,
     Ring(Ring),
     Lease(News),
+    /// Answered once its workers may claim.
+    WhenLeased(Reply<()>),
     /// Stop as a killed process would.
     Crash,
     Close,
@@ -74,7 +76,10 @@ pub(in crate::engine) struct Call<T, F> {
 
 impl<T: Send, F: FnMut(&mut Txn<'_>) -> Result<T> + Send> Request for Call<T, F> {
     fn apply(&mut self, txn: &mut Txn<'_>) -> Result<()> {
-        let value = self.value.insert((self.change)(txn));
+        let value = self.value.insert(match &txn.moved_to {
+            Some(address) => Err(Error::Moved(address.clone())),
+            None => (self.change)(txn),
+        });
         value.as_ref().map(drop).map_err(Error::clone)
     }
 

@@ -74,6 +74,8 @@ struct State {
     conditions: BTreeMap<Condition, bool>,
     waiters: HashMap<RunId, Vec<Reply<RunInfo>>>,
     idle_waiters: Vec<Reply<Option<Duration>>>,
+    /// Workers that are starting, and since when.
+    lease_waiters: Vec<(Instant, Reply<()>)>,
 
     /// How many callers were answered, and handlers started, in the last round.
     expected: usize,
@@ -156,6 +158,7 @@ impl Writer {
             conditions: BTreeMap::new(),
             waiters: HashMap::new(),
             idle_waiters: Vec::new(),
+            lease_waiters: Vec::new(),
             expected: 0,
             owed: Owed::default(),
             timers: Timers {
@@ -276,7 +279,12 @@ impl State {
                     self.timers.check = self.timers.check.min(Instant::now() + DEAF_CHECK);
                 }
             }
-            Message::Lease(News::Leased) => self.owed.round = true,
+            Message::WhenLeased(reply) if self.is_leased() => drop(reply.send(Ok(()))),
+            Message::WhenLeased(reply) => self.lease_waiters.push((Instant::now(), reply)),
+            Message::Lease(News::Leased) => {
+                self.lease_waiters.drain(..).for_each(|(_, reply)| drop(reply.send(Ok(()))));
+                self.owed.round = true;
+            }
             Message::Lease(_) => self.attempts.stop_where(self.clock.elapsed(), |token, _| {
                 let seat = self.seats.iter().find(|seat| seat.id == token.worker)?;
                 Some((StopReason::CutOff, seat.grace))
@@ -355,8 +363,8 @@ impl State {
         self.owed.round |= has_come(&mut self.timers.aside);
         self.owed.probe |= has_come(&mut self.timers.probe);
         self.owed.progress |= has_come(&mut self.timers.progress);
-        let has_chore = self.owed.progress
-            || self.timers.due.take_if(|due| *due <= wall).is_some()
+        let has_chore = self.timers.due.take_if(|due| *due <= wall).is_some()
+            || self.owed.progress
             || (self.owed.probe && !(self.seats.is_empty() && self.missing.is_empty()));
         self.owed.round |= has_chore && self.timers.chores.is_none();
         if self.timers.check <= real {
@@ -374,6 +382,11 @@ impl State {
             replies.retain(|reply| !reply.is_closed());
             !replies.is_empty()
         });
+        let is_late = |(since, _): &mut (Instant, _)| since.elapsed() >= self.busy_timeout;
+        for (_, reply) in self.lease_waiters.extract_if(.., is_late) {
+            let cause = std::io::Error::other("a worker needs a second connection to the server");
+            let _ = reply.send(Err(Error::storage("get a lease", cause)));
+        }
         self.timers.check = Instant::now() + SAFETY_CHECK;
         if self.is_watching() {
             self.listen();

@@ -41,9 +41,12 @@ enum Mishap {
 
 pub(super) fn run(connection: &mut dyn Connection, state: &mut State) {
     let mut failure = settle_doubts(connection, state);
-    if failure.is_none() && state.timers.aside.is_none() && !state.aside.is_empty() {
+    if state.timers.aside.is_none() && !state.aside.is_empty() {
         let aside = std::mem::take(&mut state.aside);
-        failure = commit_somehow(connection, state, aside);
+        failure = match failure {
+            Some(error) => Some(state.put_back(aside, error)),
+            None => commit_somehow(connection, state, aside),
+        };
     }
     let (requests, reports) =
         (std::mem::take(&mut state.requests), std::mem::take(&mut state.reports));
@@ -207,11 +210,13 @@ fn apply(txn: &mut Txn<'_>, state: &mut State, batch: &mut Batch) -> Result<Opti
         let before = txn.changes();
         match request.apply(txn) {
             // Most refusals come before any write, and cost the others nothing.
+            Err(Error::Moved(_)) => {}
             Err(error) if error.is_storage() || txn.changes() != before => return Err(error),
             _ => {}
         }
     }
-    let findings = batch.upkeep.then(|| state.upkeep(txn)).transpose()?;
+    let findings =
+        (batch.upkeep && txn.moved_to.is_none()).then(|| state.upkeep(txn)).transpose()?;
     txn.flush()?;
     Ok(findings)
 }
@@ -238,7 +243,6 @@ impl State {
     /// Results are kept for another try. Callers are told, unless they can still wait for it to pass.
     fn put_back(&mut self, batch: Batch, error: Error) -> Error {
         self.reports.extend(batch.reports);
-        self.owed.round |= !self.aside.is_empty();
         self.owed.round |= batch.upkeep && self.is_watching();
         for (arrived, request) in batch.requests {
             if error.is_passing() && arrived.elapsed() < self.busy_timeout {

@@ -40,12 +40,14 @@ pub(super) struct Findings {
     /// Work was left for the next round, to keep this one short.
     has_backlog: bool,
     has_passed_over: bool,
+    /// Read once, since the lookout can change it in the middle of a round.
+    is_leased: bool,
     sweep: Option<Sweep>,
 }
 
 impl State {
     pub(super) fn upkeep(&mut self, txn: &mut Txn<'_>) -> Result<Findings> {
-        let mut found = Findings::default();
+        let mut found = Findings { is_leased: self.is_leased(), ..Findings::default() };
         let does_chores = self.timers.chores.is_none();
         if self.owed.progress && does_chores {
             self.attempts.store_shown(txn)?;
@@ -156,7 +158,7 @@ impl State {
                 txn.fire_schedules()?;
             }
         }
-        let (mut held, is_leased) = (0, self.is_leased());
+        let mut held = 0;
         for seat in &mut self.seats {
             txn.settle()?;
             txn.balance_keys()?;
@@ -168,7 +170,11 @@ impl State {
             held += going.len();
             let claims = txn.claim(Demand {
                 worker: seat.id,
-                lanes: if is_leased { seat.open_lanes(txn.store.lanes()) } else { Vec::new() },
+                lanes: if found.is_leased {
+                    seat.open_lanes(txn.store.lanes())
+                } else {
+                    Vec::new()
+                },
                 offer: &seat.offer,
                 busy: going.iter().map(|attempt| &*attempt.lane).collect(),
                 has_suspect: going.iter().any(|attempt| attempt.is_suspect),
@@ -238,7 +244,7 @@ impl State {
                     self.missing.keys().any(|worker| !found.dead.contains(worker));
                 if found.has_backlog
                     || found.has_passed_over
-                    || !self.is_leased()
+                    || !found.is_leased
                     || found.sweep.is_some()
                     || missing_holds_work
                     || seat.awaits_readings()
@@ -321,7 +327,9 @@ impl State {
         }
         self.sweep = found.sweep;
         self.owed.round = found.has_backlog || found.sweep.is_some();
-        self.answer_idle_waiters();
+        if found.is_leased || self.seats.is_empty() {
+            self.answer_idle_waiters();
+        }
     }
 
     fn answer_idle_waiters(&mut self) {
@@ -333,7 +341,6 @@ impl State {
         self.owed.round |= self.owed.progress && self.timers.chores.is_none();
         let is_idle = !self.wants_round()
             && self.timers.aside.or(self.timers.chores).or(self.timers.second_look).is_none()
-            && (self.seats.is_empty() || self.is_leased())
             && self.attempts.all().all(|attempt| attempt.is_asleep())
             && !self.seats.iter().any(|seat| seat.awaits_readings());
         if is_idle {

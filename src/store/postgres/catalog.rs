@@ -11,7 +11,7 @@ use super::wire::{Statement, sought, sql};
 use crate::Result;
 use crate::model::{Lease, Millis, Registration, ScheduleRecord, WorkerId, WorkerRecord};
 use crate::store::columns::{from_json, to_json};
-use crate::store::{Agenda, Guard, Section};
+use crate::store::{Agenda, Section};
 
 /// What every round needs, and so is read as it begins.
 #[derive(Default)]
@@ -24,17 +24,15 @@ pub(super) struct Known {
 }
 
 impl Known {
-    pub(super) fn take(&mut self, rules: &[Row], agenda: &[Row]) -> Result<()> {
+    pub(super) fn take_rules(&mut self, rows: &[Row]) -> Result<()> {
         let rule = |row: &Row| Ok((column(row, 0)?, column(row, 1)?, column(row, 2)?));
-        self.rules = Some(rules.iter().map(rule).collect::<Result<_>>()?);
-        self.agenda = agenda.first().map(decode_agenda).transpose()?;
+        self.rules = Some(rows.iter().map(rule).collect::<Result<_>>()?);
         Ok(())
     }
 
-    /// If these guard any.
-    pub(super) fn forget_rules(&mut self, guards: &[Guard<'_>]) {
-        self.rules
-            .take_if(|_| guards.iter().any(|it| matches!(it, Guard::Catalog | Guard::Queue(_))));
+    pub(super) fn take_agenda(&mut self, rows: &[Row]) -> Result<()> {
+        self.agenda = rows.first().map(decode_agenda).transpose()?;
+        Ok(())
     }
 
     fn rules(&self, section: Section) -> Option<impl Iterator<Item = (String, String)>> {
@@ -223,8 +221,8 @@ pub(super) fn agenda() -> Statement {
 
 pub(super) fn known_agenda(session: &mut Session<'_>) -> Result<Agenda> {
     if session.catalog.agenda.is_none() {
-        session.catalog.agenda =
-            session.flushed()?.ask(agenda())?.first().map(decode_agenda).transpose()?;
+        let rows = session.flushed()?.ask(agenda())?;
+        session.catalog.take_agenda(&rows)?;
     }
     Ok(session.catalog.agenda.unwrap_or_default())
 }

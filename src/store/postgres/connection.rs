@@ -63,7 +63,7 @@ impl store::Connection for Connection {
     }
 
     fn ring_at(&self) -> Option<Instant> {
-        self.memory.owes_ring.then_some(self.may_ring_at)
+        (self.memory.owes_ring && !self.link.is_broken()).then_some(self.may_ring_at)
     }
 
     fn ring(&mut self) {
@@ -75,11 +75,6 @@ impl store::Connection for Connection {
 
     fn has_landed(&mut self) -> Result<Option<bool>> {
         let last = self.memory.last_commit;
-        let landed = commits::has_landed(
-            &mut self.session(Purpose::Write { lock_timeout: "100ms" })?,
-            last,
-        )?;
-        self.memory.owes_ring |= landed != Some(false);
-        Ok(landed)
+        commits::has_landed(&mut self.session(Purpose::Write { lock_timeout: "100ms" })?, last)
     }
 }

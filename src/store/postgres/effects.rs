@@ -1,6 +1,7 @@
 //! A handler's own statements, run in the commit that records its success.
 
 use std::panic::AssertUnwindSafe;
+use std::time::Instant;
 
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
@@ -35,6 +36,9 @@ pub(super) fn apply(own: &mut QueueLink, effects: &[Effect]) -> Result<Result<()
     let as_usual = PLANNER.map(|(name, _)| format!("SET LOCAL {name} TO DEFAULT;")).concat();
     let as_ours = PLANNER.map(|(name, value)| format!("SET LOCAL {name} = {value};")).concat();
     own.link.execute(&format!("{BEFORE} {as_usual}"))?;
+    // Well before the server would end the connection, which would look like an outage.
+    let (began, longest) = (Instant::now(), own.server.patience() / 2);
+    let too_slow = format!("it took over {longest:?}");
     let outcome = own.link.try_with(async |client| {
         let all = async {
             for effect in effects {
@@ -48,8 +52,17 @@ pub(super) fn apply(own: &mut QueueLink, effects: &[Effect]) -> Result<Result<()
             }
             Ok::<_, Failure>(client.batch_execute(&format!("{CHECK} {as_ours}")).await?)
         };
-        AssertUnwindSafe(all).catch_unwind().await
-    })?;
+        tokio::time::timeout(longest, AssertUnwindSafe(all).catch_unwind()).await
+    });
+    let outcome = match outcome {
+        Err(error) if began.elapsed() < longest => return Err(error),
+        Ok(Ok(outcome)) if began.elapsed() < longest || matches!(outcome, Ok(Ok(()))) => outcome,
+        // The writer begins again, and fails only this attempt.
+        _ => {
+            own.link.give_up();
+            return Err(Error::invalid("commit_with_postgres", too_slow));
+        }
+    };
     let setback = match outcome {
         Ok(Ok(())) => return Ok(Ok(())),
         Ok(Err(failure)) => {

@@ -67,9 +67,15 @@ impl Link {
         Ok(Self { url: url.clone(), parts: Some((runtime, client)), carrier, is_lost: false })
     }
 
+    /// It is closed before anything more is done, so the server rolls its transaction back.
+    pub(super) fn give_up(&mut self) {
+        self.is_lost = true;
+    }
+
     /// The inner error is that of a statement.
     pub(super) fn try_with<T>(&mut self, work: impl AsyncFnOnce(&Client) -> T) -> Result<T> {
-        let (runtime, client) = self.parts.as_ref().ok_or(Error::Closed)?;
+        let parts = self.parts.as_ref().filter(|_| !self.is_lost);
+        let (runtime, client) = parts.ok_or_else(|| lost(&self.url, None))?;
         let outcome = runtime.block_on(carry(&mut self.carrier, |_| {}, work(client)));
         self.is_lost |= outcome.is_err();
         outcome.map_err(|cause| lost(&self.url, cause))

@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 use super::errors::column;
 use super::session::{Purpose, Session};
 use super::wire::{Statement, sql};
-use super::{lanes, runs, works};
+use super::{catalog, lanes, runs, works};
 use crate::model::{RunId, RunRow, WorkId, WorkRow};
 use crate::store::Guard;
 use crate::{Error, Result};
@@ -28,6 +28,12 @@ pub(super) fn number(guard: Guard<'_>) -> i32 {
     sort << 10 | i32::from(hash[0] & 3) << 8 | i32::from(hash[1])
 }
 
+/// That of its name, or else of its gate. An expansion is under its run's.
+pub(super) fn guard_of(run: &RunRow) -> Option<Guard<'_>> {
+    let name = run.details().name.as_deref().map(Guard::Name);
+    name.or(run.gate.map(Guard::Gate)).filter(|_| run.root.is_none())
+}
+
 /// What was read without a lock may be out of date after one.
 pub(super) fn before_locking(session: &mut Session<'_>) -> Result<()> {
     if session.purpose == Purpose::Guest && !session.is_read_committed {
@@ -39,14 +45,15 @@ pub(super) fn before_locking(session: &mut Session<'_>) -> Result<()> {
     Ok(())
 }
 
-/// Runs statements that lock, and reads the lanes after them.
+/// Runs statements that lock, and reads the lanes and the rules after them.
 pub(super) fn take(
     session: &mut Session<'_>,
     mut statements: Vec<Statement>,
 ) -> Result<Vec<Vec<tokio_postgres::Row>>> {
     before_locking(session)?;
-    statements.push(lanes::all());
+    statements.extend([lanes::all(), catalog::rules()]);
     let mut answers = session.ask_each(statements)?;
+    session.catalog.take_rules(&answers.pop().unwrap_or_default())?;
     session.lanes.take(&answers.pop().unwrap_or_default())?;
     Ok(answers)
 }
@@ -62,7 +69,6 @@ pub(super) fn guards(session: &mut Session<'_>, guards: &[Guard<'_>]) -> Result<
     let text = "SELECT pg_advisory_xact_lock($1, number) FROM unnest($2) number";
     take(session, vec![sql!(text, session.server.lock_class, numbers.clone())])?;
     session.guards.extend(numbers);
-    session.catalog.forget_rules(guards);
     Ok(())
 }
 
@@ -77,7 +83,6 @@ pub(super) fn try_guard(session: &mut Session<'_>, guard: Guard<'_>) -> Result<b
     let is_ours = answers.iter().flatten().next().map_or(Ok(false), |row| column(row, 0))?;
     session.guards.extend(is_ours.then_some(number));
     session.has_passed_over |= !is_ours;
-    session.catalog.forget_rules(&[guard]);
     Ok(is_ours)
 }
 
@@ -183,4 +188,22 @@ pub(super) fn run(session: &mut Session<'_>, id: RunId) -> Result<Option<RunRow>
         }
     }
     Ok(session.runs.locked(id).cloned())
+}
+
+/// For a run of which it has locked a work.
+pub(super) fn try_run(session: &mut Session<'_>, id: RunId) -> Result<bool> {
+    let is_alone = session.works.locked(id.work(0)).is_some_and(|work| work.is_alone);
+    if is_alone || session.runs.locked(id).is_some() {
+        return Ok(true);
+    }
+    let run = runs::one(session, id)?;
+    if let Some(guard) = run.as_ref().and_then(guard_of)
+        && !try_guard(session, guard)?
+    {
+        return Ok(false);
+    }
+    let answers = take(session, vec![sql!(runs::TRY_LOCK, id.0)])?;
+    let is_ours = !runs::keep_locked(session, &answers.concat())?.is_empty();
+    session.has_passed_over |= !is_ours;
+    Ok(is_ours)
 }

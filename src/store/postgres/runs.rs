@@ -9,8 +9,8 @@ use super::wire::{Statement, each, sought, sql, sql_limit};
 use super::{locks, values, work_writes, works};
 use crate::Result;
 use crate::model::{Json, RunId, RunRow, Slot, WorkId};
+use crate::store::SelectRuns;
 use crate::store::columns::{details_column, from_json};
-use crate::store::{Guard, SelectRuns};
 
 macro_rules! select {
     ($($rest:literal)+) => {
@@ -23,6 +23,7 @@ macro_rules! select {
 }
 
 pub(super) const LOCK: &str = select!("WHERE id = ANY ($1) ORDER BY id FOR UPDATE");
+pub(super) const TRY_LOCK: &str = select!("WHERE id = $1 FOR UPDATE SKIP LOCKED");
 
 #[derive(Default)]
 pub(super) struct Runs {
@@ -211,10 +212,7 @@ pub(super) fn flush(session: &mut Session<'_>) -> Result<Vec<Statement>> {
     let mut rows = Vec::from_iter(new.iter().filter_map(|id| held.get(id)));
     rows.sort_unstable_by_key(|run| run.id);
     if !rows.is_empty() {
-        let guard = |run: &&RunRow| {
-            let name = run.details().name.as_deref().map(Guard::Name);
-            name.or(run.gate.map(Guard::Gate)).filter(|_| run.root.is_none()).map(locks::number)
-        };
+        let guard = |run: &&RunRow| locks::guard_of(run).map(locks::number);
         let statement = with_changing(sql!(INSERT), &rows)?
             .and(each(&rows, |run| run.root.map(i64::from)))
             .and(each(&rows, |run| run.created_at))

@@ -131,7 +131,8 @@ impl<'c> Session<'c> {
                 ])?;
                 session.take_head(&head)?;
                 session.lanes.take(&lanes)?;
-                session.catalog.take(&rules, &agenda)?;
+                session.catalog.take_rules(&rules)?;
+                session.catalog.take_agenda(&agenda)?;
             }
             Purpose::Guest => match session.ask(with_turn()) {
                 Err(Error::Corrupt(_)) => return Err(session.elsewhere()),
@@ -250,8 +251,10 @@ impl<'c> Session<'c> {
             Purpose::Guest => sql!("SELECT pg_notify($1, '')", self.server.channel()),
             _ => sql!("COMMIT"),
         });
+        // It may land even if no answer comes.
+        self.memory.owes_ring = true;
         self.ask_each(last)?;
-        (self.is_open, self.memory.owes_ring) = (false, true);
+        self.is_open = false;
         Ok(())
     }
 }

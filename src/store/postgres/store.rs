@@ -68,13 +68,20 @@ impl Store for Session<'_> {
         locks::works(self, ids)
     }
 
-    fn lock_all(&mut self) -> Result<()> {
-        self.catalog.forget_rules(&[Guard::Catalog]);
-        // Whoever holds it copies between two stores, and may be busy with the other for a while.
-        let patience = "SELECT set_config('lock_timeout', '10s', true), \
+    fn try_lock_run(&mut self, id: RunId) -> Result<bool> {
+        locks::try_run(self, id)
+    }
+
+    fn take_time(&mut self) -> Result<()> {
+        let text = "SELECT set_config('lock_timeout', '10s', true), \
             set_config('idle_in_transaction_session_timeout', '1h', true)";
+        self.ask(sql!(text)).map(drop)
+    }
+
+    fn lock_all(&mut self) -> Result<()> {
+        self.take_time()?;
         // Every transaction reads this table first.
-        locks::take(self, vec![sql!(patience), sql!("LOCK workchain_format")]).map(drop)
+        locks::take(self, vec![sql!("LOCK workchain_format")]).map(drop)
     }
 
     fn locked_work(&mut self, id: WorkId) -> Result<Option<WorkRow>> {

@@ -53,6 +53,12 @@ impl FromStr for Url {
                 "in a user, password or option, write @ as %40, / as %2F and ? as %3F",
             ));
         }
+        let lowered = rest.to_ascii_lowercase();
+        let (place, query) = lowered.split_once('?').unwrap_or((&lowered, ""));
+        let values = query.split('&').filter_map(|pair| Some(pair.split_once('=')?.1));
+        if values.chain([place]).any(|part| part.contains("password=")) {
+            return Err(invalid("the first option follows a `?`, and each other a `&`"));
+        }
         let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (mut tls, mut schema) = (Tls::default(), None);
         let (mut for_driver, mut shown) = (Vec::new(), Vec::new());

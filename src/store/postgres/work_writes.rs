@@ -133,7 +133,7 @@ const INSERT: &str = concat!(
      SELECT *, (SELECT pg_current_xact_id()::text::bigint) FROM unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, \
      $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21)"
 );
-pub(super) const UPDATE: &str = concat!(
+const UPDATE: &str = concat!(
     "UPDATE workchain_works w SET lane = n.lane, phase = n.phase, turn = n.turn, marks = n.marks, \
      attempts = n.attempts, starts = n.starts, worker = n.worker, started_at = n.started_at, \
      finished_at = n.finished_at, due_at = n.due_at, wake_at = n.wake_at, line = n.line, \
@@ -144,6 +144,13 @@ pub(super) const UPDATE: &str = concat!(
     changing!(),
     ", noticed) WHERE w.id = n.id"
 );
+/// Taking arrays apart is a quarter of what the server spends on a row.
+const UPDATE_ALIKE: &str = "UPDATE workchain_works w SET turn = n.turn, output = n.output, lane = $4, phase = $5, \
+    marks = $6, attempts = $7, starts = $8, worker = $9, started_at = $10, finished_at = $11, due_at = $12, \
+    wake_at = $13, line = $14, standing = $15, \
+    changed = CASE WHEN $16 THEN (SELECT pg_current_xact_id()::text::bigint) ELSE w.changed END \
+    FROM unnest($1, $2, $3) AS n(id, turn, output) WHERE w.id = n.id";
+const FEWEST_ALIKE: usize = 16;
 const REWRITE: &str = "UPDATE workchain_works w SET run = n.run, priority = n.priority, key = n.key, \
     options = n.options, input = n.input FROM unnest($1, $2, $3, $4, $5, $6) \
     AS n(id, run, priority, key, options, input) WHERE w.id = n.id";
@@ -165,8 +172,7 @@ pub(super) fn flush(session: &mut Session<'_>) -> Result<Vec<Statement>> {
         statements.push(statement.and(each(&rows, |row| row.created_at)));
     }
     if let Some(rows) = old(&mut unwritten.changed) {
-        let noticed = each(&rows, |row| unwritten.noticed.contains(&row.id));
-        statements.push(with_changing(sql!(UPDATE), &rows)?.and(noticed));
+        statements.extend(updates(&rows, &unwritten.noticed)?);
     }
     if let Some(rows) = old(&mut unwritten.rewritten) {
         statements.push(with_request(sql!(REWRITE, each(&rows, |row| row.id.0)), &rows)?);
@@ -182,6 +188,57 @@ pub(super) fn flush(session: &mut Session<'_>) -> Result<Vec<Statement>> {
         statements.extend((!works.is_empty()).then(|| sql!(text, tags, works)));
     }
     statements.extend(values::delete_with_all(&std::mem::take(&mut unwritten.deleted)));
+    Ok(statements)
+}
+
+/// Neighbours mostly change in the same way.
+fn updates(rows: &[&WorkRow], noticed: &HashSet<WorkId>) -> Result<Vec<Statement>> {
+    let common = |row: &WorkRow| {
+        let times = (row.started_at, row.finished_at, row.due_at);
+        (
+            row.lane,
+            row.phase,
+            row.marks,
+            row.attempts,
+            row.starts,
+            row.worker,
+            times,
+            row.line,
+            noticed.contains(&row.id),
+        )
+    };
+    let (mut statements, mut others) = (Vec::new(), Vec::new());
+    for rows in
+        rows.chunk_by(|one, next| common(one) == common(next) && one.standing == next.standing)
+    {
+        let Some(row) = rows.first().filter(|_| rows.len() >= FEWEST_ALIKE) else {
+            others.extend(rows);
+            continue;
+        };
+        statements.push(sql!(
+            UPDATE_ALIKE,
+            each(rows, |row| row.id.0),
+            each(rows, |row| row.turn),
+            each(rows, |row| place_column(&row.output).map(str::to_owned)),
+            row.lane,
+            row.phase as i32,
+            pack(row.marks),
+            row.attempts.cast_signed(),
+            row.starts.cast_signed(),
+            row.worker,
+            row.started_at,
+            row.finished_at,
+            row.due_at,
+            row.wake_at(),
+            row.line.map(i64::from),
+            unless_default(&row.standing)?,
+            noticed.contains(&row.id),
+        ));
+    }
+    if !others.is_empty() {
+        let noticed = each(&others, |row: &&WorkRow| noticed.contains(&row.id));
+        statements.push(with_changing(sql!(UPDATE), &others)?.and(noticed));
+    }
     Ok(statements)
 }
 

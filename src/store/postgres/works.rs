@@ -7,8 +7,8 @@ use tokio_postgres::Row;
 
 use super::errors::column;
 use super::session::{Purpose, Session};
-use super::wire::{Statement, sql, sql_limit};
-use super::{lanes, locks};
+use super::wire::{Statement, each, sql, sql_limit};
+use super::{catalog, lanes, locks};
 use crate::Result;
 use crate::model::{Options, Phase, RunId, WorkId, WorkRow};
 use crate::store::Select;
@@ -116,13 +116,13 @@ pub(super) fn keep_locked(session: &mut Session<'_>, rows: &[Row]) -> Result<Vec
     Ok(rows)
 }
 
-pub(super) fn statement(select: Select<'_>, most: usize, passed_over: &[i64]) -> Statement {
+fn statement(session: &Session<'_>, select: Select<'_>, most: usize) -> Statement {
     let number = |phase: Phase| phase as i32;
     match select {
         Select::Ready(lane) => sql!(
             select!("WHERE lane = $1 AND phase = 6 AND id <> ALL ($2) " "ORDER BY priority DESC, turn LIMIT $3 FOR UPDATE SKIP LOCKED"),
             lane,
-            passed_over.to_vec(),
+            session.works.passed_over.clone(),
         ),
         Select::Waking(until) => {
             sql!(select!("WHERE wake_at <= $1 ORDER BY wake_at, id LIMIT $2 FOR UPDATE SKIP LOCKED"), until)
@@ -136,6 +136,15 @@ pub(super) fn statement(select: Select<'_>, most: usize, passed_over: &[i64]) ->
             lane,
             number(from),
             number(to),
+        ),
+        // It may have made lanes that have no rows yet, and may not know those of others.
+        Select::HeldBy(worker) => sql!(
+            select!(
+                "WHERE lane = ANY (ARRAY(SELECT id FROM workchain_lanes) || $2) AND phase BETWEEN 7 AND 8 "
+                "AND worker = $1 ORDER BY lane, phase, id + 0 LIMIT $3"
+            ),
+            worker,
+            each(session.lanes.all(), |lane| lane.id),
         ),
         Select::Keyed(key, lane, phase) => {
             macro_rules! keyed {
@@ -164,7 +173,7 @@ pub(super) fn selected(
     select: Select<'_>,
     most: usize,
 ) -> Result<Vec<WorkRow>> {
-    let statement = statement(select, most, &session.works.passed_over);
+    let statement = statement(session, select, most);
     if most == 0 {
         return Ok(Vec::new());
     }
@@ -173,7 +182,9 @@ pub(super) fn selected(
         return decode_all(session, &rows);
     }
     locks::before_locking(session)?;
-    let rows = session.flushed()?.ask(statement)?;
+    // A work may have been stored after a pause that this transaction has not seen.
+    let [rows, rules] = session.flushed()?.ask_all([statement, catalog::rules()])?;
+    session.catalog.take_rules(&rules)?;
     let expected = match select {
         Select::Ready(lane) => session.lanes.get(lane)?.count(Phase::Ready).max(0) as usize,
         // It is asked only when something is due.

@@ -86,6 +86,15 @@ pub(super) fn select(
             Ok(rows)
         }
         Select::Leaves(line) => session.all(LEAVES, (line.0, limit), decode),
+        Select::HeldBy(worker) => {
+            let mut rows = Vec::new();
+            for lane in session.cache.lanes.all().iter().filter(|lane| lane.running() > 0) {
+                let running = Select::InLane(lane.id, Phase::Running, Phase::Stopping);
+                rows.extend(self::select(session, running, most)?);
+            }
+            rows.retain(|row| row.worker == Some(worker));
+            Ok(rows)
+        }
         Select::InLane(lane, from, to) => {
             let mut ids = Vec::new();
             for &phase in &Phase::ALL[from as usize..=to as usize] {
