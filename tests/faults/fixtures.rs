@@ -1,6 +1,7 @@
 //! Stored files of every format, which each later version must open whole and run to the end.
 //!
-//! `WORKCHAIN_WRITE_FIXTURE=1 cargo test --test faults fixtures` writes that of the current format.
+//! `WORKCHAIN_WRITE_FIXTURE=1 cargo test --test faults fixtures` writes that of the current format;
+//! under `.ci/servers` and with `-- --ignored`, that of PostgreSQL.
 //! A fixture carries, in a table of its own, what the API showed when it was written; and each work
 //! has a tag that says how it is to end.
 
@@ -43,22 +44,6 @@ async fn every_stored_format_opens_whole_and_runs_to_the_end() {
     }
 }
 
-#[tokio::test]
-#[cfg(feature = "postgres")]
-#[ignore = "needs PostgreSQL"]
-async fn a_queue_with_work_in_every_phase_moves_to_postgres_whole_and_runs_to_the_end() {
-    let server = std::env::var("WORKCHAIN_TEST_POSTGRES").expect("run it under .ci/servers");
-    let (_scratch, path) = new_path();
-    write_fixture(&path).await;
-    let (old, new) =
-        (Queue::open(&path).await.unwrap(), Queue::builder().temporary_on(&server).await.unwrap());
-    let schema = new.address().parse::<postgres::Url>().unwrap().schema().unwrap().to_owned();
-    unless_hung(old.move_to(format!("{server}?schema={schema}"))).await.unwrap();
-    assert_eq!(shown(&new).await, shown(&old).await);
-    new.check().await.unwrap();
-    unless_hung(run_to_the_end(&new)).await;
-}
-
 fn copy_of(fixture: &Path) -> (tempfile::TempDir, PathBuf) {
     let (folder, path) = new_path();
     fs::write(&path, fs::read(fixture).unwrap()).unwrap();
@@ -89,7 +74,7 @@ async fn assert_is_whole(queue: &Queue) {
 }
 
 /// Later versions may show more.
-fn assert_still_shows(now: &Value, then: &Value, path: &str) {
+pub fn assert_still_shows(now: &Value, then: &Value, path: &str) {
     match then {
         Value::Object(fields) => {
             fields.iter().for_each(|(key, then)| {
@@ -109,7 +94,7 @@ fn millis(time: SystemTime) -> u64 {
 }
 
 /// All that the API shows. Old fixtures hold these keys, so add to them and rename none.
-async fn shown(queue: &Queue) -> Value {
+pub async fn shown(queue: &Queue) -> Value {
     let mut shown = json!({
         "works": {},
         "limit": queue.limit("limited").await.unwrap() == limit(),
@@ -140,6 +125,7 @@ async fn shown(queue: &Queue) -> Value {
             "input": work.input::<Value>().unwrap(),
             "output": work.output::<Value>().ok(),
             "checkpoint": work.checkpoint::<Value>().unwrap(),
+            "log": queue.log(work.id(), 0, u64::MAX).await.unwrap(),
             "progress": work.progress::<Value>().unwrap(),
             "run": [run.id(), run.state().as_str(), run.is_paused(), run.displaced_by()],
             "origin": [run.definition(), run.schedule(), run.scheduled_for().map(millis)],
@@ -171,7 +157,7 @@ fn succeeds(label: &str) -> Work {
     ends(label, State::Succeeded)
 }
 
-async fn run_to_the_end(queue: &Queue) {
+pub async fn run_to_the_end(queue: &Queue) {
     let before = all_works(queue).await;
     queue.resume(Scope::queue("paused")).await.unwrap();
     for work in &before {
@@ -216,8 +202,8 @@ async fn run_to_the_end(queue: &Queue) {
     assert_eq!(count(&after, "other/clean-up"), 2);
 }
 
-async fn write_fixture(path: &Path) {
-    let mut rig = Rig::idle().await;
+pub async fn write_fixture(path: &Path) {
+    let mut rig = Rig::idle_on_file().await;
     // In the past, so that all its waits are over when it is opened under the real clock.
     rig.set_clock(at("2020-01-06T00:00Z")).await.unwrap();
     rig.set_retention(Retention::forever()).await.unwrap();
@@ -286,6 +272,7 @@ async fn add_definitions_and_schedules(rig: &Rig) {
 
 async fn add_unfinished_work(rig: &Rig) {
     rig.on("running", |ctx| async move {
+        ctx.log("three are done");
         ctx.checkpoint(json!({ "done": 3 })).await?;
         ctx.progress("3 of 5")?;
         Ok(json!(ctx.sleep(days(1)).await?))

@@ -10,6 +10,8 @@ mod cron_fuzz;
 mod disk;
 mod files;
 mod fixtures;
+#[cfg(feature = "postgres")]
+mod fixtures_postgres;
 mod io_faults;
 mod kills;
 mod limits;

@@ -179,7 +179,7 @@ async fn an_effect_that_goes_wrong_is_undone_and_fails_only_its_own_attempt() {
                 let outcome = db
                     .batch_execute(&if is_bad { sql.replace('@', &schema) } else { String::new() })
                     .await;
-                Ok(if sql == "ignored" { () } else { outcome? })
+                if sql == "ignored" { Ok(()) } else { Ok(outcome?) }
             });
             Ok(json!(ctx.sleep(secs(1)).await?))
         };
