@@ -177,3 +177,14 @@ CREATE TABLE workchain_workers (
     lease      interval NOT NULL,
     record     text NOT NULL    -- JSON: host, process, kinds, groups
 ) WITH (fillfactor = 50);
+
+-- A minute's figures are the sums of its parts, so that no writer waits for another.
+CREATE TABLE workchain_activity (
+    minute    bigint NOT NULL,
+    part      bigint NOT NULL,
+    started   bigint NOT NULL,
+    waited    bigint NOT NULL,
+    succeeded bigint NOT NULL,
+    failed    bigint NOT NULL,
+    PRIMARY KEY (minute, part)
+);

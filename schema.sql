@@ -188,3 +188,12 @@ CREATE TABLE workchain_schedules (
 );
 CREATE INDEX workchain_schedules_next ON workchain_schedules (next_at);
 CREATE INDEX workchain_schedules_seen ON workchain_schedules (seen_at);
+
+-- The attempts of each minute of the last day. The minute 0 stands for all time.
+CREATE TABLE workchain_activity (
+    minute    INTEGER PRIMARY KEY, -- its first instant
+    started   INTEGER NOT NULL,
+    waited    INTEGER NOT NULL,    -- by those that started, all together, since they were due
+    succeeded INTEGER NOT NULL,
+    failed    INTEGER NOT NULL
+);

@@ -25,10 +25,10 @@ use serde::de::DeserializeOwned;
 
 use crate::worker::block_on;
 use crate::{
-    Chain, Condition, Counts, Definition, DefinitionInfo, Filter, Limit, Listing, Page, Parent,
-    QueueBuilder, Receipt, Remaining, Result, Retention, RunId, RunInfo, RunListing, Schedule,
-    ScheduleInfo, Scope, Updated, Waiting, Work, WorkDetail, WorkId, WorkInfo, WorkerBuilder,
-    WorkerInfo,
+    Activity, Backlog, Chain, Condition, Counts, Definition, DefinitionInfo, Filter, Limit,
+    LinkedWork, Listing, Page, Parent, QueueBuilder, QueueInfo, Receipt, Remaining, Result,
+    Retention, RunId, RunInfo, RunListing, Schedule, ScheduleInfo, Scope, Updated, VersionDetail,
+    Waiting, Work, WorkDetail, WorkId, WorkInfo, WorkerBuilder, WorkerInfo,
 };
 
 /// Blocking methods that call the async ones of `$inner`, which is the field `.0`.
@@ -129,6 +129,10 @@ impl Queue {
         fn wait(run: RunId) -> RunInfo;
         fn check() -> ();
         fn why(id: WorkId) -> Vec<Waiting>;
+        fn list_linked(listing: impl Into<Listing>) -> Vec<LinkedWork>;
+        fn queues() -> Vec<QueueInfo>;
+        fn backlog() -> Vec<Backlog>;
+        fn activity(since: SystemTime) -> Activity;
         fn workers() -> Vec<WorkerInfo>;
         fn log(id: WorkId, from: u64, most: u64) -> Vec<u8>;
 
@@ -148,7 +152,7 @@ impl Queue {
         fn define(definition: Definition) -> u32;
         fn start(definition: impl Into<String>, params: impl Serialize) -> Receipt;
         fn chain_of_definition(definition: impl Into<String>, params: impl Serialize) -> Chain;
-        fn source<T: DeserializeOwned>(definition: impl Into<String>, version: u32) -> T;
+        fn version(definition: impl Into<String>, number: u32) -> VersionDetail;
         fn rollback(definition: impl Into<String>, version: u32) -> ();
         fn set_definition_enabled(definition: impl Into<String>, enabled: bool) -> ();
         fn definitions() -> Vec<DefinitionInfo>;

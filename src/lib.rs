@@ -66,11 +66,12 @@ mod worker;
 
 pub use error::{Error, Result};
 pub use model::{
-    Attempt, AttemptEnd, Backoff, Chain, CleanUp, Condition, Counts, Definition, DefinitionInfo,
-    Enqueued, Existing, Failure, Filter, Graph, Job, Limit, Listing, Merger, Missed, Node, Overlap,
-    Page, Parent, Receipt, Remaining, Retention, RunId, RunInfo, RunListing, Schedule,
-    ScheduleInfo, Scope, SlotOutcome, SlotRecord, State, StopReason, Updated, Verdict, VersionInfo,
-    Waiting, When, Work, WorkDetail, WorkId, WorkInfo, WorkerInfo,
+    Activity, Attempt, AttemptEnd, Backlog, Backoff, Chain, CleanUp, Condition, Counts, Definition,
+    DefinitionInfo, Enqueued, Existing, Failure, Filter, Graph, Job, Limit, LinkedWork, Listing,
+    Merger, Missed, Node, Overlap, Page, Parent, QueueInfo, Receipt, Remaining, Retention, RunId,
+    RunInfo, RunListing, Schedule, ScheduleInfo, Scope, SlotOutcome, SlotRecord, State, StopReason,
+    Throughput, Updated, Verdict, VersionDetail, VersionInfo, Waiting, When, Work, WorkDetail,
+    WorkId, WorkInfo, WorkerInfo,
 };
 pub use queue::{Queue, QueueBuilder, Watch};
 /// The version that [`Queue::enqueue_in`] and [`Context::commit_with`] work with.

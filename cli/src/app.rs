@@ -8,6 +8,9 @@ use workchain::{Queue, State};
 
 use crate::output::Output;
 
+/// They give `serve` its token, and its read-only token.
+pub const TOKEN_VARIABLES: [&str; 2] = ["WORKCHAIN_TOKEN", "WORKCHAIN_READ_ONLY_TOKEN"];
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Exit {
     Done = 0,
@@ -75,7 +78,12 @@ impl App {
                 .chain(options.map(Into::into))
         });
         let apart = std::env::var("PGPASSWORD").ok().filter(|_| self.url().is_some());
-        in_urls.chain(apart.map(|password| format!("PGPASSWORD={password}"))).collect()
+        // A log can be read with the read-only token, and must not give away the other.
+        let tokens = TOKEN_VARIABLES.into_iter().filter_map(|name| std::env::var(name).ok());
+        in_urls
+            .chain(apart.map(|password| format!("PGPASSWORD={password}")))
+            .chain(tokens)
+            .collect()
     }
 
     pub async fn open_or_create(&self) -> Result<Queue> {

@@ -1,12 +1,11 @@
 //! Why a run or a task stands as it does, in a sentence.
 
 use anyhow::Result;
-use workchain::{Filter, Listing, Queue, RunInfo, State, Waiting, WorkId, WorkInfo};
-use workchain_flow::{Role, awaited_by};
+use workchain::{Filter, Listing, Queue, RunInfo, State, Waiting, WorkInfo};
+use workchain_flow::{Explainer, Role, is_shown};
 
 use crate::app::App;
-use crate::output::{clock, counted, one_line};
-use crate::report::is_shown;
+use crate::output::{counted, one_line};
 
 const MOST_CLAUSES: usize = 3;
 
@@ -55,87 +54,8 @@ pub async fn task(app: &App, queue: &Queue, work: &WorkInfo) -> Result<String> {
 }
 
 async fn clause(app: &App, queue: &Queue, work: &WorkInfo) -> Result<String> {
-    let cause = match work.cause() {
-        Some(cause) => Some(name(queue, work, cause).await?),
-        None => None,
-    };
-    let standing = match (work.state(), cause) {
-        (State::Succeeded, _) => "has succeeded".to_owned(),
-        (State::Skipped, Some(cause)) => {
-            format!("was skipped, because {cause} chose another branch")
-        }
-        (State::Skipped, None) => {
-            "was skipped, because the tasks that it needs did not end as its `when` asks".to_owned()
-        }
-        (State::Failed, Some(cause)) => format!("failed because {cause} did"),
-        (State::Failed, None) => format!(
-            "failed after {} ({})",
-            counted(work.attempts(), "attempt"),
-            work.error().unwrap_or("no error was kept")
-        ),
-        (State::Cancelled, Some(cause)) => format!("was cancelled along with {cause}"),
-        (State::Cancelled, None) => "was cancelled".to_owned(),
-        _ => reasons(app, queue, work).await?,
-    };
+    let standing = Explainer::new(queue, app.command("worker")).standing(work).await?;
     Ok(one_line(&format!("{} {standing}", work.label())))
-}
-
-async fn reasons(app: &App, queue: &Queue, work: &WorkInfo) -> Result<String> {
-    let awaited = queue.get(work.id()).await?.as_ref().and_then(awaited_by);
-    let mut reasons = Vec::from_iter(awaited.clone());
-    for reason in queue.why(work.id()).await? {
-        reasons.push(match reason {
-            Waiting::Until(_) | Waiting::Turn if awaited.is_some() => continue,
-            Waiting::Until(due) => match work.error() {
-                Some(error) => format!("is tried again at {} ({error})", clock(due)),
-                None => format!("is due at {}", clock(due)),
-            },
-            Waiting::Parents(parents) => {
-                let mut names = Vec::new();
-                for &parent in parents.iter().take(MOST_CLAUSES) {
-                    names.push(name(queue, work, parent).await?);
-                }
-                names.extend(
-                    (parents.len() > MOST_CLAUSES)
-                        .then(|| format!("{} more", parents.len() - MOST_CLAUSES)),
-                );
-                format!("waits for {}", names.join(", "))
-            }
-            Waiting::Expansion => "waits for the tasks that it holds".to_owned(),
-            Waiting::NoWorker(_) | Waiting::DeadWorker if Role::of(work) != Role::Foreign => {
-                let groups = work
-                    .requires()
-                    .iter()
-                    .filter(|it| matches!(it, workchain::Condition::Named { .. }));
-                let command =
-                    app.command(groups.fold("worker".to_owned(), |words, group| {
-                        format!("{words} --group {group}")
-                    }));
-                format!(
-                    "{} (start one with `{command}`)",
-                    if reason == Waiting::DeadWorker {
-                        "has lost its worker"
-                    } else {
-                        "has no live worker"
-                    }
-                )
-            }
-            other => other.to_string(),
-        });
-    }
-    Ok(match (reasons.is_empty(), work.is_stopping()) {
-        (true, true) => "was cancelled, and is stopping".to_owned(),
-        (true, false) => "is running".to_owned(),
-        _ => reasons.join(" and "),
-    })
-}
-
-async fn name(queue: &Queue, beside: &WorkInfo, id: WorkId) -> Result<String> {
-    Ok(match queue.list(id).await?.first() {
-        Some(work) if work.run() == beside.run() => work.label().to_owned(),
-        Some(work) => format!("{} of run {}", work.label(), work.run()),
-        None => format!("task {id}"),
-    })
 }
 
 /// Says so if the run cannot go on until a worker is started.

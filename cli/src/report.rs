@@ -7,8 +7,8 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
-use workchain::{Queue, RunId, RunInfo, State, WorkId, WorkInfo};
-use workchain_flow::{Role, outputs_of};
+use workchain::{Filter, Queue, RunId, RunInfo, State, WorkId, WorkInfo};
+use workchain_flow::{Role, is_shown, name_of, outputs_of, took, type_of};
 
 use crate::output::{Output, clock, coloured, length, one_line, timestamp};
 use crate::target::works_of;
@@ -29,15 +29,10 @@ pub struct RunSummary {
 
 impl RunSummary {
     pub async fn of(queue: &Queue, run: &RunInfo) -> Result<Self> {
-        let name = match (run.label().or(run.name()), run.works().next()) {
-            (None, Some(first)) => {
-                queue.list(first).await?.first().map(|work| work.label().to_owned())
-            }
-            (name, _) => name.map(str::to_owned),
-        };
+        let first = queue.list(Filter::all().ids(run.works().take(1))).await?;
         Ok(Self {
             run: run.id(),
-            name: name.unwrap_or_default(),
+            name: name_of(run, first.first()).to_owned(),
             state: run.state(),
             paused: run.is_paused() && !run.state().is_finished(),
             version: run.definition().map(|(_, version)| version),
@@ -87,27 +82,6 @@ pub struct RunReport {
     pub tasks: Vec<TaskReport>,
     #[serde(skip)]
     rows: Vec<[String; 6]>,
-}
-
-/// Work that no file names is shown only if it has gone wrong by itself.
-pub fn is_shown(work: &WorkInfo) -> bool {
-    Role::of(work) != Role::Plumbing || (work.state() == State::Failed && work.cause().is_none())
-}
-
-pub fn type_of(work: &WorkInfo) -> &str {
-    match Role::of(work) {
-        Role::Task(name) | Role::Alert(name) => name,
-        _ => work.kind(),
-    }
-}
-
-/// Of its last attempt, which for a wait would be only its last look.
-pub fn took(work: &WorkInfo, now: SystemTime) -> Option<Duration> {
-    if Role::of(work) == Role::Task("wait") {
-        return None;
-    }
-    let end = work.finished_at().or((work.state() == State::Running).then_some(now))?;
-    end.duration_since(work.started_at()?).ok()
 }
 
 impl RunReport {

@@ -14,7 +14,7 @@ use crate::load::{self, Source, Workflow};
 use crate::run::{
     AlertChannel, DataSource, Desk, Entry, Files, Kit, ResourceStore, Shape, Shop, Task, TaskType,
 };
-use crate::{Result, alerts, sql, tasks};
+use crate::{Draft, Result, alerts, sql, tasks};
 
 /// The task types, alert channels, data sources and resource stores that workflows can use.
 ///
@@ -22,7 +22,7 @@ use crate::{Result, alerts, sql, tasks};
 #[derive(Clone)]
 #[must_use]
 pub struct Flow {
-    kit: Kit,
+    pub(crate) kit: Kit,
     keeps_scratch: bool,
     masked: Vec<String>,
 }
@@ -135,32 +135,18 @@ impl Flow {
         load::load_file(&self.kit, path.as_ref(), &given.into_iter().collect::<Vec<_>>())
     }
 
-    /// A version of a deployed workflow, or `None` for a definition that no file gave.
+    /// As [`load`](Self::load), for a text that is not on the disk. Of the files that it includes,
+    /// only those that `source` lacks are read.
     ///
     /// # Errors
-    /// [`Error::Queue`](crate::Error::Queue) if there is no such version, and
-    /// [`Error::Invalid`](crate::Error::Invalid) if it uses what this `Flow` lacks.
-    pub async fn deployed(
-        &self,
-        queue: &Queue,
-        name: &str,
-        version: u32,
-    ) -> Result<Option<Workflow>> {
-        let source = serde_json::from_value::<Source>(queue.source::<Value>(name, version).await?);
-        source.ok().map(|source| load::load_source(&self.kit, source)).transpose()
+    /// [`Error::Invalid`](crate::Error::Invalid), and [`Error::Refused`](crate::Error::Refused) past 8 MiB.
+    pub fn load_source(&self, source: Source) -> Result<Workflow> {
+        load::load_edited(&self.kit, source)
     }
 
-    /// Makes an earlier version of a definition the current one, with the schedule that it had.
-    ///
-    /// # Errors
-    /// Those of [`deployed`](Self::deployed).
-    pub async fn rollback(&self, queue: &Queue, name: &str, version: u32) -> Result<()> {
-        let workflow = self.deployed(queue, name, version).await?;
-        queue.rollback(name, version).await?;
-        match workflow {
-            Some(workflow) => workflow.save_schedule(queue).await,
-            None => Ok(()),
-        }
+    /// The text of a workflow, to be changed part by part. It need not be valid.
+    pub fn draft(&self, text: &str) -> Draft {
+        Draft::new(self.schema(), text)
     }
 
     /// The JSON Schema of the files that it reads, for editors.

@@ -29,7 +29,10 @@
 #![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 
 mod alerts;
+mod deployed;
+mod edit;
 mod error;
+mod explain;
 mod file;
 mod flow;
 mod load;
@@ -47,14 +50,19 @@ mod tls;
 
 /// For implementing [`DataSource`], [`Connection`] and [`ResourceStore`].
 pub use async_trait::async_trait;
+pub use edit::{Draft, DraftTask, Field, Input};
 pub use error::{Error, Problem, Problems, Result};
+pub use explain::Explainer;
 pub use flow::Flow;
 pub use load::{Outline, Source, Workflow};
 pub use run::{
     Alert, AlertChannel, Bound, Connection, DataSource, Dialect, Files, OnRow, Process,
     ResourceStore, Shape, Task, TaskType,
 };
-pub use stored::{Role, awaited_by, command, outputs_of};
+pub use stored::{
+    Role, awaited_by, chain_of_rerun, command, is_shown, name_of, outputs_of, params_of, spec_of,
+    time_of, took, type_of,
+};
 pub use text::{Expression, JsonTemplate, Length, Mistake, Moment, Piece, SourceName, Template};
 /// The version that [`ResourceStore::fetch`] is given.
 pub use url::Url;

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
 
 use serde_json::Value;
-use workchain::{Chain, Parent, Work, WorkDetail, WorkInfo};
+use workchain::{Chain, Parent, Queue, RunInfo, State, Work, WorkDetail, WorkInfo};
 
 use crate::file::{END, Frame, JUDGE, NEXT, Outcome, Settings, Step, kind_of};
 use crate::text::Template;
@@ -36,6 +37,63 @@ impl<'a> Role<'a> {
             Some(name) => name.strip_prefix("alert.").map_or(Self::Task(name), Self::Alert),
         }
     }
+}
+
+/// Work that no file names is shown only if it has gone wrong by itself.
+pub fn is_shown(work: &WorkInfo) -> bool {
+    Role::of(work) != Role::Plumbing || (work.state() == State::Failed && work.cause().is_none())
+}
+
+/// A task's type, an alert's channel, or the kind of other work.
+pub fn type_of(work: &WorkInfo) -> &str {
+    match Role::of(work) {
+        Role::Task(name) | Role::Alert(name) => name,
+        _ => work.kind(),
+    }
+}
+
+/// How long its last attempt took, or has taken. A wait has none, since that is only its last look.
+pub fn took(work: &WorkInfo, now: SystemTime) -> Option<Duration> {
+    if Role::of(work) == Role::Task("wait") {
+        return None;
+    }
+    let end = work.finished_at().or((work.state() == State::Running).then_some(now))?;
+    end.duration_since(work.started_at()?).ok()
+}
+
+/// What to call a run: its label, its unique name, or else the label of its first work.
+pub fn name_of<'a>(run: &'a RunInfo, first: Option<&'a WorkInfo>) -> &'a str {
+    run.label().or(run.name()).or(first.map(WorkInfo::label)).unwrap_or_default()
+}
+
+/// The time that a run stands for, which its dates are worked out from.
+pub fn time_of(run: &RunInfo) -> SystemTime {
+    run.scheduled_for().unwrap_or(run.created_at())
+}
+
+/// A new run of the same tasks, with the same parameters and dates.
+///
+/// # Errors
+/// Those of [`Queue::chain_of_run`].
+pub async fn chain_of_rerun(queue: &Queue, run: &RunInfo) -> workchain::Result<Chain> {
+    Ok(queue.chain_of_run(run.id()).await?.scheduled_for(time_of(run)))
+}
+
+/// The parameters that a run was started with, without what a workflow stores beside them.
+///
+/// # Errors
+/// Those of [`Queue::params`].
+pub async fn params_of(queue: &Queue, run: &RunInfo) -> workchain::Result<Value> {
+    let mut params: Value = queue.params(run.id()).await?;
+    if let Some(params) = params.as_object_mut().filter(|it| it.contains_key(Frame::SETTINGS)) {
+        params.retain(|name, value| !name.starts_with('$') && !value.is_null());
+    }
+    Ok(params)
+}
+
+/// What the file says under the key of a task's type. `None` for [`Role::Foreign`] work.
+pub fn spec_of(task: &WorkDetail) -> Option<Value> {
+    task.input::<Step>().ok().filter(|_| Role::of(task) != Role::Foreign).map(|step| step.spec)
 }
 
 /// The outputs that a task has set. It must be a workflow's, and not [`Role::Foreign`].

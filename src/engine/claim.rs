@@ -275,6 +275,8 @@ impl Txn<'_> {
     }
 
     fn start(&mut self, mut row: WorkRow, worker: WorkerId) -> Result<Claim> {
+        self.throughput.started += 1;
+        self.throughput.waited += (self.now - row.due_at.unwrap_or(row.created_at)).max(0);
         row.phase = Phase::Running;
         row.worker = Some(worker);
         row.started_at = Some(self.now);

@@ -6,7 +6,9 @@ use super::handle::off_thread;
 use super::workers::liveness;
 use super::{Engine, Txn, check};
 use crate::host::{Liveness, SideFiles};
-use crate::model::{Attempt, Edge, Filter, Json, Registration, RunRow, Slot, WorkId, WorkRow};
+use crate::model::{
+    Attempt, Edge, Filter, Json, Registration, RunRow, Slot, WorkId, WorkRow, minute_of,
+};
 use crate::store::{
     ALL_IDS, Connection, Database, Durability, Location, NO_LIMIT, Section, Store, Terms,
 };
@@ -192,6 +194,8 @@ fn copy_all(from: &mut dyn Store, to: &mut dyn Store) -> Result<()> {
     for (name, record) in from.schedules(None)? {
         to.set_schedule(&name, Some(&record))?;
     }
+    let activity = from.activity(minute_of(0))?;
+    to.add_activity(&activity, 0)?;
     // In a backup they are found dead, and their work is recovered.
     from.workers()?.iter().try_for_each(|worker| to.set_worker(worker.id, Some(&worker.record)))
 }

@@ -3,7 +3,8 @@
 use super::enqueue::Placement;
 use super::{Txn, catalog};
 use crate::model::{
-    Chain, DefinitionRecord, Gate, Json, Millis, Origin, Plan, Receipt, VersionRecord,
+    Chain, DefinitionRecord, Gate, Json, Millis, Origin, Plan, Receipt, VersionDetail,
+    VersionRecord,
 };
 use crate::store::{Guard, Section, Store};
 use crate::{Error, Result};
@@ -93,9 +94,9 @@ pub(crate) fn chain(store: &mut dyn Store, name: &str, params: Option<&Json>) ->
     Ok(plan.into_chain().with_heading(|it| (it.params, it.origin) = (params, Some(origin))))
 }
 
-pub(crate) fn source(store: &mut dyn Store, name: &str, number: u32) -> Result<Option<Json>> {
+pub(crate) fn detail(store: &mut dyn Store, name: &str, number: u32) -> Result<VersionDetail> {
     check_version(name, &definition(store, name)?, number)?;
-    Ok(version(store, name, number)?.source)
+    version(store, name, number).map(VersionDetail)
 }
 
 fn startable(store: &mut dyn Store, name: &str, params: Option<&Json>) -> Result<Template> {

@@ -118,6 +118,7 @@ impl Txn<'_> {
         {
             return self.fail_attempt(row, AttemptEnd::Failed, &setback);
         }
+        self.throughput.succeeded += 1;
         row.marks.has_clean_up = false;
         self.store.set_value(row, Slot::Output, success.output.as_ref())?;
         self.store.set_value(row, Slot::Checkpoint, None)?;
@@ -134,6 +135,7 @@ impl Txn<'_> {
         end: AttemptEnd,
         setback: &Setback,
     ) -> Result<()> {
+        self.throughput.failed += 1;
         self.record(row, end, setback.errors.clone())?;
         self.store.set_value(row, Slot::Progress, None)?;
         let has_attempts = row.options.max_attempts().is_none_or(|most| row.attempts < most);

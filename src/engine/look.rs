@@ -4,9 +4,9 @@ use std::collections::HashSet;
 
 use super::catalog::{self, StoredRules};
 use crate::model::{
-    Counts, DefinitionInfo, Filter, Json, Limit, Listing, Page, Parent, Phase, Retention, RunId,
-    RunInfo, RunRow, ScheduleInfo, Scope, Slot, State, WorkDetail, WorkId, WorkInfo, WorkRow,
-    bounds, merge,
+    Counts, DefinitionInfo, Filter, Json, Limit, LinkedWork, Listing, Page, Parent, Phase,
+    Retention, RunId, RunInfo, RunRow, ScheduleInfo, Scope, Slot, State, WorkDetail, WorkId,
+    WorkInfo, WorkRow, bounds, merge,
 };
 use crate::store::{ALL_IDS, NO_LIMIT, Section, Store};
 use crate::{Error, Result};
@@ -42,6 +42,7 @@ pub(crate) fn detail(store: &mut dyn Store, id: WorkId) -> Result<Option<WorkDet
         children: store.children(id)?.into_iter().map(|edge| edge.work).collect(),
         expanded_from: owner_of(store, &row)?,
         history,
+        log_length: if row.marks.has_log { store.log_length(id)?.unsigned_abs() } else { 0 },
         info: info(store, row)?,
     }))
 }
@@ -79,6 +80,16 @@ pub(crate) fn list(store: &mut dyn Store, listing: &Listing) -> Result<Page> {
     }
     let last = works.last().filter(|_| found.len() > listing.limit).map(WorkInfo::id);
     Ok(Page { works, next: last.map(|last| listing.clone().after(last)) })
+}
+
+pub(crate) fn linked(store: &mut dyn Store, listing: &Listing) -> Result<Vec<LinkedWork>> {
+    let mut works = Vec::new();
+    for info in list(store, listing)? {
+        let edges = if info.row.marks.has_parents { store.parents(info.id())? } else { Vec::new() };
+        let parents = edges.into_iter().map(|edge| edge.work).collect();
+        works.push(LinkedWork { parents, expanded_from: owner_of(store, &info.row)?, info });
+    }
+    Ok(works)
 }
 
 pub(crate) fn counts(store: &mut dyn Store, filter: &Filter) -> Result<Counts> {

@@ -18,6 +18,7 @@ mod finish;
 mod guest;
 mod handle;
 pub(crate) mod look;
+pub(crate) mod overview;
 mod prune;
 mod ready;
 mod recover;

@@ -7,7 +7,9 @@ use std::time::{Duration, SystemTime};
 
 use super::catalog::Memo;
 use super::settle::{Blame, Chore, Notice};
-use crate::model::{Filter, LaneKey, Millis, Phase, RunId, RunRow, Saved, WorkId, WorkRow, time};
+use crate::model::{
+    Filter, LaneKey, Millis, Phase, RunId, RunRow, Saved, Throughput, WorkId, WorkRow, time,
+};
 use crate::store::{ALL_IDS, Guard, NO_LIMIT, Store};
 use crate::{Error, Result};
 
@@ -29,6 +31,7 @@ pub(crate) struct Txn<'a> {
     pub(super) deciding: bool,
     pub(super) finished_runs: Vec<RunId>,
     pub(super) inserted: usize,
+    pub(super) throughput: Throughput,
     /// Once the queue has been copied away, nothing more may be stored here.
     pub(super) moved_to: Option<String>,
     run_changes: u64,
@@ -57,6 +60,7 @@ impl<'a> Txn<'a> {
             deciding: true,
             finished_runs: Vec::new(),
             inserted: 0,
+            throughput: Throughput::default(),
             moved_to: None,
             run_changes: 0,
             late_writes: 0,
@@ -107,6 +111,9 @@ impl<'a> Txn<'a> {
         let is_due = |phase| (Phase::Paused..=Phase::Ready).contains(&phase);
         let noticed = was != row.phase && !(is_due(was) && is_due(row.phase));
         let counts_anew = was != row.phase && (was.is_finished() || row.phase.is_finished());
+        if was.is_running() && is_due(row.phase) {
+            row.due_at = Some(self.now);
+        }
         // Before the save, since the store may tell how a run stands from its work's row.
         if counts_anew {
             self.recount(row, was, marks.excused)?;

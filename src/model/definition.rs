@@ -2,10 +2,11 @@
 
 use std::time::SystemTime;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Chain, Json, Millis, Plan, bounds, json, time};
+use super::{Chain, Json, Millis, Plan, Planned, bounds, json, time};
 use crate::{Error, Result};
 
 /// A named chain with parameters, to be [saved](crate::Queue::define) and then started by name or
@@ -47,7 +48,7 @@ impl Definition {
     }
 
     /// Keeps with the version what it was made from, such as the text of a file, for
-    /// [`Queue::source`](crate::Queue::source) to give back. Runs do not carry it.
+    /// [`VersionDetail::source`] to give back. Runs do not carry it.
     pub fn source(self, source: impl Serialize) -> Self {
         Self { source: json::encode("the source", &source), ..self }
     }
@@ -170,5 +171,32 @@ impl VersionInfo {
     /// When it was saved.
     pub fn saved_at(&self) -> SystemTime {
         time::system_time(self.saved_at)
+    }
+}
+
+/// All that is stored of one version of a definition.
+#[derive(Debug, Clone)]
+pub struct VersionDetail(pub(crate) VersionRecord);
+
+impl VersionDetail {
+    /// Each parameter with its default, or with `None` if it is required.
+    pub fn params(&self) -> impl Iterator<Item = (&str, Option<&Value>)> {
+        let required = self.0.required.iter().map(|name| (name.as_str(), None));
+        required.chain(self.0.defaults.iter().map(|(name, value)| (name.as_str(), Some(value))))
+    }
+
+    /// The label and kind of each work, with the places of its parents, which all come before it.
+    pub fn works(&self) -> impl ExactSizeIterator<Item = (&str, &str, &[u32])> {
+        self.0.plan.nodes.iter().map(|Planned { work, parents, .. }| {
+            (work.options.label.as_deref().unwrap_or(&work.kind), &*work.kind, &**parents)
+        })
+    }
+
+    /// The [source](Definition::source) that it was saved with. None reads as `null`.
+    ///
+    /// # Errors
+    /// [`Error::Decode`] if it does not fit `T`.
+    pub fn source<T: DeserializeOwned>(&self) -> Result<T> {
+        json::decode("the source", self.0.source.as_ref())
     }
 }

@@ -170,6 +170,34 @@ impl fmt::Debug for WorkInfo {
     }
 }
 
+/// A work with its place in its run's graph. It dereferences to its [`WorkInfo`].
+#[derive(Debug, Clone)]
+pub struct LinkedWork {
+    pub(crate) info: WorkInfo,
+    pub(crate) parents: Vec<WorkId>,
+    pub(crate) expanded_from: Option<WorkId>,
+}
+
+impl LinkedWork {
+    /// The work that it depends on, in the order declared.
+    pub fn parents(&self) -> &[WorkId] {
+        &self.parents
+    }
+
+    /// The work whose [expansion](crate::Context::expand) added it.
+    pub fn expanded_from(&self) -> Option<WorkId> {
+        self.expanded_from
+    }
+}
+
+impl std::ops::Deref for LinkedWork {
+    type Target = WorkInfo;
+
+    fn deref(&self) -> &WorkInfo {
+        &self.info
+    }
+}
+
 /// All that is stored of one work. It dereferences to its [`WorkInfo`].
 #[derive(Debug, Clone)]
 pub struct WorkDetail {
@@ -181,6 +209,7 @@ pub struct WorkDetail {
     pub(crate) children: Vec<WorkId>,
     pub(crate) expanded_from: Option<WorkId>,
     pub(crate) history: Vec<Attempt>,
+    pub(crate) log_length: u64,
 }
 
 impl WorkDetail {
@@ -226,6 +255,11 @@ impl WorkDetail {
     /// Its latest 100 attempts that failed or were interrupted, oldest first.
     pub fn history(&self) -> &[Attempt] {
         &self.history
+    }
+
+    /// How many bytes its [log](crate::Queue::log) has.
+    pub fn log_length(&self) -> u64 {
+        self.log_length
     }
 }
 

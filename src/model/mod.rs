@@ -1,5 +1,6 @@
 //! Plain values and pure rules. Nothing here does I/O or reads a clock.
 
+mod activity;
 mod attempt;
 mod backoff;
 pub(crate) mod bounds;
@@ -15,6 +16,7 @@ mod info;
 pub(crate) mod json;
 mod log;
 pub(crate) mod merge;
+mod overview;
 mod plan;
 mod receipt;
 mod row;
@@ -29,17 +31,19 @@ mod wait;
 mod work;
 mod workers;
 
+pub use activity::{Activity, Throughput};
 pub use attempt::{Attempt, AttemptEnd, CleanUp, Parent, StopReason};
 pub use backoff::Backoff;
 pub use chain::{Chain, Existing};
 pub use condition::Condition;
-pub use definition::{Definition, DefinitionInfo, VersionInfo};
+pub use definition::{Definition, DefinitionInfo, VersionDetail, VersionInfo};
 pub use failure::{Failure, Verdict};
 pub use filter::{Filter, Listing, Page, RunListing};
 pub use graph::{Graph, Node};
 pub use id::{RunId, WorkId};
-pub use info::{Counts, RunInfo, WorkDetail, WorkInfo};
+pub use info::{Counts, LinkedWork, RunInfo, WorkDetail, WorkInfo};
 pub use merge::Merger;
+pub use overview::{Backlog, QueueInfo};
 pub use receipt::{Enqueued, Receipt, Remaining, Updated};
 pub use rules::{Limit, Retention, Scope};
 pub use schedule::{Missed, Overlap, Schedule, ScheduleInfo, SlotOutcome, SlotRecord};
@@ -49,6 +53,7 @@ pub use wait::Waiting;
 pub use work::{Job, Work};
 pub use workers::WorkerInfo;
 
+pub(crate) use activity::{ALL_TIME, minute_of};
 pub(crate) use backoff::crash_delay;
 pub(crate) use definition::{DefinitionRecord, VersionRecord};
 pub(crate) use failure::{Retry, Setback, error_chain};

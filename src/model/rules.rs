@@ -47,6 +47,16 @@ impl Limit {
         Self { rate: Some((starts, period)), ..self }
     }
 
+    /// What [`running`](Self::running) has set.
+    pub fn most_running(&self) -> Option<u32> {
+        self.running
+    }
+
+    /// What [`rate`](Self::rate) has set.
+    pub fn most_starts(&self) -> Option<(u32, Duration)> {
+        self.rate
+    }
+
     pub(crate) fn per_key(&self) -> usize {
         self.running_per_key.unwrap_or(1) as usize
     }

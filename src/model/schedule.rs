@@ -267,6 +267,17 @@ pub enum SlotOutcome {
     Refused(String),
 }
 
+impl std::fmt::Display for SlotOutcome {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Started(run) => write!(f, "run {run}"),
+            Self::Missed => f.write_str("missed"),
+            Self::Overlapped => f.write_str("skipped, as the last run was going"),
+            Self::Refused(reason) => write!(f, "refused: {reason}"),
+        }
+    }
+}
+
 /// One slot, or several in a row that were skipped together.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SlotRecord {

@@ -146,4 +146,14 @@ impl WorkerInfo {
     pub fn last_seen(&self) -> Option<SystemTime> {
         self.last_seen.map(time::system_time)
     }
+
+    /// In one word: `lost`, `leaving`, `overloaded`, or else `alive`.
+    pub fn standing(&self) -> &'static str {
+        match () {
+            () if !self.is_alive() => "lost",
+            () if self.is_leaving() => "leaving",
+            () if self.is_overloaded() => "overloaded",
+            () => "alive",
+        }
+    }
 }

@@ -1,12 +1,14 @@
 //! Looking at stored work. All of it works from any process, with or without a worker.
 
+use std::time::SystemTime;
+
 use serde::de::DeserializeOwned;
 
 use super::{Queue, Watch};
-use crate::engine::{check, look, runs, why, workers};
+use crate::engine::{check, look, overview, runs, why, workers};
 use crate::model::{
-    Chain, Counts, Filter, Listing, Page, Parent, RunId, RunInfo, RunListing, Waiting, WorkDetail,
-    WorkId, WorkerInfo, json, time,
+    Activity, Backlog, Chain, Counts, Filter, LinkedWork, Listing, Page, Parent, QueueInfo, RunId,
+    RunInfo, RunListing, Waiting, WorkDetail, WorkId, WorkerInfo, json, minute_of, time,
 };
 use crate::{Error, Result};
 
@@ -72,6 +74,15 @@ impl Queue {
         self.engine.read(move |store| look::list(store, &listing)).await
     }
 
+    /// The works of one page, each with its parents and the work that added it: enough to draw a run.
+    ///
+    /// # Errors
+    /// Those of [`list`](Self::list).
+    pub async fn list_linked(&self, listing: impl Into<Listing>) -> Result<Vec<LinkedWork>> {
+        let listing = listing.into();
+        self.engine.read(move |store| look::linked(store, &listing)).await
+    }
+
     /// Runs, newest first.
     ///
     /// # Errors
@@ -103,6 +114,25 @@ impl Queue {
     pub async fn counts(&self, filter: impl Into<Filter>) -> Result<Counts> {
         let filter = filter.into();
         self.engine.read(move |store| look::counts(store, &filter)).await
+    }
+
+    /// Every named queue that has work, a limit or a pause, sorted by name.
+    pub async fn queues(&self) -> Result<Vec<QueueInfo>> {
+        self.engine.read(overview::queues).await
+    }
+
+    /// All that is enqueued or has lost its worker, in groups that wait in the same way, the oldest
+    /// first. It takes the same time however much waits.
+    pub async fn backlog(&self) -> Result<Vec<Backlog>> {
+        let (side, now) = (self.engine.side().clone(), time::instant(self.now()));
+        self.engine.read(move |store| overview::backlog(store, &side, now)).await
+    }
+
+    /// How many attempts began and ended: in all, and in each minute from that of `since` on. Minutes
+    /// are kept for a day. A worker stores its figures within ten seconds, and a crash loses those.
+    pub async fn activity(&self, since: SystemTime) -> Result<Activity> {
+        let since = minute_of(time::instant(since));
+        self.engine.read(move |store| store.activity(since)).await
     }
 
     /// Waits until the run has finished, whichever process works it. If another run displaced it

@@ -4,12 +4,12 @@ use std::collections::HashSet;
 use std::time::SystemTime;
 
 use serde::Serialize;
-use serde::de::DeserializeOwned;
 
 use super::Queue;
 use crate::engine::{define, look};
 use crate::model::{
-    Chain, Definition, DefinitionInfo, Json, Receipt, Schedule, ScheduleInfo, bounds, json, time,
+    Chain, Definition, DefinitionInfo, Json, Receipt, Schedule, ScheduleInfo, VersionDetail,
+    bounds, json, time,
 };
 use crate::{Error, Result};
 
@@ -55,19 +55,17 @@ impl Queue {
         self.engine.read(move |store| define::chain(store, &name, params.as_ref())).await
     }
 
-    /// The [source](Definition::source) that a version was saved with. None reads as `null`.
+    /// One version of a definition: its parameters, its works and its source.
     ///
     /// # Errors
-    /// [`Error::UnknownName`]; [`Error::Invalid`] if there is no such version; [`Error::Decode`] if
-    /// the source does not fit `T`.
-    pub async fn source<T: DeserializeOwned>(
+    /// [`Error::UnknownName`], and [`Error::Invalid`] if there is no such version.
+    pub async fn version(
         &self,
         definition: impl Into<String>,
-        version: u32,
-    ) -> Result<T> {
+        number: u32,
+    ) -> Result<VersionDetail> {
         let name = definition.into();
-        let source = self.engine.read(move |store| define::source(store, &name, version)).await?;
-        json::decode("the source", source.as_ref())
+        self.engine.read(move |store| define::detail(store, &name, number)).await
     }
 
     /// Makes an existing version the one that new runs use.

@@ -25,9 +25,9 @@ pub(crate) use sqlite::write_backup;
 
 use crate::Result;
 use crate::model::{
-    Attempt, Edge, Filter, Gate, Json, Lane, LaneId, LaneKey, Millis, Options, Phase, Registration,
-    RunId, RunRow, ScheduleRecord, Setback, Slot, Version, Work, WorkId, WorkRow, WorkerId,
-    WorkerRecord,
+    Activity, Attempt, Edge, Filter, Gate, Json, Lane, LaneId, LaneKey, Millis, Options, Phase,
+    Registration, RunId, RunRow, ScheduleRecord, Setback, Slot, Version, Work, WorkId, WorkRow,
+    WorkerId, WorkerRecord,
 };
 
 /// The sets of work that the engine reads, each from one range of one index.
@@ -260,6 +260,11 @@ pub(crate) trait Store {
     fn schedules(&mut self, at: Option<Millis>) -> Result<Vec<(String, ScheduleRecord)>>;
     fn set_schedule(&mut self, name: &str, record: Option<&ScheduleRecord>) -> Result<()>;
     fn agenda(&mut self) -> Result<Agenda>;
+
+    /// The total, and the minutes from this one on.
+    fn activity(&mut self, since: Millis) -> Result<Activity>;
+    /// Adds to what is stored, and forgets the minutes before `keep_from`.
+    fn add_activity(&mut self, more: &Activity, keep_from: Millis) -> Result<()>;
 
     /// Refuses all later writers, and tells them where the queue has gone.
     fn mark_moved(&mut self, to: &str) -> Result<()>;

@@ -19,6 +19,7 @@ mod limits;
 mod logs;
 mod looking;
 mod moving;
+mod overview;
 mod processes;
 mod pruning;
 mod reserving;

@@ -87,8 +87,14 @@ async fn a_definition_gives_its_chain_and_the_source_of_each_version() {
     for source in ["one", "two"] {
         rig.define(Definition::new("report", job("A")).param("n", 1).source(source)).await.unwrap();
     }
-    assert_eq!(rig.source::<String>("report", 1).await.unwrap(), "one");
-    assert_says(rig.source::<String>("report", 3).await, "versions 1 to 2, not 3");
+    assert_eq!(rig.version("report", 1).await.unwrap().source::<String>().unwrap(), "one");
+    let version = rig.version("report", 2).await.unwrap();
+    assert_eq!(Vec::from_iter(version.params()), [("n", Some(&1.into()))]);
+    assert_eq!(
+        Vec::from_iter(version.works().map(|(label, _, parents)| (label, parents.len()))),
+        [("A", 0)]
+    );
+    assert_says(rig.version("report", 3).await, "versions 1 to 2, not 3");
     let receipt =
         rig.run(rig.chain_of_definition("report", json!({ "n": 5 })).await.unwrap()).await;
     let run = rig.get_run(receipt.run()).await.unwrap().unwrap();

@@ -4,11 +4,10 @@ use std::collections::HashMap;
 
 use anyhow::{Context as _, Result};
 use workchain::Queue;
-use workchain_flow::{Flow, Role, Workflow};
+use workchain_flow::{Flow, Role, Workflow, type_of};
 
 use crate::app::{App, Exit};
 use crate::draw::{self, Vertex};
-use crate::report::type_of;
 use crate::target::{Target, definition, is_file, works_of};
 
 #[derive(Debug, clap::Args)]

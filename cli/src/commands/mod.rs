@@ -22,6 +22,7 @@ mod rollback;
 mod run;
 mod schedules;
 mod schema;
+mod serve;
 mod service;
 mod status;
 mod versions;
@@ -68,6 +69,8 @@ pub enum Command {
     Worker(worker::Arguments),
     /// List the workers of every machine
     Workers(workers::Arguments),
+    /// Serve the dashboard, the editor and the HTTP API
+    Serve(serve::Arguments),
     /// Show a run and its tasks
     Status(status::Arguments),
     /// List runs, newest first
@@ -129,6 +132,7 @@ impl Command {
             Self::Add(arguments) => arguments.run(app).await,
             Self::Worker(arguments) => arguments.run(app).await,
             Self::Workers(arguments) => arguments.run(app).await,
+            Self::Serve(arguments) => arguments.run(app).await,
             Self::Status(arguments) => arguments.run(app).await,
             Self::List(arguments) => arguments.run(app).await,
             Self::Logs(arguments) => arguments.run(app).await,

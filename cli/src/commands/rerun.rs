@@ -20,10 +20,7 @@ impl Arguments {
     pub async fn run(self, app: &App) -> Result<Exit> {
         let queue = app.open().await?;
         let run = Target::find(&queue, self.id, None).await?.run;
-        let chain = queue
-            .chain_of_run(run.id())
-            .await?
-            .scheduled_for(run.scheduled_for().unwrap_or(run.created_at()));
+        let chain = workchain_flow::chain_of_rerun(&queue, &run).await?;
         if self.afterwards.work {
             return Foreground::start(app, &queue, &self.afterwards.options)
                 .await?

@@ -1,7 +1,6 @@
 //! `workchain run`.
 
 use anyhow::Result;
-use jiff::tz::TimeZone;
 use workchain::{Filter, Listing, Queue, RunListing, State, Waiting};
 use workchain_flow::{Flow, Moment};
 
@@ -30,31 +29,24 @@ pub struct Arguments {
 impl Arguments {
     pub async fn run(self, app: &App) -> Result<Exit> {
         let (flow, params) = (Flow::new(), self.params.values());
-        let (queue, mut chain, workflow) = if is_file(&self.workflow) {
+        let (queue, chain, name) = if is_file(&self.workflow) {
             let workflow = flow.load_given(&self.workflow, self.params.names())?;
-            let chain = workflow.chain(&params)?;
-            (app.open_or_create().await?, chain, Some(workflow))
+            let mut chain = workflow.chain(&params)?;
+            if let Some(at) = &self.at {
+                chain = chain.scheduled_for(at.start(&workflow.zone())?.try_into()?);
+            }
+            (app.open_or_create().await?, chain, workflow.name().to_owned())
         } else {
-            let queue = app.open().await?;
-            let version = definition(&queue, &self.workflow).await?.version();
-            let workflow = flow.deployed(&queue, &self.workflow, version).await?;
-            workflow.iter().try_for_each(|workflow| workflow.check_params(&params))?;
-            let chain = queue.chain_of_definition(&self.workflow, &params).await?;
-            (queue, chain, workflow)
+            let (queue, name) = (app.open().await?, self.workflow);
+            definition(&queue, &name).await?;
+            let params = params.into_iter().map(|(name, value)| (name, value.into())).collect();
+            let chain = flow.chain_of_deployed(&queue, &name, &params, self.at.as_ref()).await?;
+            (queue, chain, name)
         };
-        if let Some(at) = &self.at {
-            let zone = workflow.as_ref().map_or_else(TimeZone::system, |workflow| workflow.zone());
-            chain = chain.scheduled_for(at.start(&zone)?.try_into()?);
-        }
         if self.detach {
             return announce(app, &queue, queue.enqueue(chain).await?.run()).await;
         }
-        note_if_abandoned(
-            app,
-            &queue,
-            workflow.as_ref().map_or(&self.workflow, |workflow| workflow.name()),
-        )
-        .await?;
+        note_if_abandoned(app, &queue, &name).await?;
         Foreground::start(app, &queue, &self.options).await?.work_new(chain).await
     }
 }

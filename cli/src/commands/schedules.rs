@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use serde_json::json;
-use workchain::SlotOutcome;
 use workchain_flow::Length;
 
 use crate::app::{App, Exit};
@@ -25,15 +24,8 @@ impl Arguments {
                 || format!("{} ({})", cron.unwrap_or_default(), zone.unwrap_or_default()),
                 |every| format!("every {every}"),
             );
-            let last = schedule.history().next_back().map(|slot| {
-                let outcome = match slot.outcome() {
-                    SlotOutcome::Started(run) => format!("run {run}"),
-                    SlotOutcome::Overlapped => "skipped, as the last run was going".into(),
-                    SlotOutcome::Refused(reason) => format!("refused: {reason}"),
-                    _ => "missed".into(),
-                };
-                (slot.last_slot(), outcome)
-            });
+            let last = schedule.history().next_back();
+            let last = last.map(|slot| (slot.last_slot(), slot.outcome().to_string()));
             let next = schedule
                 .next_slot()
                 .map_or_else(|| if enabled { "ended" } else { "disabled" }.to_owned(), zoned_clock);

@@ -22,10 +22,8 @@ impl Arguments {
         let queue = app.open().await?;
         let definitions = match (&self.name, self.show) {
             (Some(name), Some(version)) => {
-                let source = queue
-                    .source::<Option<Source>>(name, version)
-                    .await?
-                    .context("no file gave that version")?;
+                let source = Source::of(&queue.version(name, version).await?);
+                let source = source.context("no file gave that version")?;
                 let answer = json!({ "file": source.path(), "text": source.text() });
                 return app.out.either(&answer, source.text().trim_end()).map(|()| Exit::Done);
             }

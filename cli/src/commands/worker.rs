@@ -6,12 +6,11 @@ use std::time::{Duration, SystemTime};
 use anyhow::Result;
 use serde_json::json;
 use workchain::{Filter, Queue, State};
-use workchain_flow::Files;
+use workchain_flow::{Files, is_shown};
 
 use crate::app::{App, Exit};
 use crate::foreground::WorkerOptions;
 use crate::output::{clock, coloured, counted, one_line, timestamp};
-use crate::report::is_shown;
 use crate::signals::Signals;
 
 #[derive(Debug, clap::Args)]
@@ -87,7 +86,7 @@ async fn tell_of_ends(app: &App, queue: &Queue, since: SystemTime) -> Result<Inf
     }
 }
 
-async fn tidy_hourly(app: &App, queue: &Queue) -> Infallible {
+pub async fn tidy_hourly(app: &App, queue: &Queue) -> Infallible {
     loop {
         if let Err(error) = Files::of(queue).tidy().await {
             app.out.error(&error.into());

@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use serde_json::json;
-use workchain::WorkerInfo;
 
 use crate::app::{App, Exit};
 use crate::output::{length, timestamp};
@@ -23,7 +22,7 @@ impl Arguments {
                 worker.process().to_string(),
                 groups.join(", "),
                 format!("{} of {}", worker.running(), worker.concurrency()),
-                state(worker).to_owned(),
+                worker.standing().to_owned(),
                 match ago.map(|ago| ago.as_secs()) {
                     None => String::new(),
                     Some(0) => "now".to_owned(),
@@ -34,20 +33,11 @@ impl Arguments {
             ]);
             answer.push(json!({
                 "id": worker.id(), "host": worker.host(), "process": worker.process(), "groups": groups,
-                "running": worker.running(), "concurrency": worker.concurrency(), "state": state(worker),
+                "running": worker.running(), "concurrency": worker.concurrency(), "state": worker.standing(),
                 "last_seen": worker.last_seen().map(timestamp),
             }));
         }
         let heading = ["HOST", "PROCESS", "GROUPS", "LOAD", "STATE", "LAST SEEN"];
         app.out.list(&answer, heading, rows, "no workers").map(|()| Exit::Done)
-    }
-}
-
-fn state(worker: &WorkerInfo) -> &'static str {
-    match () {
-        () if !worker.is_alive() => "lost",
-        () if worker.is_leaving() => "leaving",
-        () if worker.is_overloaded() => "overloaded",
-        () => "alive",
     }
 }

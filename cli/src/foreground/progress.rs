@@ -11,12 +11,12 @@ use console::style;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use workchain::{Queue, RunInfo, State, WorkId, WorkInfo};
 use workchain_flow::Role;
+use workchain_flow::{is_shown, took};
 
 use crate::app::App;
 use crate::explain;
 use crate::follow::Logs;
 use crate::output::{coloured, length, one_line};
-use crate::report::{is_shown, took};
 use crate::target::works_of;
 
 const TICK: Duration = Duration::from_millis(100);

@@ -6,6 +6,7 @@ mod definitions;
 mod docs;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod serve;
 mod stopping;
 mod support;
 mod terminal;

@@ -13,7 +13,7 @@ use crate::text::{JsonTemplate, Template};
 
 /// Posts JSON: `event`, `workflow`, `run`, `task`, `error` and `message`.
 #[derive(Debug, Deserialize, JsonSchema)]
-#[schemars(extend("short" = "url"))]
+#[schemars(extend("x-short" = "url"))]
 pub(crate) struct Webhook {
     url: Template,
     #[serde(default)]

@@ -1,6 +1,6 @@
 //! The keys of a workflow file. The comments on the fields are also the JSON Schema's descriptions.
 //!
-//! A struct marked `short` can be written as the value of that field alone, which must be its first.
+//! A struct marked `x-short` can be written as the value of that field alone, which must be its first.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -88,7 +88,7 @@ pub(crate) struct Param(pub Template);
 
 /// Give `cron` or `every`.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
-#[schemars(rename = "Schedule", extend("short" = "cron"))]
+#[schemars(rename = "Schedule", extend("x-short" = "cron"))]
 pub(crate) struct Timing {
     /// As in a crontab, such as `30 2 * * mon-fri`.
     pub cron: Option<String>,
@@ -195,7 +195,7 @@ pub(crate) enum OnInterrupt {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[schemars(extend("short" = "wait"))]
+#[schemars(extend("x-short" = "wait"))]
 pub(crate) struct Backoff {
     /// The wait before the first retry.
     pub wait: Length,
@@ -217,7 +217,7 @@ pub(crate) enum Growth {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[schemars(extend("short" = "from"))]
+#[schemars(extend("x-short" = "from"))]
 pub(crate) struct Resource {
     /// A path, or an `http://`, `https://`, `s3://`, `webhdfs://` or `swebhdfs://` URL.
     pub from: Template,
@@ -232,7 +232,7 @@ pub(crate) struct Resource {
 /// With neither key, the environment variable of the secret's own name.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-#[schemars(extend("short" = "env"))]
+#[schemars(extend("x-short" = "env"))]
 pub(crate) struct Secret {
     /// An environment variable of the worker.
     pub env: Option<String>,

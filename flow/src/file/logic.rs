@@ -8,7 +8,7 @@ use crate::text::{Expression, Length, Template};
 
 /// One branch of a `switch`. The first that holds is taken.
 #[derive(Debug, Deserialize, JsonSchema)]
-#[schemars(extend("short" = "then"))]
+#[schemars(extend("x-short" = "then"))]
 pub(crate) struct Case {
     /// The tasks that go on. The others that need the switch are skipped.
     pub then: Vec<String>,
@@ -19,7 +19,7 @@ pub(crate) struct Case {
 
 /// Runs another workflow as part of this run. Give `file` or `name`.
 #[derive(Debug, Deserialize, JsonSchema)]
-#[schemars(extend("short" = "file"))]
+#[schemars(extend("x-short" = "file"))]
 pub(crate) struct SubWorkflow {
     /// A workflow file, which is read with this one.
     pub file: Option<String>,

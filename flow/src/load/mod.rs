@@ -69,11 +69,15 @@ pub(crate) fn load_source(kit: &Kit, source: Source) -> Result<Workflow> {
     load(kit, source, false, &[])
 }
 
+pub(crate) fn load_edited(kit: &Kit, source: Source) -> Result<Workflow> {
+    load(kit, source, true, &[])
+}
+
 fn load(kit: &Kit, source: Source, reads_disk: bool, given: &[&str]) -> Result<Workflow> {
     let path = source.path().to_owned();
     let mut loading = Loading {
         kit,
-        source,
+        source: source.reopened(),
         reads_disk,
         bytes: 0,
         open: Vec::new(),
@@ -127,8 +131,7 @@ impl Loading<'_> {
         let settings = Settings {
             name,
             dir: real.parent().unwrap_or(&real).to_owned(),
-            // The machines that work one run must agree on its dates.
-            zone: workflow::zone_name(&TimeZone::system()).ok().map(str::to_owned),
+            zone: self.source.zone.clone(),
             ..Settings::default()
         };
         self.open.push(real);

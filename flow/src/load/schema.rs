@@ -55,7 +55,7 @@ impl Transform for AsPeopleWrite {
         if fields.contains_key("properties") {
             fields.insert("additionalProperties".into(), false.into());
         }
-        let short = match fields.remove("short") {
+        let short = match fields.get("x-short") {
             Some(Value::String(field)) => {
                 fields.get("properties").and_then(|properties| properties.get(field))
             }

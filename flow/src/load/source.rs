@@ -5,7 +5,9 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
+use workchain::VersionDetail;
 
 use super::MOST_BYTES;
 use crate::{Error, Result};
@@ -19,11 +21,41 @@ pub struct Source {
     files: BTreeMap<PathBuf, (PathBuf, Arc<str>)>,
     /// The deployed workflows that they name.
     pub(super) deployed: BTreeSet<String>,
+    /// That of the machine which first read them, so that all machines agree on a run's dates.
+    pub(super) zone: Option<String>,
+    /// What an earlier reading found, and this one has not asked for yet.
+    #[serde(skip)]
+    earlier: BTreeMap<PathBuf, (PathBuf, Arc<str>)>,
 }
 
 impl Source {
+    /// A file that need not exist. Its tasks run in the folder of `path`, which should be absolute.
+    pub fn new(path: impl AsRef<Path>, text: &str) -> Self {
+        Self::empty(path.as_ref()).with_text(text)
+    }
+
+    /// What a version was deployed from, or `None` if no file gave it.
+    pub fn of(version: &VersionDetail) -> Option<Self> {
+        version.source().ok()
+    }
+
+    /// The same, with another text for the workflow's own file.
+    #[must_use]
+    pub fn with_text(mut self, text: &str) -> Self {
+        let text = text.trim_start_matches('\u{feff}').into();
+        self.files.insert(self.path.clone(), (self.path.clone(), text));
+        self
+    }
+
     pub(super) fn empty(path: &Path) -> Self {
-        Self { path: path.to_owned(), files: BTreeMap::new(), deployed: BTreeSet::new() }
+        let zone = super::workflow::zone_name(&TimeZone::system()).ok().map(str::to_owned);
+        let (files, deployed, earlier) = Default::default();
+        Self { path: path.to_owned(), files, deployed, zone, earlier }
+    }
+
+    /// Ready to be read again, after which it holds only what that reading needs.
+    pub(super) fn reopened(self) -> Self {
+        Self { earlier: self.files, files: BTreeMap::new(), deployed: BTreeSet::new(), ..self }
     }
 
     /// The workflow's own file.
@@ -38,6 +70,7 @@ impl Source {
 
     /// The same whichever folder the file was named from.
     pub(super) fn settled(mut self) -> Self {
+        self.earlier.clear();
         if let Some((real, text)) = self.files.remove(&self.path) {
             self.files.insert(real.clone(), (real.clone(), text));
             self.path = real;
@@ -49,7 +82,11 @@ impl Source {
         if let Some(known) = self.files.get(path) {
             return Ok(known.clone());
         }
-        let read = if reads_disk { from_disk(path) } else { Err(io::ErrorKind::NotFound.into()) };
+        let read = match self.earlier.remove(path) {
+            Some(file) => Ok(file),
+            None if reads_disk => from_disk(path),
+            None => Err(io::ErrorKind::NotFound.into()),
+        };
         let file = read.map_err(Error::io("read", path))?;
         self.files.insert(path.to_owned(), file.clone());
         Ok(file)

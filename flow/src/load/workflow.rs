@@ -8,6 +8,7 @@ use workchain::{Chain, Definition, Queue, Schedule};
 
 use super::Source;
 use crate::Result;
+use crate::deployed::system_time;
 use crate::file::{Body, Frame, Missed, Overlap, Settings, Timing};
 use crate::text::{Mistake, did_you_mean};
 
@@ -96,8 +97,14 @@ impl Workflow {
         }
     }
 
-    pub(super) fn params(&self) -> BTreeMap<&str, bool> {
+    /// The names that a start can give, each with whether it must.
+    pub fn params(&self) -> BTreeMap<&str, bool> {
         self.body.params(&self.settings)
+    }
+
+    /// What the file gives a parameter for all its tasks, as it is written there.
+    pub fn default_of(&self, param: &str) -> Option<String> {
+        Some(self.settings.params.get(param)?.as_ref()?.0.to_string())
     }
 
     /// Saves it in the queue under its name, with its schedule, and returns its version. If that
@@ -124,9 +131,7 @@ impl Workflow {
                 }
             });
         let mut version = queue.define(definition).await?;
-        if queue.source::<Option<Source>>(self.name(), version).await?.as_ref()
-            != Some(&self.source)
-        {
+        if Source::of(&queue.version(self.name(), version).await?).as_ref() != Some(&self.source) {
             // It equals the latest version, which a rollback had set aside.
             let saved =
                 queue.definitions().await?.into_iter().find(|saved| saved.name() == self.name());
@@ -151,8 +156,7 @@ impl Workflow {
             }
             if let Some(place) = unvisited.iter().position(|saved| saved.name() == name) {
                 let saved = unvisited.swap_remove(place);
-                let source =
-                    serde_json::from_value::<Source>(queue.source(&name, saved.version()).await?);
+                let source = Source::of(&queue.version(&name, saved.version()).await?);
                 paths.extend(
                     source
                         .into_iter()
@@ -184,11 +188,9 @@ impl Workflow {
             (None, Some(every)) => Schedule::every(self.name(), every.0),
             _ => return Err(Mistake::new("a schedule has either `cron` or `every`")),
         };
-        let instant = |at: jiff::Timestamp| {
-            std::time::SystemTime::try_from(at).map_err(|error| Mistake::new(error.to_string()))
-        };
-        let start = timing.start.as_ref().map(|start| instant(start.start(&zone)?)).transpose()?;
-        let end = timing.end.as_ref().map(|end| instant(end.end(&zone)?)).transpose()?;
+        let start =
+            timing.start.as_ref().map(|start| system_time(start.start(&zone)?)).transpose()?;
+        let end = timing.end.as_ref().map(|end| system_time(end.end(&zone)?)).transpose()?;
         let schedule = end
             .into_iter()
             .fold(start.into_iter().fold(schedule, Schedule::starting), Schedule::ending);

@@ -14,15 +14,14 @@ const STARS: &[u8] = b"***";
 const LONGEST: u64 = 64 << 10;
 
 pub(super) fn read(name: &str, secret: &Secret, dir: &Path) -> Result<String> {
-    let Some(file) = &secret.file else {
-        let variable = secret.env.as_deref().unwrap_or(name);
+    if let Some(variable) = secret.variable(name) {
         // The library's error would show a value that is not Unicode.
         let value = std::env::var(variable).ok();
         return value.with_context(|| {
             format!("the secret `{name}` needs the worker's environment variable {variable}")
         });
-    };
-    let path = dir.join(file);
+    }
+    let path = dir.join(secret.file.as_deref().unwrap_or_default());
     let text = std::fs::File::open(&path)
         .and_then(|file| std::io::read_to_string(std::io::Read::take(file, LONGEST + 1)));
     let text = text

@@ -94,8 +94,7 @@ impl Task {
         let run = shop.queue.get_run(context.run()).await?.ok_or("its run has gone")?;
         let zone =
             frame.settings.zone.as_deref().map_or_else(|| Ok(TimeZone::system()), TimeZone::get)?;
-        let base = Timestamp::try_from(run.scheduled_for().unwrap_or(run.created_at()))?
-            .to_zoned_datetime(zone);
+        let base = Timestamp::try_from(crate::time_of(&run))?.to_zoned_datetime(zone);
 
         let as_text =
             |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);

@@ -220,11 +220,8 @@ async fn deployed_now(task: &Task, name: &str, around: &mut Vec<String>) -> Resu
     if saved.as_ref().is_some_and(|saved| !saved.is_enabled()) {
         return Err(for_good(format!("the workflow `{name}` is disabled")));
     }
-    let source: Source = task
-        .queue()
-        .source(name, saved.map_or(1, |saved| saved.version()))
-        .await
-        .map_err(for_good)?;
+    let version = task.queue().version(name, saved.map_or(1, |saved| saved.version())).await;
+    let source: Source = version.and_then(|version| version.source()).map_err(for_good)?;
     let workflow = load::load_source(&task.shop.kit, source).map_err(for_good)?;
     if let Some(missing) =
         task.outputs().iter().find(|output| !workflow.body.outputs().contains(output))

@@ -17,7 +17,7 @@ const LONGEST_BODY: usize = 8 << 20;
 
 /// One HTTP request. Its outputs can be `status`, `body`, and any field of a JSON answer.
 #[derive(Debug, Deserialize, JsonSchema)]
-#[schemars(extend("short" = "url"))]
+#[schemars(extend("x-short" = "url"))]
 pub(crate) struct Http {
     /// A value in its path or query is percent-encoded.
     url: Template,
@@ -45,7 +45,7 @@ pub(crate) struct Http {
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default)]
-#[schemars(extend("short" = "status"))]
+#[schemars(extend("x-short" = "status"))]
 struct Expect {
     /// The statuses that are a success. The default is any 2xx.
     status: Vec<u16>,

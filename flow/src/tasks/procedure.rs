@@ -23,7 +23,7 @@ pub(crate) struct Procedure {
 
 /// With neither key, NULL.
 #[derive(Debug, Deserialize, JsonSchema)]
-#[schemars(extend("short" = "in"))]
+#[schemars(extend("x-short" = "in"))]
 struct Argument {
     /// The value that it is given.
     #[serde(rename = "in")]

@@ -85,7 +85,7 @@ impl TaskType for Command {
 
 /// A Python script. It reads values from `os.environ`.
 #[derive(Debug, Deserialize, JsonSchema)]
-#[schemars(extend("short" = "script"))]
+#[schemars(extend("x-short" = "script"))]
 pub(crate) struct Python {
     /// The script itself.
     script: String,
@@ -113,7 +113,7 @@ impl TaskType for Python {
 
 /// A Java program. Give one of `source`, `jar` and `class`. It runs on `$JAVA_HOME`, or else `java`.
 #[derive(Debug, Deserialize, JsonSchema)]
-#[schemars(extend("short" = "source"))]
+#[schemars(extend("x-short" = "source"))]
 pub(crate) struct Java {
     /// The text of a source file, whose first class has `main`.
     source: Option<String>,

@@ -94,7 +94,7 @@ struct Fresh {
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
-#[schemars(extend("short" = "query"))]
+#[schemars(extend("x-short" = "query"))]
 struct Custom {
     /// It gives one number.
     query: Template,
@@ -105,7 +105,7 @@ struct Custom {
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
-#[schemars(extend("short" = "table"))]
+#[schemars(extend("x-short" = "table"))]
 struct Other {
     table: Template,
     /// The default is the task's own.

@@ -16,7 +16,7 @@ use crate::text::{Length, Mistake, Moment, SourceName, Template};
 
 /// Waits for one of: `for`, `until`, `file`, `url`, `query` and `workflow`.
 #[derive(Debug, Deserialize, JsonSchema)]
-#[schemars(extend("short" = "for"))]
+#[schemars(extend("x-short" = "for"))]
 pub(crate) struct Wait {
     /// A length of time.
     #[serde(rename = "for")]
@@ -168,7 +168,7 @@ impl Wait {
             let Some(last) = runs.last() else { break };
             listing = listing.before(last.id());
             for run in runs.into_iter().filter(|run| run.id() != task.context().run()) {
-                let time = Timestamp::try_from(run.scheduled_for().unwrap_or(run.created_at()))?;
+                let time = Timestamp::try_from(crate::time_of(&run))?;
                 let place = stretches.iter().position(|(from, to)| (from..to).contains(&&time));
                 place
                     .into_iter()

@@ -7,6 +7,7 @@
 mod alerts;
 mod checks;
 mod databases;
+mod drafts;
 mod http;
 mod logic;
 mod processes;

@@ -6,6 +6,7 @@
 
 mod attempts;
 mod bell;
+mod figures;
 mod inbox;
 mod message;
 mod round;
@@ -28,6 +29,7 @@ use crate::store::{Connection, News};
 use crate::{Error, Result};
 use attempts::Attempts;
 use bell::Bell;
+use figures::Figures;
 use inbox::Inbox;
 pub(super) use message::{Call, Leave, Message, Request};
 use round::Batch;
@@ -59,6 +61,7 @@ struct State {
     commits: watch::Sender<Result<()>>,
     random: fastrand::Rng,
     memo: Memo,
+    figures: Figures,
     /// The commits that this writer has seen.
     version: Option<Version>,
 
@@ -148,6 +151,7 @@ impl Writer {
             commits,
             random,
             memo: Memo::default(),
+            figures: Figures::default(),
             version: None,
             requests: Vec::new(),
             reports: Vec::new(),

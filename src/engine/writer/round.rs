@@ -166,6 +166,8 @@ fn commit(
     let (mut memo, mut random) = (std::mem::take(&mut state.memo), state.random.clone());
     let mut txn = Txn::new(&mut *store, &mut memo, &mut random, state.clock.now());
     let findings = apply(&mut txn, state, batch).map_err(Mishap::Failed)?;
+    let is_last = findings.as_ref().is_some_and(Findings::lets_a_worker_go);
+    let figures = state.figures.after(&mut txn, is_last).map_err(Mishap::Failed)?;
     let finished = std::mem::take(&mut txn.finished_runs);
     let wrote = store.writes() > 0;
     if wrote {
@@ -182,6 +184,7 @@ fn commit(
     let version = store.version();
     drop(store);
     (state.version, state.memo, state.random) = (Some(version), memo, random);
+    state.figures = figures;
 
     batch.reports.drain(..).for_each(|report| state.attempts.forget(report.token));
     match findings {

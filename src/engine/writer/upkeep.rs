@@ -45,6 +45,12 @@ pub(super) struct Findings {
     sweep: Option<Sweep>,
 }
 
+impl Findings {
+    pub(super) fn lets_a_worker_go(&self) -> bool {
+        !self.gone.is_empty()
+    }
+}
+
 impl State {
     pub(super) fn upkeep(&mut self, txn: &mut Txn<'_>) -> Result<Findings> {
         let mut found = Findings { is_leased: self.is_leased(), ..Findings::default() };

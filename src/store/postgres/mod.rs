@@ -3,6 +3,7 @@
 //! A writer's transaction is `READ COMMITTED`, and locks what it will change as it reads it. It
 //! keeps those rows in memory, and writes them back many to a statement.
 
+mod activity;
 mod catalog;
 mod commits;
 mod connection;

@@ -4,12 +4,12 @@ use std::ops::{Range, RangeInclusive};
 
 use super::session::{Purpose, Session};
 use super::wire::sql;
-use super::{catalog, edges, find, lanes, locks, runs, values, work_writes, works};
+use super::{activity, catalog, edges, find, lanes, locks, runs, values, work_writes, works};
 use crate::Result;
 use crate::model::{
-    Attempt, Edge, Filter, Json, Lane, LaneId, LaneKey, Millis, Options, Phase, Registration,
-    RunId, RunRow, ScheduleRecord, Setback, Slot, Version, Work, WorkId, WorkRow, WorkerId,
-    WorkerRecord,
+    Activity, Attempt, Edge, Filter, Json, Lane, LaneId, LaneKey, Millis, Options, Phase,
+    Registration, RunId, RunRow, ScheduleRecord, Setback, Slot, Version, Work, WorkId, WorkRow,
+    WorkerId, WorkerRecord,
 };
 use crate::store::{Agenda, Effect, Guard, Section, Select, SelectRuns, Store};
 
@@ -278,6 +278,14 @@ impl Store for Session<'_> {
 
     fn agenda(&mut self) -> Result<Agenda> {
         catalog::known_agenda(self)
+    }
+
+    fn activity(&mut self, since: Millis) -> Result<Activity> {
+        activity::read(self, since)
+    }
+
+    fn add_activity(&mut self, more: &Activity, keep_from: Millis) -> Result<()> {
+        activity::add(self, more, keep_from)
     }
 
     fn mark_moved(&mut self, to: &str) -> Result<()> {

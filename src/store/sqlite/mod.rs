@@ -1,5 +1,6 @@
 //! The store on SQLite. All its SQL is in this folder and in `schema.sql`.
 
+mod activity;
 mod ahead;
 mod backup;
 mod catalog;

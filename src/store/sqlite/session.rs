@@ -8,12 +8,14 @@ use super::ahead::Ahead;
 use super::commits::Counters;
 use super::lanes::Lanes;
 use super::members::{Shift, Shifts};
-use super::{catalog, commits, effects, find, finishes, members, runs, values, work_writes, works};
+use super::{
+    activity, catalog, commits, effects, find, finishes, members, runs, values, work_writes, works,
+};
 use crate::Result;
 use crate::model::{
-    Attempt, Edge, Filter, Json, Lane, LaneId, LaneKey, Millis, Options, Phase, Registration,
-    RunId, RunRow, ScheduleRecord, Setback, Slot, Version, Work, WorkId, WorkRow, WorkerId,
-    WorkerRecord,
+    Activity, Attempt, Edge, Filter, Json, Lane, LaneId, LaneKey, Millis, Options, Phase,
+    Registration, RunId, RunRow, ScheduleRecord, Setback, Slot, Version, Work, WorkId, WorkRow,
+    WorkerId, WorkerRecord,
 };
 use crate::store::{Agenda, Effect, Section, Select, SelectRuns, Store};
 
@@ -405,6 +407,14 @@ impl Store for Session<'_> {
     fn agenda(&mut self) -> Result<Agenda> {
         let agenda = self.cache.agenda.map_or_else(|| catalog::agenda(self.flushed()?), Ok)?;
         Ok(*self.cache.agenda.insert(agenda))
+    }
+
+    fn activity(&mut self, since: Millis) -> Result<Activity> {
+        activity::read(self, since)
+    }
+
+    fn add_activity(&mut self, more: &Activity, keep_from: Millis) -> Result<()> {
+        activity::add(self, more, keep_from)
     }
 
     fn mark_moved(&mut self, to: &str) -> Result<()> {

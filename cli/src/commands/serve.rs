@@ -1,0 +1,108 @@
+//! `workchain serve`.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use anyhow::{Context as _, Result, bail};
+use serde_json::json;
+use tokio::net::TcpListener;
+use workchain_web::{Dashboard, Token};
+
+use super::worker::tidy_hourly;
+use crate::app::{App, Exit, TOKEN_VARIABLES};
+use crate::foreground::WorkerOptions;
+use crate::signals::Signals;
+
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+pub struct Arguments {
+    /// 0 picks a free one
+    #[arg(long, value_name = "N", default_value_t = 7420)]
+    port: u16,
+    /// The address to listen on. There is no TLS, so put a proxy in front of any but loopback
+    #[arg(long, value_name = "ADDRESS", default_value_t = IpAddr::V4(Ipv4Addr::LOCALHOST))]
+    bind: IpAddr,
+    /// A name or address that it is reached by, beside loopback
+    #[arg(long = "host", value_name = "NAME", value_parser = host)]
+    hosts: Vec<String>,
+    /// Also work the queue, as `worker` does
+    #[arg(long)]
+    work: bool,
+    #[command(flatten, next_help_heading = "With --work")]
+    options: WorkerOptions,
+}
+
+fn host(typed: &str) -> Result<String> {
+    let is_name = !typed.is_empty() && !typed.contains([':', '/', ' ']);
+    if !is_name && typed.trim_matches(['[', ']']).parse::<IpAddr>().is_err() {
+        bail!("give the name alone, with no scheme or port");
+    }
+    Ok(typed.to_owned())
+}
+
+fn token(variable: &str) -> Result<Token> {
+    match std::env::var_os(variable) {
+        Some(text) => {
+            text.to_string_lossy().parse().with_context(|| format!("{variable} will not do"))
+        }
+        None => Ok(Token::random()?),
+    }
+}
+
+impl Arguments {
+    pub async fn run(self, app: &App) -> Result<Exit> {
+        let [full, read_only] = TOKEN_VARIABLES.map(token);
+        let (full, read_only, mut signals) = (full?, read_only?, Signals::catch()?);
+        if full.reveal() == read_only.reveal() {
+            bail!("{} must differ", TOKEN_VARIABLES.join(" and "));
+        }
+        let wanted = SocketAddr::new(self.bind, self.port);
+        let listener = TcpListener::bind(wanted).await;
+        let listener = listener.with_context(|| {
+            format!("could not listen on {wanted}; --port and --bind choose where")
+        })?;
+        let mut address = listener.local_addr()?;
+        if self.bind.is_unspecified() {
+            address.set_ip(if self.bind.is_ipv4() {
+                Ipv4Addr::LOCALHOST.into()
+            } else {
+                Ipv6Addr::LOCALHOST.into()
+            });
+        }
+
+        let queue = app.open_or_create().await?;
+        let dashboard = Dashboard::new(queue.clone(), full.clone())
+            .read_only_token(read_only.clone())
+            .worker_command(app.command("worker"))
+            .host(address.ip().to_string());
+        let router = self.hosts.iter().fold(dashboard, Dashboard::host).router();
+        let worker = match self.work {
+            true => Some(self.options.worker(app, &queue).await?.start().await?),
+            false => None,
+        };
+
+        let [link, read_only_link] =
+            [&full, &read_only].map(|it| format!("http://{address}/?token={}", it.reveal()));
+        let answer = json!({ "link": link, "read_only_link": read_only_link });
+        if app.out.is_json {
+            // On one line, since the output has no end to wait for.
+            app.out.bytes(format!("{answer}\n").as_bytes());
+        } else {
+            app.out.line(link);
+            app.out.note(format_args!(
+                "That link can run commands. This one can only look: {read_only_link}"
+            ));
+        }
+        if !self.bind.is_loopback() {
+            app.out.note("warning: other machines can reach this with no TLS, so tokens cross the network as they are");
+        }
+        tokio::select! {
+            ended = axum::serve(listener, router) => ended?,
+            never = tidy_hourly(app, &queue), if self.work => match never {},
+            _ = signals.next() => {}
+        }
+        if let Some(worker) = worker {
+            signals.shut_down(worker).await?;
+        }
+        Ok(Exit::Done)
+    }
+}

@@ -1,0 +1,74 @@
+//! `workchain serve` as a process. The crate `workchain-web` has the tests of what it serves.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+
+use nix::sys::signal::Signal;
+
+use crate::support::*;
+
+/// With the address and the token of its link.
+fn serve(home: &Home, variables: &[(&str, &str)]) -> (Running, String, String) {
+    let mut command = home.command(PROGRAM);
+    let mut server = Running::of(
+        command
+            .args(["serve", "--port", "0", "--work"])
+            .envs(variables.iter().copied())
+            .spawn()
+            .unwrap(),
+    );
+    let mut link = String::new();
+    BufReader::new(server.child().stdout.as_mut().unwrap()).read_line(&mut link).unwrap();
+    let (address, token) =
+        link.trim().strip_prefix("http://").unwrap().split_once("/?token=").unwrap();
+    (server, address.to_owned(), token.to_owned())
+}
+
+fn ask(address: &str, token: &str, path: &str) -> TcpStream {
+    let mut stream = TcpStream::connect(address).unwrap();
+    write!(
+        stream,
+        "GET {path} HTTP/1.0\r\nHost: {address}\r\nAuthorization: Bearer {token}\r\n\r\n"
+    )
+    .unwrap();
+    stream
+}
+
+fn get(address: &str, token: &str, path: &str) -> String {
+    std::io::read_to_string(ask(address, token, path)).unwrap()
+}
+
+#[test]
+fn it_listens_on_loopback_with_a_new_token_each_time_and_stops_with_a_page_open() {
+    let home = Home::new();
+    let [(server, address, token), (_other, _, other_token)] = [(); 2].map(|()| serve(&home, &[]));
+    assert!(address.starts_with("127.0.0.1:"));
+    assert_holds(get(&address, &other_token, "/api/runs"), "401 Unauthorized");
+    assert_holds(get(&address, &token, "/api/runs"), r#"{"runs":[],"next":null}"#);
+    home.refuses(
+        &format!("serve --port {}", address.rsplit(':').next().unwrap()),
+        "could not listen",
+    );
+    home.refuses("serve --host https://example.org", "no scheme or port");
+
+    let mut events = ask(&address, &token, "/api/events");
+    events.read_exact(&mut [0; 12]).unwrap();
+    let ended = server.signal(Signal::SIGTERM);
+    assert_eq!(ended.code, 0);
+    assert_holds(ended.errors, "can only look: http://127.0.0.1:");
+}
+
+#[test]
+fn a_token_from_the_environment_is_kept_out_of_the_logs_of_its_tasks() {
+    let (home, token) = (Home::new(), "a-token-that-is-kept");
+    let (_server, address, printed) = serve(&home, &[("WORKCHAIN_TOKEN", token)]);
+    assert_eq!(printed, token);
+    home.ok("add -- env");
+    home.ok("wait 1");
+    assert_holds(get(&address, token, "/api/tasks/2/log"), "WORKCHAIN_TOKEN=***\n");
+    let ended = Running::of(
+        home.command(PROGRAM).arg("serve").env("WORKCHAIN_TOKEN", "short").spawn().unwrap(),
+    )
+    .end();
+    assert_holds(ended.errors, "WORKCHAIN_TOKEN will not do");
+}

@@ -1,0 +1,120 @@
+//! Why a task stands as it does, in words.
+
+use std::time::SystemTime;
+
+use workchain::{Condition, Queue, Result, State, Waiting, WorkId, WorkInfo};
+
+use crate::stored::{Role, awaited_by};
+
+const MOST_NAMES: usize = 3;
+
+/// Says why work stands as it does, in clauses that follow its name.
+#[derive(Debug, Clone)]
+pub struct Explainer<'a> {
+    queue: &'a Queue,
+    worker_command: String,
+}
+
+impl<'a> Explainer<'a> {
+    /// `worker_command` is what to suggest when a task has no worker.
+    pub fn new(queue: &'a Queue, worker_command: impl Into<String>) -> Self {
+        Self { queue, worker_command: worker_command.into() }
+    }
+
+    /// Such as `failed because fetch did`, or `waits for load`.
+    ///
+    /// # Errors
+    /// Those of [`Queue::why`].
+    pub async fn standing(&self, work: &WorkInfo) -> Result<String> {
+        let cause = match work.cause() {
+            Some(cause) => Some(self.name(work, cause).await?),
+            None => None,
+        };
+        Ok(match (work.state(), cause) {
+            (State::Succeeded, _) => "has succeeded".to_owned(),
+            (State::Skipped, Some(cause)) => {
+                format!("was skipped, because {cause} chose another branch")
+            }
+            (State::Skipped, None) => {
+                "was skipped, because the tasks that it needs did not end as its `when` asks"
+                    .to_owned()
+            }
+            (State::Failed, Some(cause)) => format!("failed because {cause} did"),
+            (State::Failed, None) => format!(
+                "failed after {} attempt{} ({})",
+                work.attempts(),
+                if work.attempts() == 1 { "" } else { "s" },
+                work.error().unwrap_or("no error was kept")
+            ),
+            (State::Cancelled, Some(cause)) => format!("was cancelled along with {cause}"),
+            (State::Cancelled, None) => "was cancelled".to_owned(),
+            _ => self.reasons(work, &self.queue.why(work.id()).await?).await?,
+        })
+    }
+
+    /// The same for unfinished work whose reasons are known.
+    ///
+    /// # Errors
+    /// Those of [`Queue::get`].
+    pub async fn reasons(&self, work: &WorkInfo, reasons: &[Waiting]) -> Result<String> {
+        let awaited = match Role::of(work) {
+            Role::Task("wait") => self.queue.get(work.id()).await?.as_ref().and_then(awaited_by),
+            _ => None,
+        };
+        let mut clauses = Vec::from_iter(awaited.clone());
+        for reason in reasons {
+            if awaited.is_none() || !matches!(reason, Waiting::Until(_) | Waiting::Turn) {
+                clauses.push(self.clause(work, reason).await?);
+            }
+        }
+        Ok(match (clauses.is_empty(), work.is_stopping()) {
+            (true, true) => "was cancelled, and is stopping".to_owned(),
+            (true, false) => "is running".to_owned(),
+            _ => clauses.join(" and "),
+        })
+    }
+
+    async fn clause(&self, work: &WorkInfo, reason: &Waiting) -> Result<String> {
+        Ok(match reason {
+            Waiting::Until(due) => match work.error() {
+                Some(error) => format!("is tried again at {} ({error})", clock(*due)),
+                None => format!("is due at {}", clock(*due)),
+            },
+            Waiting::Parents(parents) => {
+                let mut names = Vec::new();
+                for &parent in parents.iter().take(MOST_NAMES) {
+                    names.push(self.name(work, parent).await?);
+                }
+                let more = parents.len() - names.len();
+                names.extend((more > 0).then(|| format!("{more} more")));
+                format!("waits for {}", names.join(", "))
+            }
+            Waiting::Expansion => "waits for the tasks that it holds".to_owned(),
+            Waiting::NoWorker(_) | Waiting::DeadWorker if Role::of(work) != Role::Foreign => {
+                let groups =
+                    work.requires().iter().filter(|it| matches!(it, Condition::Named { .. }));
+                let groups: String = groups.map(|group| format!(" --group {group}")).collect();
+                let lack = match reason {
+                    Waiting::DeadWorker => "has lost its worker",
+                    _ => "has no live worker",
+                };
+                format!("{lack} (start one with `{}{groups}`)", self.worker_command)
+            }
+            other => other.to_string(),
+        })
+    }
+
+    async fn name(&self, beside: &WorkInfo, id: WorkId) -> Result<String> {
+        Ok(match self.queue.list(id).await?.first() {
+            Some(work) if work.run() == beside.run() => work.label().to_owned(),
+            Some(work) => format!("{} of run {}", work.label(), work.run()),
+            None => format!("task {id}"),
+        })
+    }
+}
+
+/// In this machine's zone, which the reader's may not be.
+fn clock(time: SystemTime) -> String {
+    let at = jiff::Timestamp::try_from(time).unwrap_or(jiff::Timestamp::MAX);
+    at.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%F %T %Z").to_string()
+}

@@ -1,0 +1,93 @@
+//! The JSON API. Its OpenAPI document is made from the same handlers and types.
+
+mod definitions;
+mod events;
+mod metrics;
+mod queues;
+mod runs;
+mod tasks;
+
+use std::sync::Arc;
+
+use axum::extract::DefaultBodyLimit;
+use axum::routing::get;
+use axum::{Json, Router};
+use serde::Serialize;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa::openapi::{Content, Ref, ResponseBuilder};
+use utoipa::{OpenApi, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::app::{App, TEXT_BYTES};
+use crate::refusal::Refusal;
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "workchain", description = "Look at one queue and steer it. The read-only token can only GET."),
+    servers((url = "..")),
+    security(("token" = [])),
+    components(schemas(Refusal, runs::RunAction, tasks::TaskAction, queues::Switch)),
+)]
+struct Document;
+
+/// The request has been carried out, and is on disk.
+#[derive(Debug, Serialize, ToSchema)]
+struct Done {
+    /// In words.
+    done: String,
+}
+
+fn done(done: impl Into<String>) -> Json<Done> {
+    Json(Done { done: done.into() })
+}
+
+pub(crate) fn router() -> Router<Arc<App>> {
+    let with_text = OpenApiRouter::new()
+        .routes(routes!(definitions::list_definitions, definitions::save_definition))
+        .routes(routes!(definitions::edit_draft))
+        .layer(DefaultBodyLimit::max(TEXT_BYTES));
+    let (router, mut document) = OpenApiRouter::with_openapi(Document::openapi())
+        .routes(routes!(queues::get_overview))
+        .routes(routes!(queues::list_queues))
+        .routes(routes!(queues::list_workers))
+        .routes(routes!(queues::list_schedules))
+        .routes(routes!(queues::switch_schedule))
+        .routes(routes!(queues::pause))
+        .routes(routes!(queues::resume))
+        .routes(routes!(runs::list_runs))
+        .routes(routes!(runs::get_run))
+        .routes(routes!(runs::act_on_run))
+        .routes(routes!(runs::act_on_runs))
+        .routes(routes!(tasks::list_tasks))
+        .routes(routes!(tasks::get_task))
+        .routes(routes!(tasks::get_log))
+        .routes(routes!(tasks::act_on_task))
+        .routes(routes!(tasks::act_on_tasks))
+        .routes(routes!(definitions::get_definition))
+        .routes(routes!(definitions::get_version))
+        .routes(routes!(definitions::get_file))
+        .routes(routes!(definitions::get_diff))
+        .routes(routes!(definitions::start))
+        .routes(routes!(definitions::enable))
+        .routes(routes!(definitions::disable))
+        .routes(routes!(definitions::rollback))
+        .routes(routes!(definitions::backfill))
+        .routes(routes!(definitions::get_schema))
+        .routes(routes!(events::follow))
+        .routes(routes!(metrics::get_metrics))
+        .merge(with_text)
+        .split_for_parts();
+    let refused = ResponseBuilder::new()
+        .description("It was refused, or failed.")
+        .content("application/json", Content::new(Some(Ref::from_schema_name("Refusal"))))
+        .build();
+    for path in document.paths.paths.values_mut() {
+        for operation in path.get.iter_mut().chain(&mut path.post) {
+            operation.responses.responses.insert("default".into(), refused.clone().into());
+        }
+    }
+    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    document.components.get_or_insert_default().add_security_scheme("token", bearer);
+    router.route("/api/openapi.json", get(async move || Json(document)))
+}

@@ -1,0 +1,107 @@
+//! The whole queue: its named queues, workers and schedules.
+
+use axum::Json;
+use axum::extract::{Path, Query, State};
+use serde::Deserialize;
+use utoipa::{IntoParams, ToSchema};
+use workchain::Scope;
+
+use super::{Done, done};
+use crate::app::Shop;
+use crate::refusal::{Refusal, Result};
+use crate::view::{self, NamedQueue, Overview, Schedule, Worker};
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+pub(super) struct OverviewQuery {
+    /// How far back `activity` goes, from 1 to 24. The default is 1.
+    hours: Option<u32>,
+}
+
+/// What is running, what is stuck, and why
+#[utoipa::path(get, path = "/api/overview", params(OverviewQuery), responses((status = OK, body = Overview)))]
+pub(super) async fn get_overview(
+    State(app): Shop,
+    Query(query): Query<OverviewQuery>,
+) -> Result<Json<Overview>> {
+    Overview::of(&app, query.hours.unwrap_or(1)).await.map(Json)
+}
+
+/// The named queues, with their counts
+#[utoipa::path(get, path = "/api/queues", responses((status = OK, body = Vec<NamedQueue>)))]
+pub(super) async fn list_queues(State(app): Shop) -> Result<Json<Vec<NamedQueue>>> {
+    view::queues(&app).await.map(Json)
+}
+
+/// The workers of every machine
+#[utoipa::path(get, path = "/api/workers", responses((status = OK, body = Vec<Worker>)))]
+pub(super) async fn list_workers(State(app): Shop) -> Result<Json<Vec<Worker>>> {
+    view::workers(&app).await.map(Json)
+}
+
+/// The schedules, with their next slots
+#[utoipa::path(get, path = "/api/schedules", responses((status = OK, body = Vec<Schedule>)))]
+pub(super) async fn list_schedules(State(app): Shop) -> Result<Json<Vec<Schedule>>> {
+    view::schedules(&app).await.map(Json)
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Switch {
+    Enable,
+    Disable,
+}
+
+#[derive(Deserialize, IntoParams)]
+pub(super) struct SchedulePath {
+    name: String,
+    action: Switch,
+}
+
+/// Let a schedule start runs, or keep it from that
+#[utoipa::path(post, path = "/api/schedules/{name}/{action}", params(SchedulePath), responses((status = OK, body = Done)))]
+pub(super) async fn switch_schedule(
+    State(app): Shop,
+    Path(path): Path<SchedulePath>,
+) -> Result<Json<Done>> {
+    let enabled = path.action == Switch::Enable;
+    app.queue.set_schedule_enabled(&path.name, enabled).await?;
+    Ok(done(format!(
+        "The schedule {} is {}.",
+        path.name,
+        if enabled { "enabled" } else { "disabled" }
+    )))
+}
+
+/// What to pause or resume.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Pause {
+    /// A named queue. Without it, everything.
+    queue: Option<String>,
+}
+
+impl Pause {
+    fn scope(self) -> (Scope, String) {
+        match self.queue {
+            Some(name) => (Scope::queue(&name), format!("The queue {name}")),
+            None => (Scope::All, "Everything".into()),
+        }
+    }
+}
+
+/// Let nothing new start, in a named queue or anywhere
+#[utoipa::path(post, path = "/api/pause", request_body = Pause, responses((status = OK, body = Done)))]
+pub(super) async fn pause(State(app): Shop, Json(what): Json<Pause>) -> Result<Json<Done>> {
+    let (scope, name) = what.scope();
+    app.queue.pause(scope).await.map_err(|error| Refusal::from(error).of("queue"))?;
+    Ok(done(format!("{name} is paused. Running tasks finish.")))
+}
+
+/// Lift such a pause
+#[utoipa::path(post, path = "/api/resume", request_body = Pause, responses((status = OK, body = Done)))]
+pub(super) async fn resume(State(app): Shop, Json(what): Json<Pause>) -> Result<Json<Done>> {
+    let (scope, name) = what.scope();
+    app.queue.resume(scope).await.map_err(|error| Refusal::from(error).of("queue"))?;
+    Ok(done(format!("{name} is resumed.")))
+}

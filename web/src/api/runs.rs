@@ -1,0 +1,147 @@
+//! Finding runs, and acting on one or many.
+
+use axum::Json;
+use axum::extract::{Path, Query, State};
+use futures_util::future::join_all;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use workchain_flow::chain_of_rerun;
+
+use super::tasks::TaskAction;
+use crate::app::{App, Shop};
+use crate::refusal::{Refusal, Result};
+use crate::view::{RunDetail, RunPage, RunQuery, find_run};
+
+const MOST_AT_ONCE: usize = 1000;
+
+/// Runs, newest first
+#[utoipa::path(get, path = "/api/runs", params(RunQuery), responses((status = OK, body = RunPage)))]
+pub(super) async fn list_runs(
+    State(app): Shop,
+    Query(query): Query<RunQuery>,
+) -> Result<Json<RunPage>> {
+    RunPage::of(&app, &query).await.map(Json)
+}
+
+#[derive(Deserialize, IntoParams)]
+pub(super) struct RunPath {
+    run: i64,
+}
+
+/// One run, with its graph
+#[utoipa::path(get, path = "/api/runs/{run}", params(RunPath), responses((status = OK, body = RunDetail)))]
+pub(super) async fn get_run(
+    State(app): Shop,
+    Path(path): Path<RunPath>,
+) -> Result<Json<RunDetail>> {
+    RunDetail::of(&app, path.run).await.map(Json)
+}
+
+/// `retry` keeps what has succeeded, and `rerun` starts a new run of all the same tasks. `run-now`
+/// cuts delays and backoffs short.
+#[derive(Clone, Copy, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum RunAction {
+    Cancel,
+    Retry,
+    RunNow,
+    Pause,
+    Resume,
+    Rerun,
+}
+
+#[derive(Deserialize, IntoParams)]
+pub(super) struct ActionPath {
+    run: i64,
+    action: RunAction,
+}
+
+/// What was done to a run.
+#[derive(Serialize, ToSchema)]
+pub(super) struct Acted {
+    /// After `rerun`, the new one.
+    run: i64,
+    done: String,
+}
+
+/// Act on one run
+#[utoipa::path(post, path = "/api/runs/{run}/{action}", params(ActionPath), responses((status = OK, body = Acted)))]
+pub(super) async fn act_on_run(
+    State(app): Shop,
+    Path(path): Path<ActionPath>,
+) -> Result<Json<Acted>> {
+    path.action.apply(&app, path.run).await.map(Json)
+}
+
+impl RunAction {
+    async fn apply(self, app: &App, id: i64) -> Result<Acted> {
+        let (queue, run) = (&app.queue, find_run(app, id).await?);
+        let done = match self {
+            Self::Cancel => TaskAction::Cancel.apply(app, run.id().into()).await?.done,
+            Self::Retry => TaskAction::Retry.apply(app, run.id().into()).await?.done,
+            Self::RunNow => TaskAction::RunNow.apply(app, run.id().into()).await?.done,
+            Self::Pause => queue.pause(run.id()).await.map(|()| format!("Run {id} is paused."))?,
+            Self::Resume => {
+                queue.resume(run.id()).await.map(|()| format!("Run {id} is resumed."))?
+            }
+            Self::Rerun => {
+                let new = queue.enqueue(chain_of_rerun(queue, &run).await?).await?.run();
+                return Ok(Acted { run: new.into(), done: format!("Run {new} is enqueued.") });
+            }
+        };
+        Ok(Acted { run: id, done })
+    }
+}
+
+/// One action for many runs.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ManyRuns {
+    action: RunAction,
+    /// From 1 to 1000 ids.
+    runs: Vec<i64>,
+}
+
+/// One run's refusal does not hold up the others.
+#[derive(Serialize, ToSchema)]
+pub(super) struct ActedOnMany {
+    done: String,
+    acted: Vec<Acted>,
+    refused: Vec<RefusedRun>,
+}
+
+/// A run that was left as it was.
+#[derive(Serialize, ToSchema)]
+struct RefusedRun {
+    run: i64,
+    error: String,
+}
+
+/// Act on many runs
+#[utoipa::path(post, path = "/api/bulk/runs", request_body = ManyRuns, responses((status = OK, body = ActedOnMany)))]
+pub(super) async fn act_on_runs(
+    State(app): Shop,
+    Json(many): Json<ManyRuns>,
+) -> Result<Json<ActedOnMany>> {
+    let ManyRuns { action, mut runs } = many;
+    runs.sort_unstable();
+    runs.dedup();
+    if !(1..=MOST_AT_ONCE).contains(&runs.len()) {
+        return Err(Refusal::invalid("runs", format!("give from 1 to {MOST_AT_ONCE}")));
+    }
+    let (mut acted, mut refused) = (Vec::new(), Vec::new());
+    // Side by side, so that they share commits.
+    for some in runs.chunks(32) {
+        for (&run, outcome) in
+            some.iter().zip(join_all(some.iter().map(|&run| action.apply(&app, run))).await)
+        {
+            match outcome {
+                Ok(one) => acted.push(one),
+                Err(refusal) => refused.push(RefusedRun { run, error: refusal.error }),
+            }
+        }
+    }
+    let first = refused.first().map(|first| format!(" Run {}: {}", first.run, first.error));
+    let done = format!("Done for {} of {}.{}", acted.len(), runs.len(), first.unwrap_or_default());
+    Ok(Json(ActedOnMany { done, acted, refused }))
+}

@@ -1,0 +1,148 @@
+//! Finding tasks, reading their logs, and acting on one or on all that match.
+
+use axum::Json;
+use axum::extract::{Path, Query, State};
+use axum::http::header;
+use axum::response::IntoResponse;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use workchain::Filter;
+
+use crate::app::{App, Shop};
+use crate::refusal::{Refusal, Result};
+use crate::view::{self, TaskDetail, TaskFilter, TaskPage, page_limit};
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+pub(super) struct TaskQuery {
+    run: Option<i64>,
+    #[param(inline)]
+    state: Option<view::State>,
+    queue: Option<String>,
+    kind: Option<String>,
+    tag: Option<String>,
+    /// The `next` of the page before.
+    after: Option<i64>,
+    /// From 1 to 1000. The default is 100.
+    limit: Option<usize>,
+}
+
+/// Tasks, oldest first
+#[utoipa::path(get, path = "/api/tasks", params(TaskQuery), responses((status = OK, body = TaskPage)))]
+pub(super) async fn list_tasks(
+    State(app): Shop,
+    Query(query): Query<TaskQuery>,
+) -> Result<Json<TaskPage>> {
+    let TaskQuery { run, state, queue, kind, tag, after, limit } = query;
+    let filter = TaskFilter { run, state, queue, kind, tag };
+    TaskPage::of(&app, &filter, after, page_limit(limit, 100)?).await.map(Json)
+}
+
+#[derive(Deserialize, IntoParams)]
+pub(super) struct TaskPath {
+    task: i64,
+}
+
+/// One task: its input, output and attempts, and why it stands as it does
+#[utoipa::path(get, path = "/api/tasks/{task}", params(TaskPath), responses((status = OK, body = TaskDetail)))]
+pub(super) async fn get_task(
+    State(app): Shop,
+    Path(path): Path<TaskPath>,
+) -> Result<Json<TaskDetail>> {
+    TaskDetail::of(&app, path.task).await.map(Json)
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+pub(super) struct LogQuery {
+    /// How many of the stored bytes to leave out. To follow a log, give the last `log_length` that you saw.
+    from: Option<u64>,
+    /// Where to stop: the `log_length` that you see now.
+    to: Option<u64>,
+}
+
+/// The log of all a task's attempts
+#[utoipa::path(get, path = "/api/tasks/{task}/log", params(TaskPath, LogQuery),
+    responses((status = OK, body = String, content_type = "text/plain")))]
+pub(super) async fn get_log(
+    State(app): Shop,
+    Path(path): Path<TaskPath>,
+    Query(query): Query<LogQuery>,
+) -> Result<impl IntoResponse> {
+    let id = TaskDetail::find(&app, path.task).await?.id();
+    let from = query.from.unwrap_or(0);
+    let log = app.queue.log(id, from, query.to.unwrap_or(u64::MAX).saturating_sub(from)).await?;
+    let log = app.compute(move |_| view::without_passwords(&String::from_utf8_lossy(&log))).await?;
+    Ok(([(header::CONTENT_TYPE, "text/plain; charset=utf-8")], log))
+}
+
+/// `cancel` and `retry` also reach the tasks that need it. `run-now` cuts a delay or a backoff short.
+#[derive(Clone, Copy, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum TaskAction {
+    Cancel,
+    Retry,
+    RunNow,
+}
+
+/// What was done to tasks.
+#[derive(Serialize, ToSchema)]
+pub(super) struct ActedOnTasks {
+    /// How many.
+    tasks: u64,
+    pub done: String,
+}
+
+impl TaskAction {
+    pub(super) async fn apply(self, app: &App, filter: Filter) -> Result<ActedOnTasks> {
+        let (tasks, verb) = match self {
+            Self::Cancel => (app.queue.cancel(filter).await?, "Cancelled"),
+            Self::Retry => (app.queue.retry(filter).await?, "Retrying"),
+            Self::RunNow => (app.queue.run_now(filter).await?, "Cut short the wait of"),
+        };
+        let done = match tasks {
+            0 => "There was no task that this applies to.".to_owned(),
+            1 => format!("{verb} 1 task."),
+            _ => format!("{verb} {tasks} tasks."),
+        };
+        Ok(ActedOnTasks { tasks, done })
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+pub(super) struct ActionPath {
+    task: i64,
+    action: TaskAction,
+}
+
+/// Act on one task
+#[utoipa::path(post, path = "/api/tasks/{task}/{action}", params(ActionPath), responses((status = OK, body = ActedOnTasks)))]
+pub(super) async fn act_on_task(
+    State(app): Shop,
+    Path(path): Path<ActionPath>,
+) -> Result<Json<ActedOnTasks>> {
+    let id = TaskDetail::find(&app, path.task).await?.id();
+    path.action.apply(&app, id.into()).await.map(Json)
+}
+
+/// One action for all the tasks that match.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ManyTasks {
+    action: TaskAction,
+    /// It must have at least one key.
+    filter: TaskFilter,
+}
+
+/// Act on all the tasks that match, in one commit
+#[utoipa::path(post, path = "/api/bulk/tasks", request_body = ManyTasks, responses((status = OK, body = ActedOnTasks)))]
+pub(super) async fn act_on_tasks(
+    State(app): Shop,
+    Json(many): Json<ManyTasks>,
+) -> Result<Json<ActedOnTasks>> {
+    let filter = many.filter.stored();
+    if filter == Filter::all() {
+        return Err(Refusal::invalid("filter", "it would match every task; give at least one key"));
+    }
+    many.action.apply(&app, filter).await.map(Json)
+}

@@ -1,0 +1,94 @@
+//! The door of the crate: the options, and the router that they make.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::DefaultBodyLimit;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use workchain::Queue;
+use workchain_flow::Flow;
+
+use crate::app::{App, BODY_BYTES};
+use crate::guard::{Keys, guard};
+use crate::refusal::Refusal;
+use crate::{Token, api, pages};
+
+/// The pages and the API of one queue. It starts no worker.
+#[derive(Clone)]
+#[must_use = "it serves nothing until its router is mounted"]
+pub struct Dashboard {
+    queue: Queue,
+    keys: Keys,
+    flow: Flow,
+    folder: PathBuf,
+    worker_command: String,
+    closing: Shared<BoxFuture<'static, ()>>,
+}
+
+impl Dashboard {
+    /// Open to those who have `token`, and who reach it as `localhost` or by a loopback address.
+    pub fn new(queue: Queue, token: Token) -> Self {
+        Self {
+            queue,
+            keys: Keys { full: token, read_only: None, hosts: Vec::new() },
+            flow: Flow::new(),
+            folder: PathBuf::from("."),
+            worker_command: "workchain worker".into(),
+            closing: std::future::pending().boxed().shared(),
+        }
+    }
+
+    /// A second token, which can look at all but the editor and the workflows' files, and change nothing.
+    pub fn read_only_token(mut self, token: Token) -> Self {
+        self.keys.read_only = Some(token);
+        self
+    }
+
+    /// Also answers requests for this host name or address, on any port.
+    pub fn host(mut self, host: impl Into<String>) -> Self {
+        self.keys.hosts.push(host.into());
+        self
+    }
+
+    /// The task types that the editor offers and workflows are checked with. The default is [`Flow::new`].
+    pub fn flow(self, flow: Flow) -> Self {
+        Self { flow, ..self }
+    }
+
+    /// Where the tasks of a workflow that is made in the editor run. The default is the current folder.
+    pub fn folder(self, folder: impl Into<PathBuf>) -> Self {
+        Self { folder: folder.into(), ..self }
+    }
+
+    /// What to suggest when a workflow's task has no worker. The default is `workchain worker`.
+    pub fn worker_command(self, command: impl Into<String>) -> Self {
+        Self { worker_command: command.into(), ..self }
+    }
+
+    /// Ends its event streams when this does. A graceful shutdown would otherwise wait for every open page.
+    pub fn until(self, closing: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self { closing: closing.boxed().shared(), ..self }
+    }
+
+    /// To serve, or to [`nest`](Router::nest) under any path.
+    pub fn router<S: Clone + Send + Sync + 'static>(self) -> Router<S> {
+        let Self { queue, keys, flow, folder, worker_command, closing } = self;
+        let (layouts, saving) = Default::default();
+        let app = App { queue, flow, folder, worker_command, closing, layouts, saving };
+        api::router()
+            .merge(pages::router())
+            .fallback(async || Refusal::not_found("there is nothing at this address"))
+            .layer(DefaultBodyLimit::max(BODY_BYTES))
+            .layer(axum::middleware::from_fn_with_state(Arc::new(keys), guard))
+            .with_state(Arc::new(app))
+    }
+}
+
+impl fmt::Debug for Dashboard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Dashboard").field("queue", &self.queue).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,82 @@
+//! The minutes of the last hours, as 60 bars.
+
+use crate::view::{Minute, Time};
+
+const BARS: i64 = 60;
+
+#[derive(Debug)]
+pub(crate) struct Chart {
+    pub bars: Vec<Bar>,
+    /// How many minutes one bar has.
+    pub minutes: i64,
+    pub all: Bar,
+    /// The highest of each figure.
+    pub most_succeeded: u64,
+    pub most_failed: u64,
+    pub longest_wait: f64,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Bar {
+    pub minutes_ago: i64,
+    pub started: u64,
+    pub waited: f64,
+    pub succeeded: u64,
+    pub failed: u64,
+}
+
+impl Bar {
+    pub(crate) fn mean_wait(&self) -> f64 {
+        self.waited / self.started.max(1) as f64
+    }
+
+    fn add(&mut self, minute: &Minute) {
+        self.started += minute.started;
+        self.waited += minute.waited_seconds;
+        self.succeeded += minute.succeeded;
+        self.failed += minute.failed;
+    }
+}
+
+impl Chart {
+    pub(crate) fn of(activity: &[Minute], hours: u32, now: Time) -> Self {
+        let (minutes, mut all) = (i64::from(hours), Bar::default());
+        let mut bars = Vec::from_iter(
+            (0..BARS).map(|bar| Bar { minutes_ago: bar * minutes, ..Bar::default() }),
+        );
+        for minute in activity {
+            let ago = (minute.minute.seconds_until(now).max(0.0) / 60.0) as i64;
+            if let Some(bar) = bars.get_mut((ago / minutes) as usize) {
+                bar.add(minute);
+                all.add(minute);
+            }
+        }
+        bars.reverse();
+        Self {
+            most_succeeded: bars.iter().map(|bar| bar.succeeded).max().unwrap_or(0),
+            most_failed: bars.iter().map(|bar| bar.failed).max().unwrap_or(0),
+            longest_wait: bars.iter().map(Bar::mean_wait).fold(0.0, f64::max),
+            bars,
+            minutes,
+            all,
+        }
+    }
+
+    /// Successes stand on an axis and failures hang from it, to one scale. It is this far down, of 100.
+    pub(crate) fn axis(&self) -> f64 {
+        if self.most_failed == 0 { 100.0 } else { self.height(self.most_succeeded) }
+    }
+
+    pub(crate) fn height(&self, attempts: u64) -> f64 {
+        share(attempts as f64, (self.most_succeeded + self.most_failed) as f64)
+    }
+
+    pub(crate) fn wait_height(&self, bar: &Bar) -> f64 {
+        share(bar.mean_wait(), self.longest_wait)
+    }
+}
+
+/// Of 100. Anything at all stays visible.
+fn share(part: f64, whole: f64) -> f64 {
+    if part <= 0.0 { 0.0 } else { (part / whole * 98.0).round().max(2.0) }
+}

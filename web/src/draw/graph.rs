@@ -1,0 +1,106 @@
+//! A graph of tasks, ready to be written as SVG.
+
+use super::layout::{Layouts, NODE, Point};
+
+const NAME_CHARS: usize = 20;
+
+/// One task to draw.
+#[derive(Debug, Default)]
+pub(crate) struct Vertex {
+    pub name: String,
+    /// The line below the name.
+    pub note: String,
+    /// Its state, which gives the icon and the colour.
+    pub standing: &'static str,
+    pub link: Option<String>,
+    pub is_chosen: bool,
+    pub needs: Vec<usize>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Graph {
+    pub width: i64,
+    pub height: i64,
+    pub nodes: Vec<Node>,
+    /// Left, top, width and height.
+    pub boxes: Vec<[i64; 4]>,
+    pub edges: Vec<Edge>,
+    /// Where on a task its edges leave.
+    pub port: [i64; 2],
+}
+
+#[derive(Debug)]
+pub(crate) struct Node {
+    pub task: Vertex,
+    pub short_name: String,
+    pub short_note: String,
+    pub x: i64,
+    pub y: i64,
+}
+
+#[derive(Debug)]
+pub(crate) struct Edge {
+    pub path: String,
+    /// Their names, unless one end is a box.
+    pub tasks: Option<(String, String)>,
+    pub is_chosen: bool,
+}
+
+impl Graph {
+    pub(crate) fn of(layouts: &Layouts, tasks: Vec<Vertex>) -> Self {
+        let layout = layouts.of(tasks.iter().map(|task| task.needs.clone()).collect());
+        let edge = |edge: &super::layout::Edge| {
+            let ends = edge.tasks.map(|(from, to)| (&tasks[from], &tasks[to]));
+            Edge {
+                path: curve(&edge.points, layout.runs_down),
+                tasks: ends.map(|(from, to)| (from.name.clone(), to.name.clone())),
+                is_chosen: ends.is_some_and(|(from, to)| from.is_chosen || to.is_chosen),
+            }
+        };
+        let node = |(task, &(x, y)): (Vertex, &Point)| Node {
+            short_name: shortened(&task.name, NAME_CHARS),
+            short_note: shortened(&task.note, NAME_CHARS + 4),
+            x: x as i64,
+            y: y as i64,
+            task,
+        };
+        let port = if layout.runs_down { [NODE.0 / 2.0, NODE.1] } else { [NODE.0, NODE.1 / 2.0] };
+        Self {
+            width: layout.size.0 as i64,
+            height: layout.size.1 as i64,
+            edges: layout.edges.iter().map(edge).collect(),
+            boxes: layout
+                .boxes
+                .iter()
+                .map(|(at, size)| [at.0, at.1, size.0, size.1].map(|it| it as i64))
+                .collect(),
+            nodes: tasks.into_iter().zip(&layout.corners).map(node).collect(),
+            port: port.map(|it| it as i64),
+        }
+    }
+}
+
+/// It passes each point in the direction that the graph runs.
+fn curve(points: &[Point], runs_down: bool) -> String {
+    let start = points.first().map(|(x, y)| format!("M{x:.0} {y:.0}")).unwrap_or_default();
+    points.iter().zip(points.iter().skip(1)).fold(start, |path, ((x0, y0), (x, y))| {
+        let (across, down) = ((x0 + x) / 2.0, (y0 + y) / 2.0);
+        match runs_down {
+            true => path + &format!("C{x0:.0} {down:.0} {x:.0} {down:.0} {x:.0} {y:.0}"),
+            false => path + &format!("C{across:.0} {y0:.0} {across:.0} {y:.0} {x:.0} {y:.0}"),
+        }
+    })
+}
+
+/// Names such as `resize[a.png]/do` differ in the middle or at the end, so the end stays too.
+fn shortened(text: &str, most: usize) -> String {
+    let letters = Vec::from_iter(text.chars());
+    if letters.len() <= most {
+        return text.to_owned();
+    }
+    letters[..most / 2 - 1]
+        .iter()
+        .chain(&['…'])
+        .chain(&letters[letters.len() - most / 2..])
+        .collect()
+}

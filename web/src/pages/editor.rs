@@ -1,0 +1,142 @@
+//! The editor: a page around a workspace, which is drawn anew after each change.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use askama::Template;
+use axum::extract::{Query, State};
+use axum::response::Html;
+use axum::{Extension, Json};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::definitions::MOST_DRAWN;
+use super::{Frame, html, words};
+use crate::app::{App, Shop, Visitor};
+use crate::draw::{Graph, Vertex};
+use crate::refusal::Result;
+use crate::view::{self, Base, Draft, DraftRequest, Field};
+
+const NEW: &str = "name: untitled\ntasks: {}\n";
+/// These are in sight even while they are empty, as are the keys of a task's type.
+const COMMON: [&str; 8] =
+    ["name", "params", "schedule.cron", "needs", "retries", "timeout", "outputs", "when"];
+
+#[derive(Deserialize)]
+pub(super) struct Opened {
+    definition: Option<String>,
+}
+
+#[derive(Template)]
+#[template(path = "editor.html")]
+struct Page {
+    frame: Frame,
+    base: Option<Base>,
+    /// The text and its base, as JSON, which keeps the line ends that HTML would not.
+    start: String,
+    task_types: Vec<(String, String)>,
+    workspace: Workspace,
+}
+
+#[derive(Template)]
+#[template(path = "workspace.html")]
+struct Workspace {
+    draft: Draft,
+    graph: Option<Graph>,
+}
+
+impl Workspace {
+    async fn of(app: &Arc<App>, request: DraftRequest) -> Result<Self> {
+        let draft = Draft::of(app, request).await?;
+        let places: HashMap<_, _> =
+            draft.tasks.iter().zip(0..).map(|(task, place)| (&task.name, place)).collect();
+        let vertices = Vec::from_iter(draft.tasks.iter().map(|task| {
+            let is_invalid =
+                draft.problems.iter().any(|problem| problem.task.as_ref() == Some(&task.name));
+            Vertex {
+                name: task.name.clone(),
+                note: task.task_type.clone().unwrap_or_else(|| "no type".into()),
+                standing: if is_invalid { "invalid" } else { "planned" },
+                link: None,
+                is_chosen: draft.task.as_ref() == Some(&task.name),
+                needs: task.needs.iter().filter_map(|need| places.get(need).copied()).collect(),
+            }
+        }));
+        let is_drawn = (1..=MOST_DRAWN).contains(&vertices.len());
+        let graph =
+            app.compute(move |app| is_drawn.then(|| Graph::of(&app.layouts, vertices))).await?;
+        Ok(Self { draft, graph })
+    }
+
+    fn task_type(&self) -> Option<&str> {
+        let chosen =
+            self.draft.tasks.iter().find(|task| Some(&task.name) == self.draft.task.as_ref());
+        chosen?.task_type.as_deref()
+    }
+
+    /// Those that are always in sight, or the others.
+    fn fields(&self, in_sight: bool) -> Vec<&Field> {
+        let is_in_sight = |field: &&Field| {
+            COMMON.contains(&&*field.key) || field.key.split('.').next() == self.task_type()
+        };
+        self.draft.fields.iter().filter(|field| is_in_sight(field) == in_sight).collect()
+    }
+
+    fn others_in_use(&self) -> usize {
+        let is_in_use = |field: &&&Field| {
+            !field.value.is_empty() || !self.problems_at(Some(&field.key)).is_empty()
+        };
+        self.fields(false).iter().filter(is_in_use).count()
+    }
+
+    /// Those of one field of the form, or of the chosen task as a whole.
+    fn problems_at(&self, key: Option<&String>) -> Vec<String> {
+        let here = self
+            .draft
+            .problems
+            .iter()
+            .filter(|it| it.task == self.draft.task && it.key.as_ref() == key);
+        let here = here.filter(|it| it.task.is_some() || key.is_some());
+        here.map(|it| it.help.iter().fold(it.message.clone(), |all, help| format!("{all}; {help}")))
+            .collect()
+    }
+
+    /// A field of another task is another element, so that nothing typed into it carries over. That of
+    /// a task which was renamed is the same.
+    fn id_of(&self, key: &str) -> String {
+        let place =
+            self.draft.tasks.iter().position(|task| Some(&task.name) == self.draft.task.as_ref());
+        format!("field:{}:{key}", place.map_or(0, |place| place + 1))
+    }
+}
+
+pub(super) async fn page(
+    State(app): Shop,
+    Extension(visitor): Extension<Visitor>,
+    Query(opened): Query<Opened>,
+) -> Result<Html<String>> {
+    visitor.must_be_able_to_change()?;
+    let (mut text, mut base) = (NEW.to_owned(), None);
+    if let Some(name) = opened.definition {
+        let version = view::saved(&app, &name).await?.version;
+        view::source(&app, &name, version).await?.text().clone_into(&mut text);
+        base = Some(Base { name, version });
+    }
+    let start = json!({ "text": text, "base": base }).to_string();
+    let task_types =
+        app.flow.draft("").task_types().map(|(name, what)| (name.into(), what.into())).collect();
+    let workspace =
+        Workspace::of(&app, DraftRequest { text, base: base.clone(), edit: None, task: None })
+            .await?;
+    html(&Page { frame: Frame::new(&app, visitor, "editor"), base, start, task_types, workspace })
+}
+
+pub(super) async fn redraw(
+    State(app): Shop,
+    Json(request): Json<DraftRequest>,
+) -> Result<Json<Value>> {
+    let workspace = Workspace::of(&app, request).await?;
+    Ok(Json(
+        json!({ "html": workspace.render()?, "text": workspace.draft.text, "task": workspace.draft.task }),
+    ))
+}

@@ -1,0 +1,69 @@
+//! The pages. They only show: what they change, they change through the API.
+
+mod assets;
+mod definitions;
+mod editor;
+mod overview;
+mod run;
+mod runs;
+mod words;
+
+use std::sync::Arc;
+
+use askama::Template;
+use axum::Router;
+use axum::extract::DefaultBodyLimit;
+use axum::response::Html;
+use axum::routing::get;
+
+use crate::app::{App, TEXT_BYTES, Visitor};
+use crate::refusal::{Refusal, Result};
+use crate::view::Time;
+
+pub(crate) fn router() -> Router<Arc<App>> {
+    Router::new()
+        .route("/", get(overview::page))
+        .route("/overview", get(overview::page))
+        .route("/runs", get(runs::page))
+        .route("/runs/{run}", get(run::page))
+        .route("/tasks/{task}", get(run::of_task))
+        .route("/definitions", get(definitions::list))
+        .route("/definitions/{name}", get(definitions::one))
+        .route(
+            "/editor",
+            get(editor::page).post(editor::redraw).layer(DefaultBodyLimit::max(TEXT_BYTES)),
+        )
+        .route("/assets/{name}", get(assets::file))
+}
+
+/// What every page has around it.
+struct Frame {
+    visitor: Visitor,
+    /// The entry of the navigation that it is under.
+    section: &'static str,
+    /// The queue's path or URL, which has no password.
+    address: String,
+    now: Time,
+}
+
+impl Frame {
+    fn new(app: &App, visitor: Visitor, section: &'static str) -> Self {
+        Self { visitor, section, address: app.queue.address(), now: app.queue.now().into() }
+    }
+}
+
+fn html(page: &impl Template) -> Result<Html<String>> {
+    Ok(Html(page.render()?))
+}
+
+/// It may be shown to anybody, so it tells nothing of the queue.
+#[derive(Template)]
+#[template(path = "refusal.html")]
+struct RefusalPage<'a> {
+    visitor: &'a Visitor,
+    refusal: &'a Refusal,
+}
+
+pub(crate) fn refusal(visitor: &Visitor, refusal: &Refusal) -> Result<Html<String>> {
+    html(&RefusalPage { visitor, refusal })
+}

@@ -1,0 +1,186 @@
+//! One run: its graph, its timeline, and one of its tasks.
+
+use std::collections::HashMap;
+
+use askama::Template;
+use axum::Extension;
+use axum::extract::{Path, Query};
+use axum::response::{Html, Redirect};
+use serde::{Deserialize, Serialize};
+
+use super::{Frame, html, words};
+use crate::app::{App, Shop, Visitor};
+use crate::draw::{Graph, Vertex};
+use crate::refusal::{Refusal, Result};
+use crate::view::{
+    RunDetail, State, Task, TaskDetail, TaskFilter, TaskPage, Time, without_passwords,
+};
+
+const LOG_BYTES: u64 = 64 << 10;
+const ROWS: usize = 100;
+
+#[derive(Deserialize)]
+pub(super) struct RunPath {
+    run: i64,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Choice {
+    task: Option<i64>,
+    /// These two choose the rows of the timeline.
+    state: Option<State>,
+    after: Option<i64>,
+}
+
+#[derive(Template)]
+#[template(path = "run.html")]
+struct Page {
+    frame: Frame,
+    detail: RunDetail,
+    choice: Choice,
+    graph: Option<Graph>,
+    rows: TaskPage,
+    chosen: Option<TaskDetail>,
+    log: String,
+}
+
+fn link(run: i64, choice: Choice) -> String {
+    format!("runs/{run}?{}", serde_urlencoded::to_string(choice).unwrap_or_default())
+}
+
+fn values_of(task: &TaskDetail) -> [(&'static str, &serde_json::Value); 3] {
+    [("Output", &task.output), ("Input", &task.input), ("Checkpoint", &task.checkpoint)]
+}
+
+impl Page {
+    fn task_link(&self, task: &i64) -> String {
+        link(self.detail.run.run, Choice { task: Some(*task), ..self.choice })
+    }
+
+    fn rows_link(&self, state: Option<State>, after: Option<i64>) -> String {
+        link(self.detail.run.run, Choice { state, after, ..self.choice })
+    }
+
+    fn is_chosen(&self, task: &Task) -> bool {
+        self.chosen.as_ref().is_some_and(|chosen| chosen.task.id == task.id)
+    }
+
+    fn has_delayed_task(&self) -> bool {
+        self.rows
+            .tasks
+            .iter()
+            .chain(self.detail.tasks.iter().map(|it| &it.task))
+            .any(|it| it.due_at.is_some())
+    }
+
+    /// From the first start among the rows to the last end.
+    fn span(&self) -> Option<(Time, Time)> {
+        let spans = || self.rows.tasks.iter().filter_map(|task| self.span_of(task));
+        spans().map(|it| it.0).min().zip(spans().map(|it| it.1).max())
+    }
+
+    fn span_of(&self, task: &Task) -> Option<(Time, Time)> {
+        let is_going = matches!(task.state, State::Running | State::Blocked);
+        task.started_at.zip(task.finished_at.or(is_going.then_some(self.frame.now)))
+    }
+
+    /// Its left edge and its width, in percent.
+    fn bar(&self, task: &Task, span: &Option<(Time, Time)>) -> Option<(f64, f64)> {
+        let ((first, last), (start, end)) = span.zip(self.span_of(task))?;
+        let share = |from: Time, to| {
+            (from.seconds_until(to) / first.seconds_until(last).max(0.001) * 9900.0).round() / 100.0
+        };
+        Some((share(first, start), share(start, end).max(1.0)))
+    }
+}
+
+pub(super) async fn page(
+    axum::extract::State(app): Shop,
+    Extension(visitor): Extension<Visitor>,
+    Path(RunPath { run }): Path<RunPath>,
+    Query(choice): Query<Choice>,
+) -> Result<Html<String>> {
+    let (detail, frame) = (RunDetail::of(&app, run).await?, Frame::new(&app, visitor, "runs"));
+    let rows = rows(&app, &detail, choice).await?;
+    let drawn = detail.tasks.iter().map(|linked| &linked.task);
+    let chosen = match choice.task.or(most_telling(drawn.chain(&rows.tasks))) {
+        Some(task) => Some(TaskDetail::of(&app, task).await?),
+        None => None,
+    };
+    let mut log = String::new();
+    if let Some(TaskDetail { task, log_length, .. }) = &chosen {
+        if task.run != run {
+            return Err(Refusal::not_found(format!("run {run} has no task {}", task.id)));
+        }
+        log = readable(
+            &app.queue.log(task.id.into(), log_length.saturating_sub(LOG_BYTES), LOG_BYTES).await?,
+        );
+    }
+
+    let places: HashMap<_, _> =
+        detail.tasks.iter().zip(0..).map(|(it, place)| (it.task.id, place)).collect();
+    let vertices = Vec::from_iter(detail.tasks.iter().map(|linked| {
+        let (task, took) = (&linked.task, words::took(&linked.task, &frame.now));
+        Vertex {
+            name: task.name.clone(),
+            note: if took.is_empty() {
+                task.standing().into()
+            } else {
+                format!("{} · {took}", task.standing())
+            },
+            standing: task.standing(),
+            link: Some(link(run, Choice { task: Some(task.id), ..choice })),
+            is_chosen: chosen.as_ref().is_some_and(|chosen| chosen.task.id == task.id),
+            needs: linked.needs.iter().filter_map(|need| places.get(need).copied()).collect(),
+        }
+    }));
+    let graph = app
+        .compute(|app| (!vertices.is_empty()).then(|| Graph::of(&app.layouts, vertices)))
+        .await?;
+    html(&Page { frame, detail, choice, graph, rows, chosen, log })
+}
+
+pub(super) async fn of_task(
+    axum::extract::State(app): Shop,
+    Extension(visitor): Extension<Visitor>,
+    Path(task): Path<i64>,
+) -> Result<Redirect> {
+    let run = TaskDetail::find(&app, task).await?.run();
+    Ok(Redirect::to(&format!("{}runs/{run}?task={task}", visitor.root)))
+}
+
+async fn rows(
+    app: &App,
+    detail: &RunDetail,
+    Choice { state, after, .. }: Choice,
+) -> Result<TaskPage> {
+    if !detail.complete {
+        let filter = TaskFilter { run: Some(detail.run.run), state, ..TaskFilter::default() };
+        return TaskPage::of(app, &filter, after, ROWS).await;
+    }
+    let tasks = detail.tasks.iter().map(|linked| &linked.task);
+    let mut tasks =
+        tasks.filter(|task| state.is_none_or(|it| it == task.state) && Some(task.id) > after);
+    let page = Vec::from_iter(tasks.by_ref().take(ROWS).cloned());
+    Ok(TaskPage { next: tasks.next().and(page.last()).map(|last| last.id), tasks: page })
+}
+
+/// What went wrong first, or else what goes on.
+fn most_telling<'a>(tasks: impl Iterator<Item = &'a Task>) -> Option<i64> {
+    let rank = |task: &&Task| match task.state {
+        State::Failed if task.cause.is_none() => 0,
+        State::Running => 1,
+        State::Enqueued => 2,
+        _ => 3,
+    };
+    tasks.min_by_key(rank).map(|task| task.id)
+}
+
+/// As a terminal would leave it: no escape codes, and of a line that was redrawn, only its last form.
+fn readable(log: &[u8]) -> String {
+    let text = anstream::adapter::strip_str(&String::from_utf8_lossy(log)).to_string();
+    let lines = text
+        .lines()
+        .map(|line| line.rsplit('\r').find(|form| !form.is_empty()).unwrap_or_default());
+    without_passwords(&Vec::from_iter(lines).join("\n"))
+}

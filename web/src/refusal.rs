@@ -1,0 +1,96 @@
+//! Why a request was not done.
+
+use std::error::Error as _;
+
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use utoipa::ToSchema;
+use workchain::Error;
+
+pub(crate) type Result<T> = std::result::Result<T, Refusal>;
+
+/// Why a request was not done.
+#[derive(Debug, Clone, Serialize, ToSchema)]
+pub(crate) struct Refusal {
+    #[serde(skip)]
+    pub status: StatusCode,
+    /// It names the field, parameter or header that is wrong.
+    pub error: String,
+}
+
+impl Refusal {
+    pub(crate) fn new(status: StatusCode, error: impl ToString) -> Self {
+        Self { status, error: error.to_string() }
+    }
+
+    pub(crate) fn invalid(field: &str, why: impl std::fmt::Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, format!("{field}: {why}"))
+    }
+
+    pub(crate) fn forbidden(error: impl ToString) -> Self {
+        Self::new(StatusCode::FORBIDDEN, error)
+    }
+
+    pub(crate) fn not_found(error: impl ToString) -> Self {
+        Self::new(StatusCode::NOT_FOUND, error)
+    }
+
+    pub(crate) fn internal(error: impl ToString) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, error)
+    }
+
+    /// Names the field, if it is what the caller sent that is wrong.
+    pub(crate) fn of(self, field: &str) -> Self {
+        if self.status == StatusCode::BAD_REQUEST { Self::invalid(field, self.error) } else { self }
+    }
+}
+
+/// The guard writes the body, as JSON or as a page.
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        (self.status, axum::Extension(self), ()).into_response()
+    }
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        let status = match &error {
+            Error::UnknownName { what: "parameter", .. }
+            | Error::Invalid { .. }
+            | Error::TooLarge { .. }
+            | Error::TooDeep { .. } => StatusCode::BAD_REQUEST,
+            Error::UnknownWork(_) | Error::UnknownRun(_) | Error::UnknownName { .. } => {
+                StatusCode::NOT_FOUND
+            }
+            Error::NotRetryable { .. }
+            | Error::NameHeld(_)
+            | Error::Disabled(_)
+            | Error::Moved(_) => StatusCode::CONFLICT,
+            Error::Busy | Error::Unreachable { .. } => StatusCode::SERVICE_UNAVAILABLE,
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        let causes = std::iter::successors(error.source(), |cause| (*cause).source());
+        Self::new(status, causes.fold(error.to_string(), |all, cause| format!("{all}: {cause}")))
+    }
+}
+
+impl From<workchain_flow::Error> for Refusal {
+    fn from(error: workchain_flow::Error) -> Self {
+        match error {
+            workchain_flow::Error::Queue(error) => error.into(),
+            workchain_flow::Error::Invalid(problems) => {
+                let lines =
+                    problems.iter().map(|it| format!("line {}: {}", it.place().0, it.message()));
+                Self::new(StatusCode::BAD_REQUEST, Vec::from_iter(lines).join("; "))
+            }
+            other => Self::new(StatusCode::BAD_REQUEST, other),
+        }
+    }
+}
+
+impl From<askama::Error> for Refusal {
+    fn from(error: askama::Error) -> Self {
+        Self::internal(error)
+    }
+}

@@ -1,0 +1,21 @@
+//! What there is to show. The API gives it as JSON, and the pages as HTML.
+
+mod definitions;
+mod drafts;
+mod overview;
+mod runs;
+mod search;
+mod tasks;
+mod values;
+
+pub(crate) use definitions::{
+    Change, Definition, DefinitionDetail, Diff, Version, definitions, saved, source,
+};
+pub(crate) use drafts::{Base, Draft, DraftRequest, Field, source_of};
+pub(crate) use overview::{
+    Minute, NamedQueue, Overview, Schedule, Worker, queues, schedules, workers,
+};
+pub(crate) use runs::{Run, RunDetail, find_run};
+pub(crate) use search::{RunPage, RunQuery, RunState};
+pub(crate) use tasks::{Task, TaskDetail, TaskFilter, TaskPage};
+pub(crate) use values::{Counts, State, Time, page_limit, without_passwords};

@@ -1,0 +1,111 @@
+//! Runs: many in brief, or one with its graph.
+
+use serde::Serialize;
+use serde_json::Value;
+use utoipa::ToSchema;
+use workchain::{Filter, Listing, RunInfo, WorkInfo};
+use workchain_flow::{name_of, params_of};
+
+use super::tasks::LinkedTask;
+use super::values::value_without_passwords;
+use super::{Counts, State, Task, Time, without_passwords};
+use crate::app::App;
+use crate::refusal::{Refusal, Result};
+
+/// A larger graph is not drawn. A workflow of 500 tasks has some more work than that.
+const MOST_DRAWN: usize = 750;
+
+/// All that one start or one enqueue has stored.
+#[derive(Debug, Serialize, ToSchema)]
+pub(crate) struct Run {
+    pub run: i64,
+    pub name: String,
+    pub state: State,
+    pub paused: bool,
+    pub definition: Option<String>,
+    pub version: Option<u32>,
+    pub schedule: Option<String>,
+    /// For a run that has failed: the task that did first, and its error.
+    pub error: Option<String>,
+    pub scheduled_for: Option<Time>,
+    pub created_at: Time,
+    pub finished_at: Option<Time>,
+}
+
+impl Run {
+    pub(super) async fn of(app: &App, run: &RunInfo, first: Option<&WorkInfo>) -> Result<Self> {
+        let (definition, version) = run.definition().unzip();
+        let mut error = None;
+        if run.state() == workchain::State::Failed {
+            let failed = Filter::all().run(run.id()).state(run.state());
+            let failed = app.queue.list(Listing::new(failed).limit(1)).await?;
+            let cause = failed.first().and_then(WorkInfo::cause);
+            let culprit =
+                if let Some(cause) = cause { app.queue.list(cause).await? } else { failed };
+            error = culprit.first().map(Task::of).and_then(|task| {
+                match task.name == name_of(run, first) {
+                    true => task.error,
+                    false => Some(format!("{}: {}", task.name, task.error?)),
+                }
+            });
+        }
+        Ok(Self {
+            run: run.id().into(),
+            name: without_passwords(name_of(run, first)),
+            state: State::of(run.state()),
+            paused: run.is_paused() && !run.state().is_finished(),
+            definition: definition.map(str::to_owned),
+            version,
+            schedule: run.schedule().map(str::to_owned),
+            error,
+            scheduled_for: run.scheduled_for().map(Time::from),
+            created_at: run.created_at().into(),
+            finished_at: run.finished_at().map(Time::from),
+        })
+    }
+
+    pub(crate) fn standing(&self) -> &'static str {
+        if self.paused { "paused" } else { self.state.name() }
+    }
+}
+
+/// A run with its graph.
+#[derive(Debug, Serialize, ToSchema)]
+pub(crate) struct RunDetail {
+    #[serde(flatten)]
+    pub run: Run,
+    /// What it was started with.
+    pub params: Value,
+    pub counts: Counts,
+    /// Whether `tasks` has them all. Past 750, it lacks those that other tasks added; and if that
+    /// is still too many, it is empty. `/api/tasks` pages through any number.
+    pub complete: bool,
+    pub tasks: Vec<LinkedTask>,
+}
+
+pub(crate) async fn find_run(app: &App, id: i64) -> Result<RunInfo> {
+    let run = app.queue.get_run(id.into()).await?;
+    run.ok_or_else(|| Refusal::not_found(format!("there is no run {id}; it may have been pruned")))
+}
+
+impl RunDetail {
+    pub(crate) async fn of(app: &App, id: i64) -> Result<Self> {
+        let (queue, run) = (&app.queue, find_run(app, id).await?);
+        let own = run.works().take(MOST_DRAWN + 1).count();
+        let most = if own > MOST_DRAWN { 1 } else { MOST_DRAWN + 1 };
+        let mut works = queue.list_linked(Listing::new(run.id()).limit(most)).await?;
+        let brief = Run::of(app, &run, works.first().map(|first| &**first)).await?;
+        let complete = own.max(works.len()) <= MOST_DRAWN;
+        if !complete {
+            works.truncate(if own > MOST_DRAWN { 0 } else { own });
+        }
+        let (tasks, mut counts) = (LinkedTask::all(&works), Counts::default());
+        if complete {
+            tasks.iter().for_each(|linked| *counts.at(linked.task.state) += 1);
+        } else {
+            counts = queue.counts(run.id()).await?.into();
+        }
+        let params = value_without_passwords(params_of(queue, &run).await?);
+        Ok(Self { run: brief, params, counts, complete, tasks })
+    }
+}

@@ -1,0 +1,197 @@
+//! Finding runs. One page reads a bounded number of rows, and says where the next is to go on.
+
+use std::collections::HashSet;
+
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use workchain::{Filter, Listing, RunInfo, RunListing, State};
+use workchain_flow::name_of;
+
+use super::{Run, TaskFilter, page_limit};
+use crate::app::App;
+use crate::refusal::Result;
+
+/// How many times a page's length is looked through before the search pauses.
+const MOST_BATCHES: usize = 10;
+
+/// `succeeded`, `failed`, `cancelled` and `unfinished` are said of the run. The others choose the
+/// runs that have a task in that state.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum RunState {
+    Running,
+    Enqueued,
+    Blocked,
+    Unfinished,
+    Failed,
+    Cancelled,
+    Succeeded,
+    Skipped,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct RunQuery {
+    #[param(inline)]
+    pub state: Option<RunState>,
+    /// The id of a run or a task; or a whole name, kind, tag or unique name; or else part of a name.
+    pub search: Option<String>,
+    /// Runs with just this name.
+    pub name: Option<String>,
+    /// Runs with a task in this queue.
+    pub queue: Option<String>,
+    /// Runs with a task of this kind.
+    pub kind: Option<String>,
+    /// Runs with a task that has this tag.
+    pub tag: Option<String>,
+    /// The `next` of the page before.
+    pub before: Option<i64>,
+    /// From 1 to 1000. The default is 50.
+    pub limit: Option<usize>,
+}
+
+/// Runs, newest first.
+#[derive(Debug, Serialize, ToSchema)]
+pub(crate) struct RunPage {
+    pub runs: Vec<Run>,
+    /// The `before` of the next page. A page can be short, or empty, and still have one.
+    pub next: Option<i64>,
+}
+
+/// A query, as what the queue has an index for and what is left to check.
+struct Search {
+    label: Option<String>,
+    tasks: Filter,
+    state: Option<RunState>,
+    part_of_name: Option<String>,
+}
+
+impl Search {
+    async fn of(app: &App, query: &RunQuery) -> Result<Self> {
+        let RunQuery { queue, kind, tag, state, name, .. } = query.clone();
+        let tasks = TaskFilter { queue, kind, tag, ..TaskFilter::default() }.stored();
+        let tasks = match state {
+            None => tasks,
+            Some(RunState::Unfinished) => tasks.unfinished(),
+            Some(RunState::Running) => tasks.state(State::Running),
+            Some(RunState::Enqueued) => tasks.state(State::Enqueued),
+            Some(RunState::Blocked) => tasks.state(State::Blocked),
+            Some(RunState::Failed) => tasks.state(State::Failed),
+            Some(RunState::Cancelled) => tasks.state(State::Cancelled),
+            Some(RunState::Succeeded) => tasks.state(State::Succeeded),
+            Some(RunState::Skipped) => tasks.state(State::Skipped),
+        };
+        let search = Self { label: name, tasks, state, part_of_name: None };
+        let Some(text) = query.search.as_deref().map(str::trim).filter(|text| !text.is_empty())
+        else {
+            return Ok(search);
+        };
+        if let Ok(id) = text.trim_start_matches('#').parse::<i64>() {
+            let of_task =
+                app.queue.list(workchain::WorkId::from(id)).await?.first().map(|task| task.run());
+            if let Some(run) = app.queue.get_run(of_task.unwrap_or(id.into())).await? {
+                return Ok(Self { tasks: search.tasks.run(run.id()), ..search });
+            }
+        }
+        if search.label.is_none()
+            && !app.queue.list_runs(RunListing::new().label(text).limit(1)).await?.is_empty()
+        {
+            return Ok(Self { label: Some(text.into()), ..search });
+        }
+        type Narrow = fn(Filter, String) -> Filter;
+        let ways: [(Narrow, _); 3] = [
+            (Filter::kind, query.kind.is_none()),
+            (Filter::tag, query.tag.is_none()),
+            (Filter::name, true),
+        ];
+        for (narrow, _) in ways.into_iter().filter(|(_, is_free)| *is_free) {
+            if !app
+                .queue
+                .list(Listing::new(narrow(Filter::all(), text.into())).limit(1))
+                .await?
+                .is_empty()
+            {
+                return Ok(Self { tasks: narrow(search.tasks, text.into()), ..search });
+            }
+        }
+        Ok(Self { part_of_name: Some(text.to_lowercase()), ..search })
+    }
+
+    /// Runs that may match, each with the id that a search past it starts from; and that of the whole
+    /// batch, unless it is the last.
+    async fn batch(
+        &self,
+        app: &App,
+        (before, size): (i64, usize),
+        seen: &mut HashSet<i64>,
+    ) -> Result<(Vec<(i64, RunInfo)>, Option<i64>)> {
+        if self.label.is_some() || self.tasks == Filter::all() {
+            let listing = RunListing::new().before(before.into()).limit(size);
+            let runs =
+                app.queue.list_runs(self.label.iter().fold(listing, RunListing::label)).await?;
+            let next = runs.get(size - 1).map(|last| last.id().into());
+            return Ok((runs.into_iter().map(|run| (run.id().into(), run)).collect(), next));
+        }
+        let listing = Listing::new(&self.tasks).newest_first().after(before.into()).limit(size);
+        let (page, mut runs, mut next) = (app.queue.list(listing).await?, Vec::new(), before);
+        for task in &page {
+            next = next.min(task.id().into());
+            if seen.insert(task.run().into())
+                && let Some(run) = app.queue.get_run(task.run()).await?
+            {
+                // The tasks that a run was stored with follow its id, so the rest of them can be passed over.
+                if run.works().next_back() >= Some(task.id()) {
+                    next = run.id().into();
+                }
+                runs.push((next, run));
+            }
+        }
+        Ok((runs, page.next_page().map(|_| next)))
+    }
+
+    async fn takes(&self, app: &App, run: &RunInfo, name: &str) -> Result<bool> {
+        let has_state = match self.state {
+            Some(RunState::Succeeded) => run.state() == State::Succeeded,
+            Some(RunState::Failed) => run.state() == State::Failed,
+            Some(RunState::Cancelled) => run.state() == State::Cancelled,
+            _ => true,
+        };
+        if !has_state
+            || self.part_of_name.as_ref().is_some_and(|part| !name.to_lowercase().contains(part))
+        {
+            return Ok(false);
+        }
+        let own = Listing::new(self.tasks.clone().run(run.id())).limit(1);
+        Ok(self.label.is_none()
+            || self.tasks == Filter::all()
+            || !app.queue.list(own).await?.is_empty())
+    }
+}
+
+impl RunPage {
+    pub(crate) async fn of(app: &App, query: &RunQuery) -> Result<Self> {
+        let (limit, search) = (page_limit(query.limit, 50)?, Search::of(app, query).await?);
+        let (mut runs, mut seen, mut last) = (Vec::new(), HashSet::new(), None);
+        let mut next = Some(query.before.unwrap_or(i64::MAX).max(0));
+        for _ in 0..MOST_BATCHES {
+            let Some(before) = next else { break };
+            let (found, after_them) = search.batch(app, (before, limit + 1), &mut seen).await?;
+            let unnamed = found.iter().filter(|(_, run)| run.label().is_none());
+            let firsts = Filter::all().ids(unnamed.filter_map(|(_, run)| run.works().next()));
+            let firsts = app.queue.list(Listing::new(firsts).limit(limit + 1)).await?;
+            for (past_it, run) in &found {
+                let first = firsts.iter().find(|first| first.run() == run.id());
+                if search.takes(app, run, name_of(run, first)).await? {
+                    if runs.len() == limit {
+                        return Ok(Self { runs, next: last });
+                    }
+                    runs.push(Run::of(app, run, first).await?);
+                    last = Some(*past_it);
+                }
+            }
+            next = after_them;
+        }
+        Ok(Self { runs, next })
+    }
+}

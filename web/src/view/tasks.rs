@@ -1,0 +1,235 @@
+//! Tasks: many in brief, or one in full.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
+use workchain::{AttemptEnd, Filter, LinkedWork, Listing, WorkDetail, WorkInfo};
+use workchain_flow::{Role, outputs_of, spec_of, type_of};
+
+use super::values::value_without_passwords;
+use super::{State, Time, without_passwords};
+use crate::app::App;
+use crate::refusal::{Refusal, Result};
+
+/// Of an error or a progress in a list. The task's own address has them whole.
+const BRIEF_CHARS: usize = 500;
+
+/// One task of a workflow, or one work of a program.
+#[derive(Debug, Clone, Serialize, ToSchema)]
+pub(crate) struct Task {
+    pub id: i64,
+    pub run: i64,
+    pub name: String,
+    /// A task's type, or a work's kind.
+    #[serde(rename = "type")]
+    pub task_type: String,
+    pub kind: String,
+    pub queue: String,
+    pub state: State,
+    /// It was cancelled, and its handler has not ended.
+    pub stopping: bool,
+    pub attempts: u32,
+    /// The start of the latest attempt's error, unless it has succeeded since.
+    pub error: Option<String>,
+    /// The task that it fell with, or whose switch skipped it.
+    pub cause: Option<i64>,
+    /// The start of its progress, as text.
+    pub progress: Option<String>,
+    pub created_at: Time,
+    pub due_at: Option<Time>,
+    pub started_at: Option<Time>,
+    pub finished_at: Option<Time>,
+}
+
+fn brief(text: &str) -> String {
+    let mut text = without_passwords(text);
+    if let Some((end, _)) = text.char_indices().nth(BRIEF_CHARS) {
+        text.replace_range(end.., "…");
+    }
+    text
+}
+
+impl Task {
+    pub(crate) fn of(work: &WorkInfo) -> Self {
+        let progress = work.progress::<Value>().ok().flatten();
+        Self {
+            id: work.id().into(),
+            run: work.run().into(),
+            name: without_passwords(work.label()),
+            task_type: type_of(work).to_owned(),
+            kind: work.kind().to_owned(),
+            queue: work.queue().to_owned(),
+            state: State::of(work.state()),
+            stopping: work.is_stopping(),
+            attempts: work.attempts(),
+            error: work.error().map(brief),
+            cause: work.cause().map(Into::into),
+            progress: progress.map(|it| it.as_str().map_or_else(|| brief(&it.to_string()), brief)),
+            created_at: work.created_at().into(),
+            due_at: work.due_at().map(Time::from),
+            started_at: work.started_at().map(Time::from),
+            finished_at: work.finished_at().map(Time::from),
+        }
+    }
+
+    pub(crate) fn standing(&self) -> &'static str {
+        if self.stopping { "stopping" } else { self.state.name() }
+    }
+}
+
+/// Chooses tasks. All that is given must match.
+#[derive(Debug, Clone, Default, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct TaskFilter {
+    pub run: Option<i64>,
+    pub state: Option<State>,
+    pub queue: Option<String>,
+    pub kind: Option<String>,
+    pub tag: Option<String>,
+}
+
+impl TaskFilter {
+    pub(crate) fn stored(&self) -> Filter {
+        let mut filter = Filter::all();
+        filter = self.run.into_iter().map(Into::into).fold(filter, Filter::run);
+        filter = self.state.into_iter().map(State::stored).fold(filter, Filter::state);
+        filter = self.queue.iter().fold(filter, Filter::queue);
+        filter = self.kind.iter().fold(filter, Filter::kind);
+        self.tag.iter().fold(filter, Filter::tag)
+    }
+}
+
+/// Tasks, oldest first.
+#[derive(Debug, Serialize, ToSchema)]
+pub(crate) struct TaskPage {
+    pub tasks: Vec<Task>,
+    /// The `after` of the next page.
+    pub next: Option<i64>,
+}
+
+impl TaskPage {
+    pub(crate) async fn of(
+        app: &App,
+        filter: &TaskFilter,
+        after: Option<i64>,
+        limit: usize,
+    ) -> Result<Self> {
+        let listing = Listing::new(filter.stored()).limit(limit);
+        let page =
+            app.queue.list(after.into_iter().map(Into::into).fold(listing, Listing::after)).await?;
+        let next = page.next_page().and(page.last()).map(|last| last.id().into());
+        Ok(Self { tasks: page.iter().map(Task::of).collect(), next })
+    }
+}
+
+/// All that is known of one task.
+#[derive(Debug, Serialize, ToSchema)]
+pub(crate) struct TaskDetail {
+    #[serde(flatten)]
+    pub task: Task,
+    /// Why it stands as it does, as a clause that follows its name.
+    pub why: String,
+    /// What the file says under its type, or a work's own input.
+    pub input: Value,
+    pub output: Value,
+    pub checkpoint: Value,
+    /// `null` is no limit.
+    pub max_attempts: Option<u32>,
+    pub priority: i32,
+    pub tags: Vec<String>,
+    pub requires: Vec<String>,
+    pub key: Option<String>,
+    /// Its latest 100 attempts that failed or were interrupted, oldest first.
+    pub history: Vec<Attempt>,
+    /// In bytes.
+    pub log_length: u64,
+}
+
+/// An attempt that went wrong.
+#[derive(Debug, Serialize, ToSchema)]
+pub(crate) struct Attempt {
+    /// `failed`, `timed out`, `interrupted`, `crashed` or `cancelled`.
+    pub end: &'static str,
+    pub started_at: Time,
+    pub ended_at: Time,
+    /// The error, and then its causes.
+    pub errors: Vec<String>,
+}
+
+impl TaskDetail {
+    pub(crate) async fn find(app: &App, id: i64) -> Result<WorkDetail> {
+        let work = app.queue.get(id.into()).await?;
+        work.ok_or_else(|| {
+            Refusal::not_found(format!("there is no task {id}; it may have been pruned"))
+        })
+    }
+
+    pub(crate) async fn of(app: &App, id: i64) -> Result<Self> {
+        let work = Self::find(app, id).await?;
+        let (input, output) = match Role::of(&work) {
+            Role::Foreign => (work.input()?, work.output()?),
+            _ => {
+                let outputs = app.queue.outputs([work.id()]).await?.first().map(outputs_of);
+                let outputs = outputs.filter(|outputs| !outputs.is_empty()).map(Value::from_iter);
+                (spec_of(&work).unwrap_or_default(), outputs.unwrap_or_default())
+            }
+        };
+        let attempt = |attempt: &workchain::Attempt| Attempt {
+            end: match attempt.end() {
+                AttemptEnd::TimedOut => "timed out",
+                AttemptEnd::Interrupted => "interrupted",
+                AttemptEnd::Crashed => "crashed",
+                AttemptEnd::Cancelled => "cancelled",
+                _ => "failed",
+            },
+            started_at: attempt.started_at().into(),
+            ended_at: attempt.ended_at().into(),
+            errors: attempt.errors().iter().map(|error| without_passwords(error)).collect(),
+        };
+        Ok(Self {
+            task: Task::of(&work),
+            why: brief(&app.explainer().standing(&work).await?),
+            input: value_without_passwords(input),
+            output: value_without_passwords(output),
+            checkpoint: value_without_passwords(work.checkpoint()?.unwrap_or_default()),
+            max_attempts: work.max_attempts(),
+            priority: work.priority(),
+            tags: work.tags().to_vec(),
+            requires: work.requires().iter().map(ToString::to_string).collect(),
+            key: work.key().map(str::to_owned),
+            history: work.history().iter().map(attempt).collect(),
+            log_length: work.log_length(),
+        })
+    }
+}
+
+/// A task with its place in its run's graph.
+#[derive(Debug, Clone, Serialize, ToSchema)]
+pub(crate) struct LinkedTask {
+    #[serde(flatten)]
+    pub task: Task,
+    /// The tasks of this run that come just before it.
+    pub needs: Vec<i64>,
+}
+
+impl LinkedTask {
+    /// Leaves out the work that no file names, and joins up the tasks around it.
+    pub(super) fn all(works: &[LinkedWork]) -> Vec<Self> {
+        let mut stands_for = std::collections::HashMap::<_, Vec<i64>>::new();
+        let mut tasks = Vec::new();
+        for work in works {
+            let holder = work.expanded_from().filter(|_| work.parents().is_empty());
+            let before = work.parents().iter().chain(&holder).filter_map(|id| stands_for.get(id));
+            let mut needs = Vec::from_iter(before.flatten().copied());
+            needs.sort_unstable();
+            needs.dedup();
+            if workchain_flow::is_shown(work) || works.len() == 1 {
+                stands_for.insert(work.id(), vec![work.id().into()]);
+                tasks.push(Self { task: Task::of(work), needs });
+            } else {
+                stands_for.insert(work.id(), needs);
+            }
+        }
+        tasks
+    }
+}

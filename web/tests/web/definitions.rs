@@ -1,0 +1,75 @@
+//! Saving workflows, and the definitions of programs.
+
+use workchain::Definition;
+use workchain_flow::Flow;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn opening_and_saving_a_deployed_file_makes_no_new_version_even_once_its_files_are_gone() {
+    let (site, folder) = (Site::new().await, tempfile::tempdir().unwrap());
+    let text = "# Kept.\r\ntasks:\r\n  inner: { workflow: inner.yaml }   # too\r\n";
+    std::fs::write(folder.path().join("outer.yaml"), format!("\u{feff}{text}")).unwrap();
+    std::fs::write(folder.path().join("inner.yaml"), "tasks: { a: { shell: x } }").unwrap();
+    Flow::new().load(folder.path().join("outer.yaml")).unwrap().deploy(&site.queue).await.unwrap();
+    drop(folder);
+
+    assert_holds(&site.page("/editor?definition=outer").await, "# Kept.\\r\\ntasks");
+    let base = json!({ "name": "outer", "version": 1 });
+    let draft = site.post("/api/drafts", json!({ "text": text, "base": base })).await;
+    assert_eq!((&draft["text"], &draft["problems"]), (&json!(text), &json!([])));
+    assert_eq!(site.post("/api/definitions", json!({ "text": text, "base": base })).await, base);
+}
+
+#[tokio::test]
+async fn a_save_never_writes_over_what_its_sender_has_not_seen() {
+    let site = Site::new().await;
+    let text = |script: &str| format!("name: n\ntasks: {{ a: {{ shell: {script} }} }}");
+    let save = async |script, base: Value| {
+        site.call("POST", "/api/definitions", Some(json!({ "text": text(script), "base": base })))
+            .await
+    };
+    let first = save("one", Value::Null).await.json();
+    save("two", Value::Null).await.refuses(409, "name: ");
+    assert_eq!(save("two", first.clone()).await.json()["version"], 2);
+    save("three", first).await.refuses(409, "from version 1 to 2");
+    assert_eq!(site.get("/api/definitions/n").await["current"]["text"], text("two"));
+}
+
+#[tokio::test]
+async fn a_problem_has_its_line_its_task_and_its_field() {
+    let site = Site::new().await;
+    let text = "tasks:\n  a: { shell: x }\n  b:\n    Needs: [aa]\n    http: { url: 'http://localhost', method: [1] }\n";
+    let problems = site.post("/api/drafts", json!({ "text": text })).await["problems"].clone();
+    assert_eq!(
+        json!(["line", "task", "key"].map(|key| each(&problems, key))),
+        json!([[4, 5], ["b", "b"], ["needs", "http.method"]])
+    );
+    let broken = site.post("/api/drafts", json!({ "text": "tasks: [" })).await;
+    assert_holds(broken["problems"][0]["message"].as_str().unwrap(), "not valid YAML");
+}
+
+#[tokio::test]
+async fn a_definition_of_a_program_is_shown_and_started_with_typed_parameters() {
+    let site = Site::new().await;
+    let chain = Work::named("gather").then(Work::named("send"));
+    site.queue
+        .define(Definition::new("a/b c", chain).param("n", 1).required_param("to"))
+        .await
+        .unwrap();
+    let current = site.get("/api/definitions/a%2Fb%20c").await["current"].clone();
+    assert_eq!(
+        (each(&current["params"], "required"), each(&current["tasks"], "needs")),
+        (json!([true, false]), json!([[], [0]]))
+    );
+    assert_holds(&site.page("/definitions/a%2Fb%20c").await, "api/definitions/a%2Fb%20c/start");
+    let run = site
+        .post("/api/definitions/a%2Fb%20c/start", json!({ "params": { "to": ["x"] } }))
+        .await["run"]
+        .clone();
+    assert_eq!(
+        site.get(&format!("/api/runs/{run}")).await["params"],
+        json!({ "n": 1, "to": ["x"] })
+    );
+    site.as_full("GET", "/editor?definition=a%2Fb%20c", None).await.refuses(404, "has no file");
+}

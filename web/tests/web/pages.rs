@@ -1,0 +1,126 @@
+//! What the pages hold. How they behave is tested in a browser.
+
+use workchain::{Definition, Schedule};
+
+use crate::support::*;
+
+#[tokio::test]
+async fn markup_stays_text_wherever_it_is_stored() {
+    const MARKUP: &str = "\"'><img src=x>";
+    let (site, slug) = (Site::new().await, "%22%27%3E%3Cimg%20src%3Dx%3E");
+    let work = |kind: &str| {
+        Work::named(kind).label(MARKUP).input(MARKUP).tag(MARKUP).queue(MARKUP).key(MARKUP)
+    };
+    let failed = site
+        .enqueue(Chain::from(work("fail")).label(MARKUP).params(json!({ MARKUP: MARKUP })))
+        .await;
+    let (done, stuck) = (site.enqueue(work("echo")).await, site.enqueue(work(MARKUP)).await);
+    site.work().await;
+    site.queue.define(Definition::new(MARKUP, work(MARKUP)).param(MARKUP, MARKUP)).await.unwrap();
+    site.queue
+        .schedule(Schedule::cron(MARKUP, "0 0 1 1 *", "UTC").definition(MARKUP, ()))
+        .await
+        .unwrap();
+    let text = json!({ "name": "file", "tasks": { MARKUP: { "shell": MARKUP }, "b": { "needs": MARKUP, "shell": "x" } } });
+    site.post("/api/definitions", json!({ "text": text.to_string() })).await;
+
+    let paths = ["/", "/runs", "/definitions", "/definitions/file", "/editor?definition=file"]
+        .map(String::from);
+    let runs = [failed, done, stuck].map(|run| format!("/runs/{run}"));
+    let named = [format!("/definitions/{slug}"), format!("/runs?search={slug}&tag={slug}")];
+    let mut pages = Vec::new();
+    for path in paths.iter().chain(&runs).chain(&named) {
+        pages.push(site.page(path).await);
+    }
+    pages.push(site.as_full("GET", &format!("/definitions/{slug}{slug}"), None).await.text);
+    let edit = json!({ "set": { "task": MARKUP, "key": "when", "value": MARKUP } });
+    let redraw = json!({ "text": text.to_string(), "task": MARKUP, "edit": edit });
+    pages.push(
+        site.as_full("POST", "/editor", Some(&redraw)).await.json()["html"]
+            .as_str()
+            .unwrap()
+            .into(),
+    );
+    for page in pages {
+        assert!(
+            page.contains("&#60;img src=x")
+                && !page.contains("<img src=x")
+                && !page.contains("\"'>"),
+            "{page}"
+        );
+    }
+}
+
+#[tokio::test]
+#[cfg(unix)]
+async fn neither_a_secret_nor_a_password_in_a_url_is_shown() {
+    let site = Site::new().await;
+    std::fs::write(site.folder.path().join("key"), "opensesame").unwrap();
+    let text = "name: n\nsecrets: { key: { file: key } }\nparams: { db: 'mysql://app:hunter2@db/x' }\n\
+        sources: { a: 'postgres://app:${key}@db/x', b: 'postgres://db/x?password=hunter2' }\n\
+        tasks: { a: { shell: 'echo \"$key ftp://me:hunter2@host\"; exit 1' } }";
+    site.post("/api/definitions", json!({ "text": text })).await;
+    let run = site
+        .post("/api/definitions/n/start", json!({ "params": { "db": "pg://a:hunter2@b" } }))
+        .await["run"]
+        .as_i64()
+        .unwrap();
+    site.work().await;
+    let paths = [
+        format!("/runs/{run}"),
+        format!("/api/runs/{run}"),
+        format!("/api/tasks/{}", run + 1),
+        format!("/api/tasks/{}/log", run + 1),
+    ];
+    for path in paths.iter().map(String::as_str).chain(["/definitions/n", "/api/definitions/n"]) {
+        let answer = site.with_token(READ_ONLY, "GET", path, None).await;
+        assert!(
+            answer.text.contains(":***@")
+                && !answer.text.contains("hunter2")
+                && !answer.text.contains("opensesame"),
+            "{answer:?}"
+        );
+    }
+    assert_holds(&site.page("/definitions/n").await, "app:${key}@db");
+}
+
+#[tokio::test]
+async fn a_run_too_large_to_draw_is_summarised_in_a_small_page() {
+    let site = Site::new().await;
+    let run =
+        site.enqueue(Chain::begin_with(vec![Work::named("a"); 5000]).then(Work::named("b"))).await;
+    let page = site.page(&format!("/runs/{run}")).await;
+    assert!(page.len() < 100_000 && !page.contains("class=\"graph\""));
+    assert_holds(&page, "5,001 tasks");
+    assert_holds(
+        &site.page(&format!("/runs/{run}?state=blocked")).await,
+        &format!("id=\"task:{}\"", run + 5001),
+    );
+    let detail = site.get(&format!("/api/runs/{run}")).await;
+    assert_eq!(
+        json!([detail["complete"], detail["tasks"], detail["counts"]["enqueued"]]),
+        json!([false, [], 5000])
+    );
+}
+
+#[tokio::test]
+async fn the_tasks_that_a_task_holds_are_drawn_after_it_without_the_work_between() {
+    let site = Site::new().await;
+    let text = "name: n\ntasks: { twice: { loop: { max: 2, do: { wait: 0s } } } }";
+    site.post("/api/definitions", json!({ "text": text })).await;
+    let run = site.post("/api/definitions/n/start", None).await["run"].clone();
+    site.work().await;
+    let tasks = site.get(&format!("/api/runs/{run}")).await["tasks"].clone();
+    let tasks = tasks.as_array().unwrap();
+    assert!(
+        tasks.len() >= 3
+            && tasks.iter().all(|task| !task["type"].as_str().unwrap().starts_with("flow."))
+    );
+    assert!(tasks[1..].iter().all(|task| {
+        task["needs"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|need| tasks.iter().any(|it| it["id"] == *need))
+    }));
+}

@@ -1,0 +1,75 @@
+//! Finding runs.
+
+use crate::support::*;
+
+/// Follows `next` to the end.
+async fn found(site: &Site, query: &str) -> Vec<i64> {
+    let (mut runs, mut before) = (Vec::new(), json!(i64::MAX));
+    while !before.is_null() {
+        let page = site.get(&format!("/api/runs?limit=2&before={before}&{query}")).await;
+        runs.extend(
+            page["runs"].as_array().unwrap().iter().map(|run| run["run"].as_i64().unwrap()),
+        );
+        before = page["next"].clone();
+    }
+    runs
+}
+
+#[tokio::test]
+async fn pages_give_each_match_once_and_newest_first() {
+    let (site, echo) = (Site::new().await, || Work::named("echo"));
+    let (mut failed, mut named, mut waiting) = (Vec::new(), Vec::new(), Vec::new());
+    for _ in 0..3 {
+        failed.insert(
+            0,
+            site.enqueue(Chain::begin_with([
+                Work::named("fail").input("no").tag("urgent"),
+                echo(),
+            ]))
+            .await,
+        );
+        named.insert(
+            0,
+            site.enqueue(Chain::begin_with(vec![echo(); 7]).label("Nightly Report")).await,
+        );
+        waiting.insert(0, site.enqueue(Work::named("mail").queue("out")).await);
+    }
+    let held = site
+        .enqueue(Chain::from(Work::named("sync")).unique("only-one", workchain::Existing::Keep))
+        .await;
+    site.work().await;
+
+    assert_eq!(found(&site, "").await.len(), 10);
+    for query in
+        ["state=failed", "tag=urgent", "search=urgent", "search=fail", "kind=fail&state=failed"]
+    {
+        assert_eq!(found(&site, query).await, failed, "{query}");
+    }
+    for query in [
+        "state=succeeded",
+        "name=Nightly+Report",
+        "search=Nightly+Report&state=succeeded",
+        "search=+REPORT",
+    ] {
+        assert_eq!(found(&site, query).await, named, "{query}");
+    }
+    for query in ["queue=out", "search=mail&state=unfinished", "search=ai&state=enqueued"] {
+        assert_eq!(found(&site, query).await, waiting, "{query}");
+    }
+    for query in
+        [format!("search=%23{held}"), format!("search={}", held + 1), "search=only-one".into()]
+    {
+        assert_eq!(found(&site, &query).await, [held], "{query}");
+    }
+    assert!(found(&site, "name=Nightly+Report&state=failed").await.is_empty());
+}
+
+#[tokio::test]
+async fn a_search_through_names_pauses_and_can_go_on() {
+    let site = Site::new().await;
+    let needle = site.enqueue(Chain::from(Work::named("a")).label("needle")).await;
+    site.queue.enqueue_all(vec![Work::named("hay"); 100]).await.unwrap();
+    let page = site.get("/api/runs?limit=2&search=needl").await;
+    assert!(page["runs"] == json!([]) && page["next"].is_i64());
+    assert_eq!(found(&site, "search=needl").await, [needle]);
+}
