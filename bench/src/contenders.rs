@@ -16,12 +16,27 @@ pub fn target() -> PathBuf {
 }
 
 pub fn build(contender: &str) -> Result<()> {
-    let manifest = Path::new(HERE).join("contenders").join(contender).join("Cargo.toml");
+    build_in(&Path::new(HERE).join("contenders").join(contender))
+}
+
+/// It prints its own tables.
+pub fn dashboard() -> Result<()> {
+    build_in(&Path::new(HERE).join("dashboard"))?;
+    let mut program = Command::new(target().join("release").join("bench-dashboard"));
+    ensure!(
+        program.env("TMPDIR", target()).status()?.success(),
+        "the dashboard's benchmark failed"
+    );
+    Ok(())
+}
+
+fn build_in(folder: &Path) -> Result<()> {
+    let manifest = folder.join("Cargo.toml");
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["build", "--release", "--locked", "--quiet", "--manifest-path"]).arg(manifest);
     ensure!(
         cargo.arg("--target-dir").arg(target()).status()?.success(),
-        "{contender} does not build"
+        "{folder:?} does not build"
     );
     Ok(())
 }

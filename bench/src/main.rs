@@ -2,7 +2,7 @@
 //!
 //!     cargo run --release --manifest-path bench/Cargo.toml -- [PART]...
 //!
-//! The parts are peers, growth, steady, flow and postgres. With no argument it runs them all,
+//! The parts are peers, growth, steady, flow, dashboard and postgres. With no argument it runs them all,
 //! but postgres only if `WORKCHAIN_TEST_POSTGRES` holds the URL of a server.
 //! The chart goes to `bench/target/performance.svg`.
 
@@ -18,7 +18,7 @@ use anyhow::{Result, bail};
 fn main() -> Result<()> {
     let mut parts: Vec<String> = std::env::args().skip(1).collect();
     if parts.is_empty() {
-        parts = ["peers", "growth", "steady", "flow"].map(String::from).into();
+        parts = ["peers", "growth", "steady", "flow", "dashboard"].map(String::from).into();
         if std::env::var_os(harness_postgres::SERVER).is_some() {
             parts.push("postgres".into());
         }
@@ -29,9 +29,12 @@ fn main() -> Result<()> {
             "growth" => growth::report()?,
             "steady" => growth::steady_load()?,
             "flow" => flow::report()?,
+            "dashboard" => contenders::dashboard()?,
             "postgres" => postgres::report()?,
             other => {
-                bail!("there is no part {other:?}: give peers, growth, steady, flow or postgres")
+                bail!(
+                    "there is no part {other:?}: give peers, growth, steady, flow, dashboard or postgres"
+                )
             }
         }
     }

@@ -90,12 +90,17 @@ impl<'a> Explainer<'a> {
                 format!("waits for {}", names.join(", "))
             }
             Waiting::Expansion => "waits for the tasks that it holds".to_owned(),
-            Waiting::NoWorker(_) | Waiting::DeadWorker if Role::of(work) != Role::Foreign => {
+            Waiting::NoWorker(_)
+            | Waiting::DeadWorker
+            | Waiting::Condition(Condition::Named { .. })
+                if Role::of(work) != Role::Foreign =>
+            {
                 let groups =
                     work.requires().iter().filter(|it| matches!(it, Condition::Named { .. }));
                 let groups: String = groups.map(|group| format!(" --group {group}")).collect();
                 let lack = match reason {
                     Waiting::DeadWorker => "has lost its worker",
+                    Waiting::Condition(_) => "has no live worker in its group",
                     _ => "has no live worker",
                 };
                 format!("{lack} (start one with `{}{groups}`)", self.worker_command)

@@ -105,7 +105,7 @@ test("what a field refuses stays in it, and holds the save back", async (t) => {
   assert.equal(workchain("--json", "versions"), "[]");
   await type(page, field(page, "params"), "day: [1]");
   await button(page, "Save").click();
-  await page.getByText("day: [1]").waitFor();
+  await page.locator("pre", { hasText: "day: [1]" }).waitFor();
 });
 
 test("the editor needs no pointer", async (t) => {

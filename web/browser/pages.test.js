@@ -49,7 +49,7 @@ test("500 tasks are drawn at a size that can be read, and 100,000 are summarised
 
   write("huge.json", JSON.stringify({ tasks: fan(100000) }));
   await page.goto(`/runs/${workchain("run", "--detach", "huge.json").match(/\d+/)[0]}`);
-  await page.getByText("100,000 tasks").waitFor();
+  await page.getByText("100,000 tasks", { exact: true }).waitFor();
   await page.getByRole("link", { name: "Next" }).click();
   await page.getByRole("link", { name: "First" }).waitFor();
   assert.ok((await page.locator("*").count()) < 3000);

@@ -43,6 +43,7 @@ pub(crate) struct Edge {
     pub path: String,
     /// Their names, unless one end is a box.
     pub tasks: Option<(String, String)>,
+    pub is_routed: bool,
     pub is_chosen: bool,
 }
 
@@ -52,6 +53,7 @@ impl Graph {
         let edge = |edge: &super::layout::Edge| {
             let ends = edge.tasks.map(|(from, to)| (&tasks[from], &tasks[to]));
             Edge {
+                is_routed: edge.is_routed,
                 path: curve(&edge.points, layout.runs_down),
                 tasks: ends.map(|(from, to)| (from.name.clone(), to.name.clone())),
                 is_chosen: ends.is_some_and(|(from, to)| from.is_chosen || to.is_chosen),

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use dagre::graph::{Graph, GraphOptions};
-use dagre::{EdgeLabel, LayoutOptions, NodeLabel, RankDir};
+use dagre::{EdgeLabel, LayoutOptions, NodeLabel, RankDir, Ranker};
 
 pub(super) const NODE: Point = (184.0, 48.0);
 const GAP: f64 = 10.0;
@@ -12,8 +12,9 @@ const GAP: f64 = 10.0;
 const MOST_LOOSE: usize = 6;
 /// A graph with more layers than this runs down the page, which scrolls, and not across it.
 const MOST_LAYERS_ACROSS: usize = 6;
-/// dagre's time grows with the layers that the edges cross. Edges past this are drawn straight.
-const MOST_CROSSED: usize = 1500;
+/// dagre's time and the graph's width grow with the layers that the edges cross. Past this many, only
+/// one edge to each task is routed, and the others are drawn straight and faint.
+const MOST_CROSSED: usize = 600;
 const MOST_KEPT: usize = 32;
 
 pub(super) type Point = (f64, f64);
@@ -36,6 +37,7 @@ pub(super) struct Edge {
     /// The two tasks, unless one end is a box.
     pub tasks: Option<(usize, usize)>,
     pub points: Vec<Point>,
+    pub is_routed: bool,
 }
 
 /// A run keeps its shape while its states change.
@@ -134,13 +136,11 @@ fn lay_out(needs: &Needs) -> Layout {
             .set_node(place.to_string(), Some(NodeLabel { width, height, ..NodeLabel::default() }));
     }
     let length = |&(from, to): &(usize, usize)| layers[from].abs_diff(layers[to]).max(1);
-    let (mut shortest_first, mut is_held, mut crossed) =
-        (Vec::from_iter(edges.iter().copied()), vec![false; blocks.len()], 0);
-    shortest_first.sort_by_key(length);
-    for edge @ (from, to) in shortest_first {
-        crossed += length(&edge);
-        // Each block keeps one edge, which holds it in its layer.
-        if !std::mem::replace(&mut is_held[to], true) || crossed <= MOST_CROSSED {
+    let is_tangled = edges.iter().map(length).sum::<usize>() > MOST_CROSSED;
+    let mut is_held = vec![false; blocks.len()];
+    for edge @ &(from, to) in &edges {
+        // One edge holds a block in its layer.
+        if !is_tangled || (length(edge) == 1 && !std::mem::replace(&mut is_held[to], true)) {
             graph.set_edge(from.to_string(), to.to_string(), Some(EdgeLabel::default()), None);
         }
     }
@@ -148,6 +148,9 @@ fn lay_out(needs: &Needs) -> Layout {
     let options = LayoutOptions {
         rankdir,
         ranksep,
+        ranker: if is_tangled { Ranker::TightTree } else { Ranker::NetworkSimplex },
+        // So that siblings stay in the order of the file.
+        tie_keep_first: true,
         nodesep: 18.0,
         edgesep: 14.0,
         marginx: 20.0,
@@ -197,7 +200,7 @@ fn lay_out(needs: &Needs) -> Layout {
             (&[from], &[to]) => Some((from, to)),
             _ => None,
         };
-        layout.edges.push(Edge { tasks, points });
+        layout.edges.push(Edge { tasks, points, is_routed: !routed.is_empty() });
     }
     layout
 }

@@ -82,11 +82,16 @@ impl Workspace {
         self.draft.fields.iter().filter(|field| is_in_sight(field) == in_sight).collect()
     }
 
-    fn others_in_use(&self) -> usize {
-        let is_in_use = |field: &&&Field| {
-            !field.value.is_empty() || !self.problems_at(Some(&field.key)).is_empty()
-        };
-        self.fields(false).iter().filter(is_in_use).count()
+    fn others_in_use(&self) -> Vec<&str> {
+        self.fields(false)
+            .iter()
+            .filter(|field| !field.value.is_empty())
+            .map(|field| &*field.key)
+            .collect()
+    }
+
+    fn others_have_problems(&self) -> bool {
+        self.fields(false).iter().any(|field| !self.problems_at(Some(&field.key)).is_empty())
     }
 
     /// Those of one field of the form, or of the chosen task as a whole.

@@ -98,6 +98,6 @@ pub(super) fn icon(standing: &str) -> &'static str {
         "skipped" => "M3.5 4l4 4-4 4M8.5 4l4 4-4 4",
         "paused" => "M5.5 3.5v9M10.5 3.5v9",
         "stuck" | "overloaded" | "invalid" => "M8 2l6.5 11.5h-13zM8 6.5v3M8 11.5v.01",
-        _ => "M4 4h8v8H4z",
+        _ => "M8 2.5l5 2.75v5.5L8 13.5l-5-2.75v-5.5z",
     }
 }

@@ -2,6 +2,7 @@
 
 mod definitions;
 mod drafts;
+mod links;
 mod overview;
 mod runs;
 mod search;

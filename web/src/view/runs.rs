@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 use workchain::{Filter, Listing, RunInfo, WorkInfo};
 use workchain_flow::{name_of, params_of};
 
-use super::tasks::LinkedTask;
+use super::links::LinkedTask;
 use super::values::value_without_passwords;
 use super::{Counts, State, Task, Time, without_passwords};
 use crate::app::App;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
-use workchain::{AttemptEnd, Filter, LinkedWork, Listing, WorkDetail, WorkInfo};
+use workchain::{AttemptEnd, Filter, Listing, WorkDetail, WorkInfo};
 use workchain_flow::{Role, outputs_of, spec_of, type_of};
 
 use super::values::value_without_passwords;
@@ -200,36 +200,5 @@ impl TaskDetail {
             history: work.history().iter().map(attempt).collect(),
             log_length: work.log_length(),
         })
-    }
-}
-
-/// A task with its place in its run's graph.
-#[derive(Debug, Clone, Serialize, ToSchema)]
-pub(crate) struct LinkedTask {
-    #[serde(flatten)]
-    pub task: Task,
-    /// The tasks of this run that come just before it.
-    pub needs: Vec<i64>,
-}
-
-impl LinkedTask {
-    /// Leaves out the work that no file names, and joins up the tasks around it.
-    pub(super) fn all(works: &[LinkedWork]) -> Vec<Self> {
-        let mut stands_for = std::collections::HashMap::<_, Vec<i64>>::new();
-        let mut tasks = Vec::new();
-        for work in works {
-            let holder = work.expanded_from().filter(|_| work.parents().is_empty());
-            let before = work.parents().iter().chain(&holder).filter_map(|id| stands_for.get(id));
-            let mut needs = Vec::from_iter(before.flatten().copied());
-            needs.sort_unstable();
-            needs.dedup();
-            if workchain_flow::is_shown(work) || works.len() == 1 {
-                stands_for.insert(work.id(), vec![work.id().into()]);
-                tasks.push(Self { task: Task::of(work), needs });
-            } else {
-                stands_for.insert(work.id(), needs);
-            }
-        }
-        tasks
     }
 }

@@ -106,21 +106,28 @@ async fn a_run_too_large_to_draw_is_summarised_in_a_small_page() {
 #[tokio::test]
 async fn the_tasks_that_a_task_holds_are_drawn_after_it_without_the_work_between() {
     let site = Site::new().await;
-    let text = "name: n\ntasks: { twice: { loop: { max: 2, do: { wait: 0s } } } }";
+    let text = "name: n\ntasks:\n  twice: { loop: { max: 2, do: { wait: 0s } } }\n  \
+        each: { needs: twice, for_each: { items: [a, b], do: { wait: 0s } } }\n  last: { needs: each, wait: 0s }";
     site.post("/api/definitions", json!({ "text": text })).await;
     let run = site.post("/api/definitions/n/start", None).await["run"].clone();
     site.work().await;
-    let tasks = site.get(&format!("/api/runs/{run}")).await["tasks"].clone();
-    let tasks = tasks.as_array().unwrap();
-    assert!(
-        tasks.len() >= 3
-            && tasks.iter().all(|task| !task["type"].as_str().unwrap().starts_with("flow."))
-    );
-    assert!(tasks[1..].iter().all(|task| {
-        task["needs"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .any(|need| tasks.iter().any(|it| it["id"] == *need))
-    }));
+    let tasks = site.get(&format!("/api/runs/{run}")).await["tasks"].as_array().unwrap().clone();
+    let name =
+        |id: &Value| tasks.iter().find(|task| task["id"] == *id).unwrap()["name"].as_str().unwrap();
+    let needs = tasks
+        .iter()
+        .flat_map(|task| task["needs"].as_array().unwrap().iter().map(move |need| (need, task)));
+    let mut edges =
+        Vec::from_iter(needs.map(|(need, task)| format!("{} > {}", name(need), name(&task["id"]))));
+    edges.sort();
+    let expected = [
+        "each > each[a]/do",
+        "each > each[b]/do",
+        "each[a]/do > last",
+        "each[b]/do > last",
+        "twice > twice[1]/do",
+        "twice[1]/do > twice[2]/do",
+        "twice[2]/do > each",
+    ];
+    assert_eq!(edges, expected);
 }

@@ -1,0 +1,82 @@
+//! A run's work as the graph that its user would draw.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use serde::Serialize;
+use utoipa::ToSchema;
+use workchain::{LinkedWork, WorkId};
+use workchain_flow::{Role, is_shown};
+
+use super::Task;
+
+/// A task with its place in its run's graph.
+#[derive(Debug, Clone, Serialize, ToSchema)]
+pub(crate) struct LinkedTask {
+    #[serde(flatten)]
+    pub task: Task,
+    /// The tasks of this run that come just before it. Those that a task holds come after that one,
+    /// and before whatever needs it.
+    pub needs: Vec<i64>,
+}
+
+struct Links<'a> {
+    works: HashMap<WorkId, &'a LinkedWork>,
+    /// For each work that holds others: those of them that no other waits for.
+    last_held: HashMap<WorkId, Vec<WorkId>>,
+    ends: HashMap<WorkId, BTreeSet<i64>>,
+}
+
+impl LinkedTask {
+    /// Leaves out the work that no file names, and joins up the tasks around it.
+    pub(super) fn all(works: &[LinkedWork]) -> Vec<Self> {
+        let by_id = works.iter().map(|work| (work.id(), work)).collect();
+        let mut links = Links { works: by_id, last_held: HashMap::new(), ends: HashMap::new() };
+        let awaited = HashSet::<_>::from_iter(works.iter().flat_map(LinkedWork::parents));
+        for work in works.iter().filter(|work| !awaited.contains(&work.id())) {
+            if let Some(holder) = work.expanded_from() {
+                links.last_held.entry(holder).or_default().push(work.id());
+            }
+        }
+        let drawn = Vec::from_iter(works.iter().filter(|work| links.is_drawn(work)));
+        drawn
+            .iter()
+            .map(|work| Self { task: Task::of(work), needs: Vec::from_iter(links.before(work)) })
+            .collect()
+    }
+}
+
+impl Links<'_> {
+    /// An item or a round is drawn only until its own tasks are there.
+    fn is_drawn(&self, work: &LinkedWork) -> bool {
+        let is_opened =
+            Role::of(work) == Role::Task("group") && self.last_held.contains_key(&work.id());
+        (is_shown(work) && !is_opened) || self.works.len() == 1
+    }
+
+    fn before(&mut self, work: &LinkedWork) -> BTreeSet<i64> {
+        match work.expanded_from().filter(|_| work.parents().is_empty()) {
+            Some(holder) => self.itself(holder),
+            None => work.parents().iter().flat_map(|&parent| self.end(parent)).collect(),
+        }
+    }
+
+    fn itself(&mut self, id: WorkId) -> BTreeSet<i64> {
+        match self.works.get(&id).copied() {
+            Some(work) if self.is_drawn(work) => [id.into()].into(),
+            Some(work) => self.before(work),
+            None => BTreeSet::new(),
+        }
+    }
+
+    /// What is drawn last of a work and of all that it holds.
+    fn end(&mut self, id: WorkId) -> BTreeSet<i64> {
+        if !self.ends.contains_key(&id) {
+            let end = match self.last_held.get(&id).cloned() {
+                Some(held) => held.into_iter().flat_map(|last| self.end(last)).collect(),
+                None => self.itself(id),
+            };
+            self.ends.insert(id, end);
+        }
+        self.ends.get(&id).cloned().unwrap_or_default()
+    }
+}
