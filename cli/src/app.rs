@@ -63,26 +63,33 @@ impl App {
         self.db.as_ref()?.to_str().filter(|text| text.contains("://"))
     }
 
-    /// The queue's password as a task would print it with its environment. The bare word is not
-    /// among them, since masking one such as `postgres` would spoil outputs that only resemble it.
+    /// The queue's password as a task would print it with its environment, and the dashboard's tokens.
+    /// A short, plain password is not among them by itself, since masking one such as `postgres` would
+    /// spoil outputs that only resemble it.
     pub fn passwords(&self) -> Vec<String> {
         let variable = std::env::var("WORKCHAIN_DB").ok();
         let urls = self.url().into_iter().chain(variable.as_deref());
-        let in_urls = urls.filter_map(|url| url.split_once("://")).flat_map(|(_, rest)| {
+        let mut found = Vec::new();
+        for (_, rest) in urls.filter_map(|url| url.split_once("://")) {
             let login = rest.rsplit_once('@').and_then(|(login, _)| login.split_once(':'));
-            let options =
-                rest.split(['?', '&']).filter(|it| it.to_lowercase().starts_with("password="));
-            login
-                .map(|(_, password)| format!(":{password}@"))
-                .into_iter()
-                .chain(options.map(Into::into))
-        });
+            found.extend(login.map(|(_, word)| (word.to_owned(), format!(":{word}@"))));
+            let options = rest.split(['?', '&']).filter_map(|it| it.split_once('='));
+            let options = options.filter(|(name, _)| name.eq_ignore_ascii_case("password"));
+            found.extend(options.map(|(name, word)| (word.to_owned(), format!("{name}={word}"))));
+        }
         let apart = std::env::var("PGPASSWORD").ok().filter(|_| self.url().is_some());
+        found.extend(apart.map(|word| (word.clone(), format!("PGPASSWORD={word}"))));
+        let is_distinct = |word: &str| {
+            let is_only = |sort: fn(&u8) -> bool| word.as_bytes().iter().all(sort);
+            let is_plain = is_only(u8::is_ascii_lowercase) || is_only(u8::is_ascii_digit);
+            word.len() >= if is_plain { 12 } else { 6 }
+        };
+        let passwords = found
+            .into_iter()
+            .map(|(word, in_place)| if is_distinct(&word) { word } else { in_place });
         // A log can be read with the read-only token, and must not give away the other.
-        let tokens = TOKEN_VARIABLES.into_iter().filter_map(|name| std::env::var(name).ok());
-        in_urls
-            .chain(apart.map(|password| format!("PGPASSWORD={password}")))
-            .chain(tokens)
+        passwords
+            .chain(TOKEN_VARIABLES.into_iter().filter_map(|name| std::env::var(name).ok()))
             .collect()
     }
 

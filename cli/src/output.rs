@@ -100,7 +100,10 @@ impl Output {
             Some(workchain_flow::Error::Invalid(problems)) => {
                 self.note(problems.render(console::colors_enabled_stderr()))
             }
-            _ => self.note(format_args!("{} {error:#}", style("error:").red().bold().for_stderr())),
+            _ => {
+                let error = without_logins(&format!("{error:#}"));
+                self.note(format_args!("{} {error}", style("error:").red().bold().for_stderr()));
+            }
         }
     }
 
@@ -111,6 +114,19 @@ impl Output {
             Some(kind) => anyhow::bail!("could not write the output: {kind}"),
         }
     }
+}
+
+/// A URL that was given in the place of a file or a name comes back in the error.
+fn without_logins(text: &str) -> String {
+    let hidden = |word: &str| {
+        let (scheme, rest) = word.split_once("://")?;
+        let (login, host) = rest.rsplit_once('@')?;
+        let (user, password) = login.split_once(':')?;
+        (!password.eq_ignore_ascii_case("password"))
+            .then(|| format!("{scheme}://{user}:***@{host}"))
+    };
+    Vec::from_iter(text.split(' ').map(|word| hidden(word).unwrap_or_else(|| word.into())))
+        .join(" ")
 }
 
 fn is_dumb() -> bool {

@@ -110,12 +110,13 @@ pub fn awaited_by(task: &WorkDetail) -> Option<String> {
 /// A run of one command, in this folder. Its words are taken as they are, and `options` can change
 /// its work, which has one attempt.
 pub fn command(words: &[String], dir: PathBuf, options: impl FnOnce(Work) -> Work) -> Chain {
-    let line: String = words
-        .join(" ")
-        .chars()
-        .map(|it| if it.is_control() { ' ' } else { it })
-        .take(100)
-        .collect();
+    let mut line: String =
+        words.join(" ").chars().map(|it| if it.is_control() { ' ' } else { it }).collect();
+    if let Some((cut, _)) = line.char_indices().nth(100) {
+        // Half of a URL could show a password where the whole would be known for one.
+        let word = line[..cut].rfind(' ').unwrap_or(0);
+        line.truncate(line[word..cut].find("://").map_or(cut, |scheme| word + scheme));
+    }
     let name = if line.is_empty() { "command".to_owned() } else { line };
     let step = Step {
         spec: words.iter().map(|word| Template::literal(word).to_string()).collect(),

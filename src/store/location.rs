@@ -42,11 +42,18 @@ impl Location {
             .into_iter()
             .any(starts_with)
                 || text.contains("password=")
-                || text.contains("://") =>
+                || text.contains("://")
+                || starts_with_login(text) =>
             {
                 refuse("write it as postgres://user:password@host/database")
             }
             None => Ok(Self::File(given.to_owned())),
         }
     }
+}
+
+/// As `user:password@host` does. A drive's letter is no user.
+fn starts_with_login(text: &str) -> bool {
+    let first = text.split(['/', '\\']).next().unwrap_or_default();
+    first.split_once(':').is_some_and(|(user, rest)| user.len() > 1 && rest.contains('@'))
 }

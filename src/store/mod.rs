@@ -147,6 +147,7 @@ pub(crate) trait Store {
         Ok(true)
     }
     /// Says that it may be idle for long, as while it is copied to another store.
+    #[cfg(feature = "postgres")]
     fn take_time(&mut self) -> Result<()> {
         Ok(())
     }

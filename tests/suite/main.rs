@@ -3,7 +3,8 @@
 //! "Case N" is a behaviour of Android's WorkManager. Where we differ on purpose, the test's name
 //! or comment has the word DEPARTURE. "Report" marks a bug that some other queue has had.
 //!
-//! With a URL in `WORKCHAIN_TEST_STORE`, all but the tests about SQLite itself run on that server.
+//! With a URL in `WORKCHAIN_TEST_STORE`, the tests run on that server, but for those that open a file
+//! themselves.
 
 mod api;
 mod bad_input;

@@ -28,9 +28,23 @@ let latest = Promise.resolve();
  */
 function inTurn(step) {
   const own = latest.then(step);
-  latest = own.catch(() => undefined);
+  const settled = own.catch(() => undefined).then(() => byId("text").toggleAttribute("readonly", latest !== settled));
+  // What was typed into the text now would undo the step.
+  byId("text").setAttribute("readonly", "");
+  latest = settled;
   return own;
 }
+
+/**
+ * @param {Control} control
+ * @returns {string} What the server last drew in it.
+ */
+function drawnIn(control) {
+  return control instanceof HTMLSelectElement ? (control.querySelector("[selected]")?.getAttribute("value") ?? "") : control.defaultValue;
+}
+
+/** @returns {boolean} Whether no field holds something that was refused. If one does, it is shown. */
+const isSettled = () => [...unsent].every((control) => control.reportValidity());
 
 /**
  * What was clicked before a rename had come back still has the old name.
@@ -57,8 +71,7 @@ async function redraw(change, history) {
   morph(byId("workspace"), new DOMParser().parseFromString(answer.html, "text/html").body);
   for (const control of unsent) if (!control.isConnected) unsent.delete(control);
   for (const control of /** @type {NodeListOf<Control>} */ (byId("workspace").querySelectorAll("input, textarea, select"))) {
-    const value = control instanceof HTMLSelectElement ? (control.querySelector("[selected]")?.getAttribute("value") ?? "") : control.defaultValue;
-    if (!unsent.has(control) && control.value !== value) control.value = value;
+    if (!unsent.has(control) && control.value !== drawnIn(control)) control.value = drawnIn(control);
   }
   byId("undo").toggleAttribute("disabled", past.length === 0);
   byId("redo").toggleAttribute("disabled", future.length === 0);
@@ -76,9 +89,15 @@ const change = (edit) => inTurn(() => redraw({ edit: edit() }));
  * @param {string | null | undefined} name
  * @returns {Promise<unknown>}
  */
-const choose = (name) => inTurn(() => redraw({ task: current(name) }));
+const choose = (name) => inTurn(async () => isSettled() && redraw({ task: current(name) }));
 
 on("input", "#workspace :is(input, textarea, select)", (control) => unsent.add(/** @type {Control} */ (control)));
+
+// No change follows what was typed and taken back.
+on("focusout", "#workspace :is(input, textarea, select)", (element) => {
+  const control = /** @type {Control} */ (element);
+  if (control.value === drawnIn(control) && unsent.delete(control)) control.setCustomValidity("");
+});
 
 on("change", "#workspace :is(input, textarea, select)", (element) => {
   const control = /** @type {Control} */ (element);
@@ -115,7 +134,7 @@ on("click", "[data-line]", (button) => {
 });
 
 on("keydown", "[data-task]", async ({ dataset: { task: name } }, event) => {
-  if (event.key === "Delete" || event.key === "Backspace") return change(() => ({ remove: { task: current(name) } }));
+  if (event.key === "Delete" && !event.repeat) return change(() => ({ remove: { task: current(name) } }));
   if (event.key !== "Enter" && event.key !== " ") return;
   event.preventDefault();
   await choose(name);
@@ -160,7 +179,8 @@ const taskAt = (element) => element?.closest("[data-task]")?.getAttribute("data-
  * @param {string | null} [after]
  */
 async function add(type, after) {
-  await change(() => ({ add: { type, after: current(after) } }));
+  const edit = () => ({ add: { type, after: current(after) } });
+  if ((await inTurn(async () => isSettled() && redraw({ edit: edit() }))) === false) return;
   /** @type {HTMLElement | null} */ (byId("form").querySelector("[name]"))?.focus({ preventScroll: true });
 }
 
@@ -217,10 +237,17 @@ on("click", "#open", () => byId("file").click());
 
 on("change", "#file", async (element) => {
   const input = /** @type {HTMLInputElement} */ (element);
-  const bytes = await input.files?.[0]?.arrayBuffer();
+  const [file] = input.files ?? [];
+  const bytes = await file.arrayBuffer();
   input.value = "";
   const opened = new TextDecoder("utf-8", { fatal: true }).decode(bytes);
-  await inTurn(() => redraw({ text: opened, task: null }));
+  await inTurn(async () => {
+    await redraw({ text: opened, task: null });
+    // Its name would have come from its file.
+    const name = byId("form").querySelector("input[name=name]");
+    const value = file.name.replace(/\.[^.]*$/, "");
+    if (name?.getAttribute("value") === "" && !start.base) await redraw({ edit: { set: { key: "name", value } } });
+  });
 });
 
 on("click", "#download", () =>
@@ -232,7 +259,7 @@ on("click", "#download", () =>
 
 on("click", "#save", () =>
   inTurn(async () => {
-    if (![...unsent].every((control) => control.reportValidity())) return;
+    if (!isSettled()) return;
     const { name } = await post("api/definitions", { text, base: start.base });
     saved = text;
     unsent.clear();

@@ -133,6 +133,16 @@ on("click", "a[data-swap]", async (link, event) => {
   if (choosesTask) document.querySelector(".panel > header")?.scrollIntoView({ block: "nearest" });
 });
 
+// The panel follows the run from task to task, until the reader turns to it.
+for (const name of /** @type {const} */ (["pointermove", "focusin"])) {
+  on(name, ".panel", (panel) => {
+    const address = new URL(location.href);
+    if (address.searchParams.has("task")) return;
+    address.searchParams.set("task", panel.id.replace("chosen:", ""));
+    history.replaceState(null, "", address);
+  });
+}
+
 on("change", "[data-all]", (element) => {
   const all = /** @type {HTMLInputElement} */ (element);
   for (const box of all.form?.querySelectorAll("input") ?? []) box.checked = all.checked;

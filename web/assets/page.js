@@ -78,9 +78,19 @@ export function morph(old, next) {
     if (kept && kept === place) place = kept.nextSibling;
     else old.insertBefore(kept ?? child, place);
     if (kept instanceof Element && child instanceof Element) patch(kept, child);
-    else if (kept && kept.nodeValue !== child.nodeValue) kept.nodeValue = child.nodeValue;
+    else if (kept && kept.nodeValue !== child.nodeValue) rewrite(kept, child.nodeValue ?? "");
   }
   while (place) place = removed(place);
+}
+
+/**
+ * A log that has only grown keeps what is selected in it.
+ * @param {Node} node
+ * @param {string} text
+ */
+function rewrite(node, text) {
+  if (node instanceof Text && text.startsWith(node.data)) node.appendData(text.slice(node.length));
+  else node.nodeValue = text;
 }
 
 /**

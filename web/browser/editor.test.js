@@ -99,6 +99,7 @@ test("what a field refuses stays in it, and holds the save back", async (t) => {
   await page.goto("/editor");
   await type(page, page.getByLabel("Text"), "name: held\ntasks: { a: { shell: 'true' } }\n");
   await type(page, field(page, "params"), "day: [");
+  await node(page, "a").click();
   await button(page, "Save").click();
   await page.waitForFunction(() => document.activeElement.name === "params");
   assert.match(await field(page, "params").evaluate((area) => area.validationMessage), /not valid YAML/);
@@ -106,6 +107,15 @@ test("what a field refuses stays in it, and holds the save back", async (t) => {
   await type(page, field(page, "params"), "day: [1]");
   await button(page, "Save").click();
   await page.locator("pre", { hasText: "day: [1]" }).waitFor();
+});
+
+test("what was typed and taken back does not keep the text from following", async (t) => {
+  const { page } = await open(t);
+  await page.goto("/editor");
+  await page.getByLabel("Text").press("x");
+  await page.keyboard.press("Backspace");
+  await type(page, field(page, "name"), "later");
+  assert.match(await page.getByLabel("Text").inputValue(), /name: later/);
 });
 
 test("the editor needs no pointer", async (t) => {

@@ -194,6 +194,8 @@ async fn explained(response: Response, reader: Option<&Visitor>) -> Response {
         None => {
             let said = axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default();
             let said = String::from_utf8_lossy(&said);
+            let why = said.strip_prefix("Failed to deserialize").and_then(|it| it.split_once(": "));
+            let said = why.map_or(&*said, |(_, why)| why);
             match parts.status {
                 StatusCode::PAYLOAD_TOO_LARGE => {
                     Refusal::new(parts.status, "body: it is over this route's limit")

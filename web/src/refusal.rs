@@ -42,7 +42,11 @@ impl Refusal {
 
     /// Names the field, if it is what the caller sent that is wrong.
     pub(crate) fn of(self, field: &str) -> Self {
-        if self.status == StatusCode::BAD_REQUEST { Self::invalid(field, self.error) } else { self }
+        let is_named = self.error.starts_with(&format!("invalid {field}"));
+        match self.status {
+            StatusCode::BAD_REQUEST if !is_named => Self::invalid(field, self.error),
+            _ => self,
+        }
     }
 }
 

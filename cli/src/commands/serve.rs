@@ -80,6 +80,10 @@ impl Arguments {
             false => None,
         };
 
+        // Such a name is this machine to every browser, and has cookies of its own.
+        let own_name = self.hosts.iter().find(|host| host.ends_with(".localhost"));
+        let address =
+            own_name.map_or(address.to_string(), |host| format!("{host}:{}", address.port()));
         let [link, read_only_link] =
             [&full, &read_only].map(|it| format!("http://{address}/?token={}", it.reveal()));
         let answer = json!({ "link": link, "read_only_link": read_only_link });

@@ -94,9 +94,18 @@ impl<'a> Foreground<'a> {
 
     async fn work(self, run: RunId, mut progress: Progress<'_>) -> Result<Exit> {
         let Self { app, queue, worker, mut signals, .. } = self;
+        let follow = async {
+            let error = progress.follow().await.map_or_else(|error| error, |never| match never {});
+            if !matches!(error.downcast_ref(), Some(workchain::Error::Unreachable { .. })) {
+                return Err::<std::convert::Infallible, _>(error);
+            }
+            // The worker keeps its results until the server is back, so this must stay.
+            app.out.note(format_args!("note: {error}; the run goes on once it is back"));
+            std::future::pending().await
+        };
         let signal = tokio::select! {
             finished = queue.wait(run) => finished.map(|_| None)?,
-            failed = progress.follow() => failed.map(|never| match never {})?,
+            failed = follow => failed.map(|never| match never {})?,
             signal = signals.next() => Some(signal),
         };
         // After any other signal, such as that of a reboot, the next worker is to go on with it.

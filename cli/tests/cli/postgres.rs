@@ -147,3 +147,26 @@ fn nothing_that_is_printed_or_logged_has_the_password() {
         "{unit}"
     );
 }
+
+#[test]
+fn a_url_in_the_wrong_place_or_form_is_refused_without_its_password() {
+    let home = Home::new();
+    for line in [
+        "list --db app:S3kret@db/shop",
+        "add --db app:S3kret@db -- true",
+        "run postgres://app:S3kret@db/shop",
+    ] {
+        let ended = home.run(line);
+        assert!(ended.code == 2 && !ended.errors.contains("S3kret"), "{line}: {ended:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_password_from_the_environment_is_masked_however_a_task_prints_it() {
+    let ((_queue, url), home) = (on_server(), Home::with("tasks: { a: { shell: export -p } }"));
+    let mut run = home.command(PROGRAM);
+    run.args(["run", "w.yaml"]).env("WORKCHAIN_DB", url).env("PGPASSWORD", "S3kret");
+    let ended = Running::of(run.spawn().unwrap()).end();
+    assert_holds(ended.out + &ended.errors, "PGPASSWORD=\"***\"");
+}

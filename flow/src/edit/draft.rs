@@ -11,6 +11,9 @@ use super::write::{read, scalar};
 use crate::Problem;
 use crate::text::{Mistake, Node, did_you_mean, parse_yaml, same_word};
 
+/// Each reads the whole text again, so a list with more is written anew.
+const MOST_ITEM_CHANGES: usize = 20;
+
 type Path = Vec<String>;
 type Result<T> = std::result::Result<T, Mistake>;
 
@@ -302,7 +305,7 @@ impl Draft {
         Ok(())
     }
 
-    /// Adding, removing or changing one item leaves the others as they are written.
+    /// Adding, removing or changing items leaves the others as they are written.
     fn put_list<'a>(
         &mut self,
         path: &[String],
@@ -310,24 +313,24 @@ impl Draft {
     ) -> Result<()> {
         let new = Vec::from_iter(items.map(scalar));
         let document = Document::new(&self.text)?;
-        let old = document.get(path).and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
+        let old = document.get(path).and_then(Value::as_array).cloned().unwrap_or_default();
         let is_same = |(old, new): &(&Value, &Value)| text_of(old) == text_of(new);
-        let place = old.iter().zip(&new).take_while(is_same).count();
-        let rest_is = |old: Option<&[Value]>, new: Option<&[Value]>| {
-            old.zip(new).is_some_and(|(old, new)| {
-                old.len() == new.len() && old.iter().zip(new).all(|it| is_same(&it))
-            })
-        };
-        let item = [path, &[place.to_string()]].concat();
-        if rest_is(old.get(place + 1..), new.get(place..)) {
-            self.put(&item, None)
-        } else if !old.is_empty()
-            && rest_is(old.get(old.len().min(place + 1)..), new.get(place + 1..))
-        {
-            self.put(&item, Some(new[place].clone()))
-        } else {
-            self.put(path, Some(new.into()))
+        let head = old.iter().zip(&new).take_while(is_same).count();
+        let tail =
+            old[head..].iter().rev().zip(new[head..].iter().rev()).take_while(is_same).count();
+        let (gone, come) = (&old[head..old.len() - tail], &new[head..new.len() - tail]);
+        if old.is_empty() || gone.len().max(come.len()) > MOST_ITEM_CHANGES {
+            return self.put(path, Some(new.into()));
         }
+        let item = |place: usize| [path, &[place.to_string()]].concat();
+        for (place, value) in (head..).zip(come) {
+            if place - head < gone.len() || tail == 0 {
+                self.put(&item(place), Some(value.clone()))?;
+            } else {
+                self.text = Document::new(&self.text)?.insert(path, place, value.clone())?;
+            }
+        }
+        (come.len()..gone.len()).try_for_each(|_| self.put(&item(head + come.len()), None))
     }
 }
 

@@ -146,12 +146,68 @@ impl<'a> Document<'a> {
         let Some(member) = holder.member(name) else { return self.appended(holder, name, way) };
         let Span { start, end } = member.span();
         let Some(key) = &member.key else { return Some(self.spliced(start..end, &way.head)) };
-        // A comment at the end of the line stays on the key's line.
-        let comment = &self.text[end..if holder.is_flow { end } else { line_end(self.text, end) }];
+        let (comments, end) = self.comments_of(holder, key, &member.value);
         let indent = " ".repeat(column(self.text, start)) + &self.step;
         let head = format!(": {}", way.head);
-        let new = head.trim_end().to_owned() + comment + &self.lines(&indent, &way.below);
-        Some(self.spliced(key.end..end + comment.len(), &new))
+        let new = head.trim_end().to_owned() + comments + &self.lines(&indent, &way.below);
+        Some(self.spliced(key.end..end, &new))
+    }
+
+    /// The comments that belong to a key and not to its value, and where the entry ends with them.
+    fn comments_of(&self, holder: &Part, key: &Span, value: &Part) -> (&str, usize) {
+        let (key_line, end) = (line_end(self.text, key.end), value.span.end);
+        let rest = &self.text[key.end..key_line];
+        let is_below = end > key_line
+            && rest
+                .trim_start_matches([':', ' '])
+                .chars()
+                .next()
+                .is_none_or(|it| "#|>&".contains(it));
+        if holder.is_flow {
+            return ("", end);
+        } else if !is_below {
+            return (&self.text[end..line_end(self.text, end)], line_end(self.text, end));
+        }
+        let start = key.end + rest.find(" #").map_or(rest.len(), |at| rest[..at].trim_end().len());
+        let first = value.members.first().filter(|_| !value.is_flow);
+        let above = first.map_or(key_line, |first| line_start(self.text, first.span().start));
+        (self.text[start..above.max(start)].trim_end(), line_end(self.text, end))
+    }
+
+    /// If a member of a `[ ]` or `{ }` has a line to itself: whether a comma follows it there.
+    fn own_line(&self, Span { start, end }: Span) -> Option<bool> {
+        let before = &self.text[line_start(self.text, start)..start];
+        let after = self.text[end..line_end(self.text, end)].split('#').next()?.trim();
+        (!self.is_json && before.trim().is_empty() && ["", ","].contains(&after))
+            .then_some(after == ",")
+    }
+
+    /// Puts an item before the one at `place`.
+    pub(super) fn insert(
+        &self,
+        list: &[String],
+        place: usize,
+        item: Value,
+    ) -> Result<String, Mistake> {
+        let mut items = self.get(list).and_then(Value::as_array).cloned().unwrap_or_default();
+        items.insert(place.min(items.len()), item.clone());
+        let mut expected = self.value.clone();
+        assign(&mut expected, list, Some(items.clone().into()));
+        let text = self.root.at(list).and_then(|holder| {
+            let start = holder.members.get(place)?.span().start;
+            let (item, before) = (
+                self.ways(holder, &item, None).remove(0).head,
+                &self.text[line_start(self.text, start)..start],
+            );
+            let gap = match (holder.is_flow, before.trim()) {
+                (false, _) => format!("{}{before}", self.newline),
+                (true, "") => format!(",{}{before}", self.newline),
+                (true, _) => ", ".to_owned(),
+            };
+            Some(self.spliced(start..start, &(item + &gap)))
+        });
+        let text = text.filter(|text| read(text) == Ok(expected));
+        text.map_or_else(|| self.put(list, Some(items.into()), None), Ok)
     }
 
     fn appended(&self, holder: &Part, name: &str, way: Written) -> Option<String> {
@@ -163,7 +219,12 @@ impl<'a> Document<'a> {
             return Some(self.spliced(holder.span.clone(), &format!("{{ {} }}", lines.concat())));
         };
         let before = &self.text[line_start(self.text, start)..start];
-        if holder.is_flow {
+        if let Some(has_comma) = self.own_line(start..end).filter(|_| holder.is_flow) {
+            let (rest, line) = (end..line_end(self.text, end), lines.concat());
+            let (lead, tail) = if has_comma { ("", ",") } else { (",", "") };
+            let new = [lead, &self.text[rest.clone()], self.newline, before, &line, tail].concat();
+            return Some(self.spliced(rest, &new));
+        } else if holder.is_flow {
             let gap = if before.trim().is_empty() {
                 self.newline.to_owned() + before
             } else {
@@ -185,6 +246,9 @@ impl<'a> Document<'a> {
         let own = span_at(place)?;
         let gone = match (place.checked_sub(1).and_then(span_at), span_at(place + 1)) {
             (None, None) => return None,
+            _ if holder.is_flow && self.own_line(own.clone()).is_some() => {
+                line_start(self.text, own.start)..own.end + self.text[own.end..].find('\n')? + 1
+            }
             (Some(before), _) if holder.is_flow => before.end..own.end,
             (Some(_), _) => {
                 let start = line_start(self.text, own.start);

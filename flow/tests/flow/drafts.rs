@@ -81,6 +81,20 @@ fn a_change_rewrites_its_own_value_and_nothing_else() {
 }
 
 #[test]
+fn comments_stay_with_what_they_are_about() {
+    let text = "params: # knobs\n  # first\n  a: 1\n  b: 2 # two\ntasks:\n  s:\n    shell: | # note\n      one\n  \
+        c:\n    command:\n      - ls # what\n      - 'x' # where\n    needs: [\n      s, # one\n      t, # other\n    ]\n";
+    let set = |task, key, typed| changed(text, |draft| draft.set(task, key, typed));
+    assert_eq!(set(None, "params", "a: 3\nb: 2 # two"), "-  a: 1\n+  a: 3\n");
+    assert_eq!(set(Some("s"), "shell", "two\n"), "-      one\n+      two\n");
+    assert_eq!(set(Some("c"), "command", "ls\n-a\n-l\nx"), "+      - -a\n+      - -l\n");
+    assert_eq!(set(Some("c"), "needs", "s"), "-      t, # other\n");
+    assert_eq!(set(Some("c"), "needs", "s\nt\nu"), "+      u,\n");
+    let emptied = changed("tasks: # mine\n  a: { shell: x }\n", |draft| draft.remove_task("a"));
+    assert!(emptied.ends_with("+tasks: {} # mine\n"), "{emptied}");
+}
+
+#[test]
 fn a_short_form_is_written_out_once_it_needs_a_second_key() {
     assert_eq!(
         set("fetch", "http.method", "POST"),

@@ -271,6 +271,7 @@ impl State {
             Error::Busy => {
                 !pause.is_zero() && !std::mem::replace(&mut self.has_warned_of_lock, true)
             }
+            Error::Moved(_) => false,
             _ => is_first,
         };
         if is_first {

@@ -191,7 +191,13 @@ pub(super) async fn backfill(
     }
     let receipts =
         app.flow.backfill(&app.queue, &path.name, (&range.from, &range.to), at_once).await;
-    let receipts = receipts.map_err(|error| Refusal::from(error).of("from, to"))?;
+    let receipts = receipts.map_err(|error| match &error {
+        workchain_flow::Error::Queue(workchain::Error::Invalid { what: "parameters", .. }) => {
+            Refusal::from(error)
+                .of("name: a backfill gives no parameters, and this one has no default")
+        }
+        _ => Refusal::from(error).of("from, to"),
+    })?;
     let runs = Vec::from_iter(receipts.iter().map(|receipt| receipt.run().into()));
     let done = format!("Enqueued {} {}.", runs.len(), if runs.len() == 1 { "run" } else { "runs" });
     Ok((StatusCode::CREATED, Json(Backfilled { runs, done })))

@@ -55,7 +55,7 @@ pub(super) async fn get_task(
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 pub(super) struct LogQuery {
-    /// How many of the stored bytes to leave out. To follow a log, give the last `log_length` that you saw.
+    /// How many bytes to leave out. To follow a log, give the last `log_length` that you saw.
     from: Option<u64>,
     /// Where to stop: the `log_length` that you see now.
     to: Option<u64>,
@@ -69,10 +69,9 @@ pub(super) async fn get_log(
     Path(path): Path<TaskPath>,
     Query(query): Query<LogQuery>,
 ) -> Result<impl IntoResponse> {
-    let id = TaskDetail::find(&app, path.task).await?.id();
-    let from = query.from.unwrap_or(0);
-    let log = app.queue.log(id, from, query.to.unwrap_or(u64::MAX).saturating_sub(from)).await?;
-    let log = app.compute(move |_| view::without_passwords(&String::from_utf8_lossy(&log))).await?;
+    TaskDetail::find(&app, path.task).await?;
+    let (from, to) = (query.from.unwrap_or(0), query.to.unwrap_or(u64::MAX));
+    let log = TaskDetail::log(&app, path.task, from, to).await?;
     Ok(([(header::CONTENT_TYPE, "text/plain; charset=utf-8")], log))
 }
 

@@ -12,9 +12,7 @@ use super::{Frame, html, words};
 use crate::app::{App, Shop, Visitor};
 use crate::draw::{Graph, Vertex};
 use crate::refusal::{Refusal, Result};
-use crate::view::{
-    RunDetail, State, Task, TaskDetail, TaskFilter, TaskPage, Time, without_passwords,
-};
+use crate::view::{RunDetail, State, Task, TaskDetail, TaskFilter, TaskPage, Time};
 
 const LOG_BYTES: u64 = 64 << 10;
 const ROWS: usize = 100;
@@ -112,9 +110,8 @@ pub(super) async fn page(
         if task.run != run {
             return Err(Refusal::not_found(format!("run {run} has no task {}", task.id)));
         }
-        log = readable(
-            &app.queue.log(task.id.into(), log_length.saturating_sub(LOG_BYTES), LOG_BYTES).await?,
-        );
+        let from = log_length.saturating_sub(LOG_BYTES);
+        log = readable(&TaskDetail::log(&app, task.id, from, *log_length).await?);
     }
 
     let places: HashMap<_, _> =
@@ -165,13 +162,13 @@ async fn rows(
     Ok(TaskPage { next: tasks.next().and(page.last()).map(|last| last.id), tasks: page })
 }
 
-/// What went wrong first, or else what goes on.
+/// What went wrong first, or else what goes on, or else what ran last.
 fn most_telling<'a>(tasks: impl Iterator<Item = &'a Task>) -> Option<i64> {
     let rank = |task: &&Task| match task.state {
-        State::Failed if task.cause.is_none() => 0,
-        State::Running => 1,
-        State::Enqueued => 2,
-        _ => 3,
+        State::Failed if task.cause.is_none() && !task.excused => (0, None),
+        State::Running => (1, None),
+        State::Enqueued => (2, None),
+        _ => (3, Some(std::cmp::Reverse(task.started_at))),
     };
     tasks.min_by_key(rank).map(|task| task.id)
 }
@@ -182,5 +179,5 @@ fn readable(log: &[u8]) -> String {
     let lines = text
         .lines()
         .map(|line| line.rsplit('\r').find(|form| !form.is_empty()).unwrap_or_default());
-    without_passwords(&Vec::from_iter(lines).join("\n"))
+    Vec::from_iter(lines).join("\n")
 }

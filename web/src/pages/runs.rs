@@ -10,19 +10,14 @@ use crate::app::{Shop, Visitor};
 use crate::refusal::Result;
 use crate::view::{RunPage, RunQuery, RunState};
 
-const STATES: [(Option<RunState>, &str); 9] = [
+const STATES: [(Option<RunState>, &str); 6] = [
     (None, "All"),
     (Some(RunState::Running), "Running"),
     (Some(RunState::Unfinished), "Unfinished"),
     (Some(RunState::Failed), "Failed"),
     (Some(RunState::Cancelled), "Cancelled"),
     (Some(RunState::Succeeded), "Succeeded"),
-    (Some(RunState::Enqueued), "Enqueued"),
-    (Some(RunState::Blocked), "Blocked"),
-    (Some(RunState::Skipped), "Skipped"),
 ];
-/// The others are shown only once a count on the overview has led to them.
-const ALWAYS_SHOWN: usize = 6;
 
 #[derive(Template)]
 #[template(path = "runs.html")]
@@ -46,14 +41,11 @@ impl Page {
 
     /// Each with its link, and whether it is chosen.
     fn states(&self) -> Vec<(&'static str, String, bool)> {
-        let shown = STATES
-            .iter()
-            .enumerate()
-            .filter(|(at, it)| *at < ALWAYS_SHOWN || it.0 == self.query.state);
-        let tab = |(_, &(state, name))| {
-            (name, self.link(|query| query.state = state), state == self.query.state)
+        let tab = |(state, name)| {
+            let link = self.link(|query| (query.state, query.task) = (state, None));
+            (name, link, state == self.query.state)
         };
-        shown.map(tab).collect()
+        STATES.map(tab).into()
     }
 
     /// Each with its value, and the link that drops it.
@@ -72,7 +64,11 @@ impl Page {
                 self.link(|query| *place(query) = None),
             ))
         };
-        places.into_iter().filter_map(filter).collect()
+        let task = self
+            .query
+            .task
+            .map(|state| ("task", state.name().into(), self.link(|it| it.task = None)));
+        places.into_iter().filter_map(filter).chain(task).collect()
     }
 
     /// What a new search keeps.

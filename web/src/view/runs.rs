@@ -14,6 +14,8 @@ use crate::refusal::{Refusal, Result};
 
 /// A larger graph is not drawn. A workflow of 500 tasks has some more work than that.
 const MOST_DRAWN: usize = 750;
+/// How many failures are looked through for one that counts against its run.
+const MOST_EXCUSED: usize = 20;
 
 /// All that one start or one enqueue has stored.
 #[derive(Debug, Serialize, ToSchema)]
@@ -38,10 +40,10 @@ impl Run {
         let mut error = None;
         if run.state() == workchain::State::Failed {
             let failed = Filter::all().run(run.id()).state(run.state());
-            let failed = app.queue.list(Listing::new(failed).limit(1)).await?;
-            let cause = failed.first().and_then(WorkInfo::cause);
-            let culprit =
-                if let Some(cause) = cause { app.queue.list(cause).await? } else { failed };
+            let failed = app.queue.list(Listing::new(failed).limit(MOST_EXCUSED)).await?;
+            let counted = failed.iter().find(|task| !task.is_excused());
+            let culprit = counted.map(|task| task.cause().unwrap_or(task.id()));
+            let culprit = app.queue.list(Filter::all().ids(culprit)).await?;
             error = culprit.first().map(Task::of).and_then(|task| {
                 match task.name == name_of(run, first) {
                     true => task.error,

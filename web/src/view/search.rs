@@ -9,24 +9,20 @@ use workchain_flow::name_of;
 
 use super::{Run, TaskFilter, page_limit};
 use crate::app::App;
-use crate::refusal::Result;
+use crate::refusal::{Refusal, Result};
 
 /// How many times a page's length is looked through before the search pauses.
 const MOST_BATCHES: usize = 10;
 
-/// `succeeded`, `failed`, `cancelled` and `unfinished` are said of the run. The others choose the
-/// runs that have a task in that state.
+/// `running` is a run with a task that is running now, and `unfinished` has the rest of those that go on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum RunState {
     Running,
-    Enqueued,
-    Blocked,
     Unfinished,
     Failed,
     Cancelled,
     Succeeded,
-    Skipped,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
@@ -35,6 +31,9 @@ pub(crate) enum RunState {
 pub(crate) struct RunQuery {
     #[param(inline)]
     pub state: Option<RunState>,
+    /// Runs with a task in this state.
+    #[param(inline)]
+    pub task: Option<super::State>,
     /// The id of a run or a task; or a whole name, kind, tag or unique name; or else part of a name.
     pub search: Option<String>,
     /// Runs with just this name.
@@ -69,35 +68,35 @@ struct Search {
 
 impl Search {
     async fn of(app: &App, query: &RunQuery) -> Result<Self> {
-        let RunQuery { queue, kind, tag, state, name, .. } = query.clone();
-        let tasks = TaskFilter { queue, kind, tag, ..TaskFilter::default() }.stored();
+        let RunQuery { queue, kind, tag, state, task, name, .. } = query.clone();
+        if state.is_some() && task.is_some() {
+            return Err(Refusal::invalid("state, task", "give one or the other"));
+        }
+        let tasks = TaskFilter { queue, kind, tag, state: task, run: None }.stored();
         let tasks = match state {
             None => tasks,
             Some(RunState::Unfinished) => tasks.unfinished(),
             Some(RunState::Running) => tasks.state(State::Running),
-            Some(RunState::Enqueued) => tasks.state(State::Enqueued),
-            Some(RunState::Blocked) => tasks.state(State::Blocked),
             Some(RunState::Failed) => tasks.state(State::Failed),
             Some(RunState::Cancelled) => tasks.state(State::Cancelled),
             Some(RunState::Succeeded) => tasks.state(State::Succeeded),
-            Some(RunState::Skipped) => tasks.state(State::Skipped),
         };
         let search = Self { label: name, tasks, state, part_of_name: None };
         let Some(text) = query.search.as_deref().map(str::trim).filter(|text| !text.is_empty())
         else {
             return Ok(search);
         };
+        if search.label.is_none()
+            && !app.queue.list_runs(RunListing::new().label(text).limit(1)).await?.is_empty()
+        {
+            return Ok(Self { label: Some(text.into()), ..search });
+        }
         if let Ok(id) = text.trim_start_matches('#').parse::<i64>() {
             let of_task =
                 app.queue.list(workchain::WorkId::from(id)).await?.first().map(|task| task.run());
             if let Some(run) = app.queue.get_run(of_task.unwrap_or(id.into())).await? {
                 return Ok(Self { tasks: search.tasks.run(run.id()), ..search });
             }
-        }
-        if search.label.is_none()
-            && !app.queue.list_runs(RunListing::new().label(text).limit(1)).await?.is_empty()
-        {
-            return Ok(Self { label: Some(text.into()), ..search });
         }
         type Narrow = fn(Filter, String) -> Filter;
         let ways: [(Narrow, _); 3] = [

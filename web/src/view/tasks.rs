@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 use workchain::{AttemptEnd, Filter, Listing, WorkDetail, WorkInfo};
 use workchain_flow::{Role, outputs_of, spec_of, type_of};
 
-use super::values::value_without_passwords;
+use super::values::{blot_passwords, value_without_passwords};
 use super::{State, Time, without_passwords};
 use crate::app::App;
 use crate::refusal::{Refusal, Result};
@@ -28,6 +28,8 @@ pub(crate) struct Task {
     pub state: State,
     /// It was cancelled, and its handler has not ended.
     pub stopping: bool,
+    /// It has failed or was cancelled without counting against its run, as `may_fail` allows.
+    pub excused: bool,
     pub attempts: u32,
     /// The start of the latest attempt's error, unless it has succeeded since.
     pub error: Option<String>,
@@ -61,6 +63,7 @@ impl Task {
             queue: work.queue().to_owned(),
             state: State::of(work.state()),
             stopping: work.is_stopping(),
+            excused: work.is_excused(),
             attempts: work.attempts(),
             error: work.error().map(brief),
             cause: work.cause().map(Into::into),
@@ -162,6 +165,17 @@ impl TaskDetail {
         work.ok_or_else(|| {
             Refusal::not_found(format!("there is no task {id}; it may have been pruned"))
         })
+    }
+
+    /// It reads past both ends, so that a cut cannot leave a password outside its URL.
+    pub(crate) async fn log(app: &App, id: i64, from: u64, to: u64) -> Result<Vec<u8>> {
+        const MARGIN: u64 = 4096;
+        let (start, length) = (from.saturating_sub(MARGIN), to.saturating_sub(from));
+        let mut log = app.queue.log(id.into(), start, length.saturating_add(2 * MARGIN)).await?;
+        blot_passwords(&mut log);
+        log.drain(..log.len().min((from - start) as usize));
+        log.truncate(length.try_into().unwrap_or(usize::MAX));
+        Ok(log)
     }
 
     pub(crate) async fn of(app: &App, id: i64) -> Result<Self> {

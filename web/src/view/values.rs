@@ -1,11 +1,11 @@
 //! The small values that all views are made of.
 
-use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::LazyLock;
 use std::time::SystemTime;
 
 use jiff::Timestamp;
-use regex::Regex;
+use regex::bytes::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -131,20 +131,28 @@ pub(crate) fn page_limit(asked: Option<usize>, default: usize) -> Result<usize> 
     }
 }
 
-/// A declared secret is never stored. A password that was typed into a URL is, and stays here.
+/// A declared secret is never stored. A password that was typed into a URL is, and is found here.
+fn passwords_in(text: &[u8]) -> Vec<Range<usize>> {
+    const IN_URL: &str = r#"(?i-u)://[^\s/:@"']*:([^\s/"']+)@|[?&]password=([^\s&"']+)"#;
+    static PATTERN: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(IN_URL).ok());
+    let found = PATTERN.iter().flat_map(|pattern| pattern.captures_iter(text));
+    let is_reference = |word: &[u8]| word.starts_with(b"${") && word.ends_with(b"}");
+    let passwords = found.filter_map(|parts| parts.get(1).or(parts.get(2)));
+    passwords.filter(|word| !is_reference(word.as_bytes())).map(|word| word.range()).collect()
+}
+
 pub(crate) fn without_passwords(text: &str) -> String {
-    static IN_URL: LazyLock<Option<Regex>> = LazyLock::new(|| {
-        Regex::new(r#"(://[^\s/:@"']*:)([^\s/"']+)(@)|([?&](?i:password)=)([^\s&"']+)"#).ok()
-    });
-    let hide = |found: &regex::Captures<'_>| {
-        let part = |one, other| found.get(one).or(found.get(other)).map_or("", |it| it.as_str());
-        let is_reference = part(2, 5).starts_with("${") && part(2, 5).ends_with('}');
-        [part(1, 4), if is_reference { part(2, 5) } else { "***" }, part(3, 3)].concat()
-    };
-    IN_URL
-        .as_ref()
-        .map_or(Cow::Borrowed(text), |pattern| pattern.replace_all(text, hide))
-        .into_owned()
+    let (mut shown, mut from) = (String::new(), 0);
+    for password in passwords_in(text.as_bytes()) {
+        shown.extend([&text[from..password.start], "***"]);
+        from = password.end;
+    }
+    shown + &text[from..]
+}
+
+/// For a log, whose bytes must keep their places.
+pub(super) fn blot_passwords(log: &mut [u8]) {
+    passwords_in(log).into_iter().for_each(|password| log[password].fill(b'*'));
 }
 
 pub(super) fn value_without_passwords(mut value: Value) -> Value {

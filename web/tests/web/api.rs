@@ -229,7 +229,7 @@ async fn a_bad_request_gets_a_4xx_that_names_the_field_and_stores_nothing() {
             "/api/definitions/n/backfill",
             json!({ "from": "2026-01-02", "to": "2026-01-01" }),
             400,
-            "from, to",
+            "has no default",
         ),
         (
             "/api/definitions/n/backfill",

@@ -75,12 +75,14 @@ async fn neither_a_secret_nor_a_password_in_a_url_is_shown() {
     for path in paths.iter().map(String::as_str).chain(["/definitions/n", "/api/definitions/n"]) {
         let answer = site.with_token(READ_ONLY, "GET", path, None).await;
         assert!(
-            answer.text.contains(":***@")
+            answer.text.contains("***@")
                 && !answer.text.contains("hunter2")
                 && !answer.text.contains("opensesame"),
             "{answer:?}"
         );
     }
+    let part = format!("/api/tasks/{}/log?from=11&to=17", run + 1);
+    assert_eq!(site.call("GET", &part, None).await.text, "e:****");
     assert_holds(&site.page("/definitions/n").await, "app:${key}@db");
 }
 

@@ -53,7 +53,7 @@ async fn pages_give_each_match_once_and_newest_first() {
     ] {
         assert_eq!(found(&site, query).await, named, "{query}");
     }
-    for query in ["queue=out", "search=mail&state=unfinished", "search=ai&state=enqueued"] {
+    for query in ["queue=out", "search=mail&state=unfinished", "search=ai&task=enqueued"] {
         assert_eq!(found(&site, query).await, waiting, "{query}");
     }
     for query in
@@ -62,6 +62,20 @@ async fn pages_give_each_match_once_and_newest_first() {
         assert_eq!(found(&site, &query).await, [held], "{query}");
     }
     assert!(found(&site, "name=Nightly+Report&state=failed").await.is_empty());
+}
+
+#[tokio::test]
+async fn a_failure_that_is_allowed_is_counted_but_not_blamed() {
+    let site = Site::new().await;
+    let allowed = || Work::named("fail").input("harmless").may_fail();
+    let fine = site.enqueue(allowed()).await;
+    let failed =
+        site.enqueue(Chain::begin_with([allowed(), Work::named("fail").input("real")])).await;
+    site.work().await;
+    assert_eq!(found(&site, "state=failed").await, [failed]);
+    assert_eq!(found(&site, "task=failed").await, [failed, fine]);
+    assert_eq!(site.get(&format!("/api/runs/{failed}")).await["error"], "real");
+    assert_holds(&site.page(&format!("/runs/{failed}")).await, &format!("chosen:{}", failed + 2));
 }
 
 #[tokio::test]
