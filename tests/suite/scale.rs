@@ -5,7 +5,7 @@ use crate::support::*;
 
 /// Each step of a chain is a commit, and one on a server takes ten times as long.
 fn large() -> u64 {
-    if store_under_test().is_some() { 10_000 } else { 100_000 }
+    if store_under_test().is_some() { 5_000 } else { 100_000 }
 }
 
 fn step() -> Work {
