@@ -28,6 +28,7 @@ let latest = Promise.resolve();
  */
 function inTurn(step) {
   const own = latest.then(step);
+  /** @type {Promise<boolean>} */
   const settled = own.catch(() => undefined).then(() => byId("text").toggleAttribute("readonly", latest !== settled));
   // What was typed into the text now would undo the step.
   byId("text").setAttribute("readonly", "");

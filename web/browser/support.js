@@ -53,5 +53,5 @@ export async function edit(page, action) {
   const answered = page.waitForResponse("**/editor");
   await action();
   await (await answered).finished();
-  await page.evaluate(() => new Promise(requestAnimationFrame));
+  await page.locator("#text:not([readonly])").waitFor();
 }
