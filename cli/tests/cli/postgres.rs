@@ -134,7 +134,7 @@ fn nothing_that_is_printed_or_logged_has_the_password() {
             );
         }
     }
-    assert_holds(home.ok(&format!("--db '{url}' logs 1")), "WORKCHAIN_DB=postgres://test***");
+    assert_holds(home.ok(&format!("--db '{url}' logs 1")), "WORKCHAIN_DB=postgres://test:***@");
     for line in ["migrate", "status", "", "add --retries"] {
         let ended = home.run(&format!("{line} '{url}'"));
         assert!(ended.code == 2 && !ended.errors.contains("p%40ss"), "{ended:?}");
