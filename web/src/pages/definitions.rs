@@ -6,13 +6,11 @@ use axum::extract::{Path, Query, State};
 use axum::response::Html;
 use serde::Deserialize;
 
-use super::{Frame, html, words};
+use super::{Frame, graph_of, html, words};
 use crate::app::{App, Shop, Visitor};
 use crate::draw::{Graph, Vertex};
 use crate::refusal::Result;
 use crate::view::{self, Change, Definition, Diff, Run, RunPage, RunQuery, Schedule, Version};
-
-pub(super) const MOST_DRAWN: usize = 750;
 
 #[derive(Template)]
 #[template(path = "definitions.html")]
@@ -101,8 +99,7 @@ pub(super) async fn one(
         needs: task.needs.clone(),
         ..Vertex::default()
     }));
-    let is_drawn = (1..=MOST_DRAWN).contains(&vertices.len());
-    let graph = app.compute(move |app| is_drawn.then(|| Graph::of(&app.layouts, vertices))).await?;
+    let graph = graph_of(&app, vertices).await?;
     let mut schedules = view::schedules(&app).await?;
     schedules.retain(|schedule| schedule.definition.as_ref() == Some(&name));
     let (frame, runs) =

@@ -10,8 +10,7 @@ use axum::{Extension, Json};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::definitions::MOST_DRAWN;
-use super::{Frame, html, words};
+use super::{Frame, graph_of, html, words};
 use crate::app::{App, Shop, Visitor};
 use crate::draw::{Graph, Vertex};
 use crate::refusal::Result;
@@ -62,9 +61,7 @@ impl Workspace {
                 needs: task.needs.iter().filter_map(|need| places.get(need).copied()).collect(),
             }
         }));
-        let is_drawn = (1..=MOST_DRAWN).contains(&vertices.len());
-        let graph =
-            app.compute(move |app| is_drawn.then(|| Graph::of(&app.layouts, vertices))).await?;
+        let graph = graph_of(app, vertices).await?;
         Ok(Self { draft, graph })
     }
 

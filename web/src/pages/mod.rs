@@ -17,8 +17,9 @@ use axum::response::Html;
 use axum::routing::get;
 
 use crate::app::{App, TEXT_BYTES, Visitor};
+use crate::draw::{Graph, Vertex};
 use crate::refusal::{Refusal, Result};
-use crate::view::Time;
+use crate::view::{MOST_DRAWN, Time};
 
 pub(crate) fn router() -> Router<Arc<App>> {
     Router::new()
@@ -50,6 +51,12 @@ impl Frame {
     fn new(app: &App, visitor: Visitor, section: &'static str) -> Self {
         Self { visitor, section, address: app.queue.address(), now: app.queue.now().into() }
     }
+}
+
+/// `None` if there are no tasks, or too many.
+async fn graph_of(app: &Arc<App>, tasks: Vec<Vertex>) -> Result<Option<Graph>> {
+    let is_drawn = (1..=MOST_DRAWN).contains(&tasks.len());
+    app.compute(move |app| is_drawn.then(|| Graph::of(&app.layouts, tasks))).await
 }
 
 fn html(page: &impl Template) -> Result<Html<String>> {

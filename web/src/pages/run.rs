@@ -8,7 +8,7 @@ use axum::extract::{Path, Query};
 use axum::response::{Html, Redirect};
 use serde::{Deserialize, Serialize};
 
-use super::{Frame, html, words};
+use super::{Frame, graph_of, html, words};
 use crate::app::{App, Shop, Visitor};
 use crate::draw::{Graph, Vertex};
 use crate::refusal::{Refusal, Result};
@@ -131,9 +131,7 @@ pub(super) async fn page(
             needs: linked.needs.iter().filter_map(|need| places.get(need).copied()).collect(),
         }
     }));
-    let graph = app
-        .compute(|app| (!vertices.is_empty()).then(|| Graph::of(&app.layouts, vertices)))
-        .await?;
+    let graph = graph_of(&app, vertices).await?;
     html(&Page { frame, detail, choice, graph, rows, chosen, log })
 }
 

@@ -16,7 +16,7 @@ pub(crate) use drafts::{Base, Draft, DraftRequest, Field, source_of};
 pub(crate) use overview::{
     Minute, NamedQueue, Overview, Schedule, Worker, queues, schedules, workers,
 };
-pub(crate) use runs::{Run, RunDetail, find_run};
+pub(crate) use runs::{MOST_DRAWN, Run, RunDetail, find_run};
 pub(crate) use search::{RunPage, RunQuery, RunState};
 pub(crate) use tasks::{Task, TaskDetail, TaskFilter, TaskPage};
 pub(crate) use values::{Counts, State, Time, page_limit, without_passwords};

@@ -12,10 +12,10 @@ use super::{Counts, State, Task, Time, without_passwords};
 use crate::app::App;
 use crate::refusal::{Refusal, Result};
 
-/// A larger graph is not drawn. A workflow of 500 tasks has some more work than that.
-const MOST_DRAWN: usize = 750;
 /// How many failures are looked through for one that counts against its run.
 const MOST_EXCUSED: usize = 20;
+/// A larger graph is not drawn. A workflow of 500 tasks has some more work than that.
+pub(crate) const MOST_DRAWN: usize = 750;
 
 /// All that one start or one enqueue has stored.
 #[derive(Debug, Serialize, ToSchema)]
