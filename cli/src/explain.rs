@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use workchain::{Filter, Listing, Queue, RunInfo, State, Waiting, WorkInfo};
-use workchain_flow::{Explainer, Role, is_shown};
+use workchain_flow::{Explainer, Role, is_shown, stops_remote_job};
 
 use crate::app::App;
 use crate::output::{counted, one_line};
@@ -69,6 +69,21 @@ pub async fn note_if_unworked(app: &App, queue: &Queue, run: workchain::RunId) -
         app.out.note(format_args!(
             "note: no worker is alive; start one with `{}`",
             app.command("worker")
+        ));
+    }
+    Ok(())
+}
+
+/// Says so if a cancelled task's remote job cannot be stopped until a worker is started.
+pub async fn note_if_jobs_run_on(app: &App, queue: &Queue) -> Result<()> {
+    let latest =
+        queue.list(Listing::new(Filter::all().state(State::Enqueued)).newest_first()).await?;
+    if let Some(clean_up) = latest.iter().find(|work| stops_remote_job(work))
+        && queue.why(clean_up.id()).await?.iter().any(|it| matches!(it, Waiting::NoWorker(_)))
+    {
+        let worker = app.command("worker --until-idle");
+        app.out.note(format_args!(
+            "note: no worker is alive, so a remote job runs on until `{worker}` stops it"
         ));
     }
     Ok(())

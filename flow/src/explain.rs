@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use workchain::{Condition, Queue, Result, State, Waiting, WorkId, WorkInfo};
 
-use crate::stored::{Role, awaited_by};
+use crate::stored::{Role, awaited_by, is_made_of_looks};
 
 const MOST_NAMES: usize = 3;
 
@@ -57,9 +57,9 @@ impl<'a> Explainer<'a> {
     /// # Errors
     /// Those of [`Queue::get`].
     pub async fn reasons(&self, work: &WorkInfo, reasons: &[Waiting]) -> Result<String> {
-        let awaited = match Role::of(work) {
-            Role::Task("wait") => self.queue.get(work.id()).await?.as_ref().and_then(awaited_by),
-            _ => None,
+        let awaited = match is_made_of_looks(work) {
+            true => self.queue.get(work.id()).await?.as_ref().and_then(awaited_by),
+            false => None,
         };
         let mut clauses = Vec::from_iter(awaited.clone());
         for reason in reasons {

@@ -5,16 +5,16 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::de::IgnoredAny;
 use serde_json::Value;
 use workchain::{CleanUp, Context, Queue, WorkerBuilder};
 
-use crate::file::{ForEach, Loop, Step, SubWorkflow, kind_of};
+use crate::file::{ForEach, Loop, REMOTE, Step, SubWorkflow, kind_of};
 use crate::load::{self, Source, Workflow};
 use crate::run::{
-    AlertChannel, DataSource, Desk, Entry, Files, Kit, ResourceStore, Shape, Shop, Task, TaskType,
+    AlertChannel, DataSource, Desk, Entry, Files, Kit, RemoteType, ResourceStore, Shape, Shop,
+    Task, TaskType,
 };
-use crate::{Draft, Result, alerts, sql, tasks};
+use crate::{Draft, Imported, Result, alerts, engines, sql, tasks};
 
 /// The task types, alert channels, data sources and resource stores that workflows can use.
 ///
@@ -43,18 +43,29 @@ impl Flow {
             .task_type::<ForEach>()
             .task_type::<Loop>()
             .task_type::<tasks::Wait>()
+            .task_type::<engines::Jupyter>()
+            .task_type::<engines::Mlflow>()
+            .task_type::<engines::Dvc>()
+            .task_type::<engines::Hive>()
+            .task_type::<engines::DataX>()
+            .remote_type::<engines::Kubernetes>()
+            .remote_type::<engines::Kubeflow>()
             .alert_channel::<tasks::Command>()
             .alert_channel::<tasks::Shell>()
             .data_source(["sqlite"], sql::Sqlite);
         #[cfg(feature = "http")]
         let flow = flow
             .task_type::<tasks::Http>()
+            .remote_type::<engines::Spark>()
+            .remote_type::<engines::Flink>()
+            .remote_type::<engines::SeaTunnel>()
+            .remote_type::<engines::Zeppelin>()
             .alert_channel::<alerts::Webhook>()
             .alert_channel::<alerts::Slack>()
             .resource_store(["http", "https"], crate::stores::Web)
             .resource_store(["webhdfs", "swebhdfs"], crate::stores::WebHdfs);
-        #[cfg(feature = "s3")]
-        let flow = flow.resource_store(["s3"], crate::stores::S3);
+        #[cfg(feature = "aws")]
+        let flow = flow.resource_store(["s3"], crate::stores::S3).remote_type::<engines::Emr>();
         #[cfg(feature = "email")]
         let flow = flow.alert_channel::<alerts::Email>();
         #[cfg(feature = "postgres")]
@@ -67,6 +78,12 @@ impl Flow {
     /// Adds a task type, in place of any with its name.
     pub fn task_type<T: TaskType>(mut self) -> Self {
         self.kit.task_types.insert(T::NAME, Entry::task_type::<T>());
+        self
+    }
+
+    /// Adds a type of task that runs on another system, in place of any with its name.
+    pub fn remote_type<T: RemoteType>(mut self) -> Self {
+        self.kit.task_types.insert(T::NAME, Entry::remote_type::<T>());
         self
     }
 
@@ -144,6 +161,15 @@ impl Flow {
         load::load_edited(&self.kit, source)
     }
 
+    /// Turns an export of Apache DolphinScheduler 3 into workflow files, one for each of its
+    /// workflows. They are valid once they are saved in one folder.
+    ///
+    /// # Errors
+    /// [`Error::Refused`](crate::Error::Refused) if the text is not such an export.
+    pub fn import(&self, export: &str) -> Result<Vec<Imported>> {
+        Ok(crate::import::import(&self.kit, export)?)
+    }
+
     /// The text of a workflow, to be changed part by part. It need not be valid.
     pub fn draft(&self, text: &str) -> Draft {
         Draft::new(self.schema(), text)
@@ -179,7 +205,9 @@ impl Flow {
         fn own<T: TaskType>() -> (String, Entry) {
             (T::NAME.to_owned(), Entry::task_type::<T>())
         }
-        let task_types = self.kit.task_types.iter().map(|(name, entry)| (name.to_string(), *entry));
+        let task_types = self.kit.task_types.iter().map(|(name, entry)| {
+            (format!("{}{name}", if entry.shape == Shape::Remote { REMOTE } else { "" }), *entry)
+        });
         let channels =
             self.kit.channels.iter().map(|(name, entry)| (format!("alert.{name}"), *entry));
         let unnamed = [
@@ -195,11 +223,10 @@ impl Flow {
             worker = worker.handle_named(kind_of(&name), move |context: Context, step: Step| {
                 Task::attempt(of_task, entry, context, step)
             });
-            if entry.shape == Shape::Process {
-                worker =
-                    worker.clean_up(kind_of(&name), move |_, _: CleanUp<IgnoredAny>| async move {
-                        Ok(of_clean_up.desk.end_orphans(&of_clean_up.files).await?)
-                    });
+            if matches!(entry.shape, Shape::Process | Shape::Remote) {
+                worker = worker.clean_up(kind_of(&name), move |context, it: CleanUp<Value>| {
+                    Task::clean_up(of_clean_up, entry, context, it.checkpoint)
+                });
             }
         }
         Ok(worker)

@@ -17,24 +17,28 @@
 //! # Ok(()) }
 //! ```
 //!
-//! [`TaskType`], [`AlertChannel`], [`DataSource`] and [`ResourceStore`] are how to add to it; the
+//! [`TaskType`], [`RemoteType`], [`AlertChannel`], [`DataSource`] and [`ResourceStore`] are how to add to it; the
 //! example `extend` has one of each. Its workers need a tokio runtime with I/O and time enabled.
 //!
 //! # Features
 //!
-//! All are on by default: `http`, `s3`, `email`, `postgres` and `mysql` each bring a client, and
+//! All are on by default: `http`, `aws`, `email`, `postgres` and `mysql` each bring a client, and
 //! `bundled` compiles SQLite in.
 
 #![warn(clippy::print_stdout, clippy::print_stderr)]
 #![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 
 mod alerts;
+#[cfg(feature = "aws")]
+mod aws;
 mod deployed;
 mod edit;
+mod engines;
 mod error;
 mod explain;
 mod file;
 mod flow;
+mod import;
 mod load;
 #[cfg(feature = "http")]
 mod net;
@@ -54,14 +58,15 @@ pub use edit::{Draft, DraftTask, Field, Input};
 pub use error::{Error, Problem, Problems, Result};
 pub use explain::Explainer;
 pub use flow::Flow;
+pub use import::{Imported, Note, NoteKind};
 pub use load::{Outline, Source, Workflow};
 pub use run::{
-    Alert, AlertChannel, Bound, Connection, DataSource, Dialect, Files, OnRow, Process,
-    ResourceStore, Shape, Task, TaskType,
+    Alert, AlertChannel, Bound, Connection, DataSource, Dialect, Files, OnRow, Process, RemoteJob,
+    RemoteState, RemoteType, ResourceStore, Shape, Submitted, Task, TaskType,
 };
 pub use stored::{
-    Role, awaited_by, chain_of_rerun, command, is_shown, name_of, outputs_of, params_of, spec_of,
-    time_of, took, type_of,
+    Role, chain_of_rerun, command, is_shown, name_of, outputs_of, params_of, spec_of,
+    stops_remote_job, time_of, took, type_of,
 };
 pub use text::{Expression, JsonTemplate, Length, Mistake, Moment, Piece, SourceName, Template};
 /// The version that [`ResourceStore::fetch`] is given.

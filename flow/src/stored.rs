@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use serde_json::Value;
 use workchain::{Chain, Parent, Queue, RunInfo, State, Work, WorkDetail, WorkInfo};
 
-use crate::file::{END, Frame, JUDGE, NEXT, Outcome, Settings, Step, kind_of};
+use crate::file::{END, Frame, JUDGE, NEXT, Outcome, REMOTE, Settings, Step, kind_of};
 use crate::text::Template;
 
 /// What a stored work is to a workflow.
@@ -34,7 +34,10 @@ impl<'a> Role<'a> {
             {
                 Self::Plumbing
             }
-            Some(name) => name.strip_prefix("alert.").map_or(Self::Task(name), Self::Alert),
+            Some(name) => match name.strip_prefix("alert.") {
+                Some(channel) => Self::Alert(channel),
+                None => Self::Task(name.strip_prefix(REMOTE).unwrap_or(name)),
+            },
         }
     }
 }
@@ -52,9 +55,20 @@ pub fn type_of(work: &WorkInfo) -> &str {
     }
 }
 
-/// How long its last attempt took, or has taken. A wait has none, since that is only its last look.
+/// Whether it is the clean-up that stops the job of a remote task.
+pub fn stops_remote_job(work: &WorkInfo) -> bool {
+    work.kind().starts_with(&kind_of(REMOTE)) && Role::of(work) == Role::Plumbing
+}
+
+pub(crate) fn is_made_of_looks(work: &WorkInfo) -> bool {
+    let is_remote = work.kind().starts_with(&kind_of(REMOTE));
+    matches!(Role::of(work), Role::Task(name) if is_remote || name == "wait")
+}
+
+/// How long its last attempt took, or has taken. A wait or a remote task has none, since
+/// that is only its last look.
 pub fn took(work: &WorkInfo, now: SystemTime) -> Option<Duration> {
-    if Role::of(work) == Role::Task("wait") {
+    if is_made_of_looks(work) {
         return None;
     }
     let end = work.finished_at().or((work.state() == State::Running).then_some(now))?;
@@ -101,10 +115,10 @@ pub fn outputs_of(task: &Parent) -> BTreeMap<String, String> {
     task.output::<Outcome>().unwrap_or_default().outputs
 }
 
-/// What a `wait` task last said that it waits for, such as `waits for the file /data/done`.
-pub fn awaited_by(task: &WorkDetail) -> Option<String> {
-    let said = task.checkpoint::<(Value, String)>().ok().flatten();
-    said.filter(|_| Role::of(task) == Role::Task("wait")).map(|(_, awaited)| awaited)
+/// What a wait or a remote task last said that it waits for, such as `waits for the file done`.
+pub(crate) fn awaited_by(task: &WorkDetail) -> Option<String> {
+    let checkpoint: Value = task.checkpoint().ok()??;
+    checkpoint.get("said")?.as_str().filter(|said| !said.is_empty()).map(str::to_owned)
 }
 
 /// A run of one command, in this folder. Its words are taken as they are, and `options` can change

@@ -5,6 +5,7 @@ use serde_json::json;
 use workchain_flow::Files;
 
 use crate::app::{App, Exit};
+use crate::explain;
 use crate::output::counted;
 use crate::target::RunOrTask;
 
@@ -27,6 +28,7 @@ impl Arguments {
         } else {
             format!("cancelled {} of run {run}", counted(count, "task"))
         };
-        app.out.either(&json!({ "run": run, "cancelled": count }), line).map(|()| Exit::Done)
+        app.out.either(&json!({ "run": run, "cancelled": count }), line)?;
+        explain::note_if_jobs_run_on(app, &queue).await.map(|()| Exit::Done)
     }
 }

@@ -10,6 +10,7 @@ mod deploy;
 mod doctor;
 mod enable;
 mod graph;
+mod import;
 mod list;
 mod logs;
 mod migrate;
@@ -97,6 +98,8 @@ pub enum Command {
     Prune(prune::Arguments),
     /// Check workflow files without running them
     Check(check::Arguments),
+    /// Turn an export of Apache DolphinScheduler into workflow files
+    Import(import::Arguments),
     /// Save workflow files in the queue, with their schedules
     Deploy(deploy::Arguments),
     /// List deployed workflows and their versions
@@ -145,6 +148,7 @@ impl Command {
             Self::Retry(arguments) => arguments.run(app).await,
             Self::Rerun(arguments) => arguments.run(app).await,
             Self::Prune(arguments) => arguments.run(app).await,
+            Self::Import(arguments) => arguments.run(app),
             Self::Check(arguments) => arguments.run(app),
             Self::Deploy(arguments) => arguments.run(app).await,
             Self::Versions(arguments) => arguments.run(app).await,

@@ -93,7 +93,7 @@ impl<'a> Foreground<'a> {
     }
 
     async fn work(self, run: RunId, mut progress: Progress<'_>) -> Result<Exit> {
-        let Self { app, queue, worker, mut signals, .. } = self;
+        let Self { app, queue, mut worker, mut signals, .. } = self;
         let follow = async {
             let error = progress.follow().await.map_or_else(|error| error, |never| match never {});
             if !matches!(error.downcast_ref(), Some(workchain::Error::Unreachable { .. })) {
@@ -111,6 +111,10 @@ impl<'a> Foreground<'a> {
         // After any other signal, such as that of a reboot, the next worker is to go on with it.
         if signal == Some(Exit::Interrupted) {
             queue.pause(run).await?;
+        }
+        // A cancel or a timeout leaves clean-ups, which stop remote jobs.
+        if signal.is_none() {
+            tokio::select! { left = worker.leave_when_idle() => { left?; } _ = signals.next() => {} }
         }
         signals.shut_down(worker).await?;
         progress.finish().await?;

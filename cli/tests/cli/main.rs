@@ -4,6 +4,9 @@
 mod commands;
 mod definitions;
 mod docs;
+#[cfg(feature = "aws")]
+mod engines;
+mod importing;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod serve;

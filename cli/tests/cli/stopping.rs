@@ -65,13 +65,30 @@ fn what_a_killed_worker_left_is_ended_before_its_task_starts_again() {
     for line in ["worker --until-idle", "resume 1 --work"] {
         let (home, running, scratch) = hanging(HANGS);
         running.signal(Signal::SIGKILL);
-        assert_eq!(alive(&home), 3);
+        assert!(is_alive(home.read("ids").lines().nth(1).unwrap()));
         assert_holds(home.ok("why 1"), "second has lost its worker");
         home.ok(line);
         assert_eq!(
             (home.read("ran").as_str(), alive(&home), home.path(&scratch).exists()),
             ("first\nkept\n", 0, false)
         );
+    }
+}
+
+/// The next attempt may be on another machine, so this cannot wait for a worker on this one.
+#[test]
+fn a_killed_workers_tasks_end_with_it_even_if_they_ignore_being_asked() {
+    for trap in ["", "trap '' TERM;"] {
+        let home = Home::with(&format!(
+            "tasks: {{ a: {{ shell: \"{trap} exec 3> held; sleep 300 & echo > ready; wait\" }} }}"
+        ));
+        ["held", "ready"].iter().for_each(|name| home.pipe(name));
+        let running = home.start("run w.yaml");
+        let held = std::fs::File::open(home.path("held")).unwrap();
+        home.read("ready");
+        running.signal(Signal::SIGKILL);
+        // It ends when the last process that has the pipe does.
+        assert_eq!(std::io::read_to_string(held).unwrap(), "");
     }
 }
 
@@ -137,17 +154,9 @@ fn the_sample_finds_duplicates_and_survives_a_kill() {
     (0..40).for_each(|n| home.write(&format!("files/{}/f {n}", n % 3), &(n % 39).to_string()));
     // Stands in for the hasher, so that the kill comes while it works.
     home.pipe("ready");
-    home.write("bin/sha256sum", "#!/bin/sh\nif mkdir \"$HOME/once\" 2>/dev/null; then echo > \"$HOME/ready\"; sleep 300; fi\nPATH=${PATH#*:} exec $(PATH=${PATH#*:} command -v sha256sum || echo shasum -a 256) \"$@\"");
-    std::fs::set_permissions(
-        home.path("bin/sha256sum"),
-        std::os::unix::fs::PermissionsExt::from_mode(0o755),
-    )
-    .unwrap();
+    home.program("sha256sum", "if mkdir \"$HOME/once\" 2>/dev/null; then echo > \"$HOME/ready\"; sleep 300; fi\nPATH=${PATH#*:} exec $(PATH=${PATH#*:} command -v sha256sum || echo shasum -a 256) \"$@\"");
     let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/workflows/duplicates.yaml");
-    let line = format!(
-        "PATH=$HOME/bin:$PATH exec workchain run '{sample}' -p folder=$HOME/files -p batch_size=7"
-    );
-    let running = Running::of(home.command("sh").args(["-c", &line]).spawn().unwrap());
+    let running = home.start(&format!("run '{sample}' -p folder=$HOME/files -p batch_size=7"));
     home.read("ready");
     running.signal(Signal::SIGKILL);
     home.ok("worker --until-idle");

@@ -8,7 +8,8 @@ pub use serde_json::{Value, json};
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_workchain");
 
-pub struct Home(tempfile::TempDir);
+/// With variables for all that is run in it.
+pub struct Home(tempfile::TempDir, Vec<(String, String)>);
 
 #[derive(Debug)]
 pub struct Ended {
@@ -22,13 +23,25 @@ pub struct Running(Option<Child>);
 
 impl Home {
     pub fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
+        Self(tempfile::tempdir().unwrap(), Vec::new())
     }
 
     pub fn with(yaml: &str) -> Self {
         let home = Self::new();
         home.write("w.yaml", yaml);
         home
+    }
+
+    pub fn env(mut self, name: &str, value: impl ToString) -> Self {
+        self.1.push((name.to_owned(), value.to_string()));
+        self
+    }
+
+    /// A shell script that is first on the path.
+    pub fn program(&self, name: &str, script: &str) {
+        self.write(&format!("bin/{name}"), &format!("#!/bin/sh\n{script}\n"));
+        let mode = std::os::unix::fs::PermissionsExt::from_mode(0o755);
+        std::fs::set_permissions(self.path("bin").join(name), mode).unwrap();
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -57,7 +70,16 @@ impl Home {
             .env("HOME", self.0.path())
             .env("TZ", "UTC")
             .env("TERM", "xterm");
-        command.env("PATH", format!("{}:{}", bin.display(), std::env::var("PATH").unwrap()));
+        command.env(
+            "PATH",
+            format!(
+                "{}:{}:{}",
+                self.path("bin").display(),
+                bin.display(),
+                std::env::var("PATH").unwrap()
+            ),
+        );
+        command.envs(self.1.iter().cloned());
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

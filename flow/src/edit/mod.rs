@@ -11,3 +11,5 @@ mod write;
 
 pub use draft::{Draft, DraftTask};
 pub use form::{Field, Input};
+
+pub(crate) use write::entry;

@@ -76,6 +76,16 @@ impl Written {
     }
 }
 
+/// The lines of `key: value`, as a block if that reads back the same.
+pub(crate) fn entry(key: &str, value: &Value) -> Vec<String> {
+    let name = word(key, false);
+    let block = Written::block(value, "  ").under(&name, "  ");
+    match read(&(block.join("\n") + "\n")) {
+        Ok(back) if back == serde_json::json!({ key: value }) => block,
+        _ => Written::line(inline(value, false)).under(&name, "  "),
+    }
+}
+
 pub(super) fn indented(indent: &str, line: &str) -> String {
     if line.is_empty() { String::new() } else { format!("{indent}{line}") }
 }

@@ -13,7 +13,8 @@ pub(crate) use format::{
 pub(crate) use frame::{Frame, Item, Outcome, Settings, Within};
 pub(crate) use logic::{Case, ForEach, Loop, SubWorkflow};
 pub(crate) use plan::{
-    Body, END, GROUP, Inner, JUDGE, Judged, NEXT, Planned, PlannedAlert, Policy, Step, kind_of,
+    Body, END, GROUP, Inner, JUDGE, Judged, NEXT, Planned, PlannedAlert, Policy, REMOTE, Step,
+    kind_of,
 };
 pub(crate) use values::{ALERT_NAMES, BUILT_IN_NAMES, Resolver, Values};
 

@@ -21,6 +21,9 @@ pub(crate) const NEXT: &str = "flow.next";
 /// Chooses the alerts to send:
 pub(crate) const JUDGE: &str = "flow.judge";
 
+/// What the type of a remote task starts with, in its kind.
+pub(crate) const REMOTE: &str = "remote.";
+
 pub(crate) fn kind_of(task_type: &str) -> String {
     format!("flow.{task_type}")
 }
@@ -105,6 +108,9 @@ pub(crate) struct Step {
     /// It tells of trouble, so it goes on without the secrets and parameters that it cannot have.
     #[serde(skip_serializing_if = "is_default")]
     pub is_lenient: bool,
+    /// A remote job that is interrupted is not submitted again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_at_most_once: bool,
     /// The labels of children that are not tasks, which a branch must not skip.
     #[serde(skip_serializing_if = "is_default")]
     pub watchers: Vec<String>,

@@ -148,6 +148,18 @@ impl Checker<'_, '_> {
         {
             let (switch, problems, mut reached) =
                 (&read.planned.name, self.loading.problems.len(), Vec::new());
+            for condition in
+                read.node.near("switch").items().iter().filter_map(|case| case.get("if"))
+            {
+                let Ok(parsed) = condition.key().parse::<crate::Expression>() else { continue };
+                let is_needed = |name: &&str| {
+                    places.get(name).is_some_and(|it| read.planned.needs.contains(it))
+                };
+                if let Some(name) = parsed.tasks().find(|name| !is_needed(name)) {
+                    let mistake = Mistake::new(format!("`{switch}` does not need a task `{name}`"));
+                    self.report(mistake.help("name one of its `needs`, in quotes"), condition);
+                }
+            }
             for target in
                 read.node.near("switch").items().iter().flat_map(|case| case.near("then").items())
             {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::names::{Ancestry, Wanted};
 use super::{Checker, order};
-use crate::file::{Body, Params, Planned, Policy, Step, TaskOptions};
+use crate::file::{Body, OnInterrupt, Params, Planned, Policy, REMOTE, Step, TaskOptions};
 use crate::run::{Entry, Shape, scheme_of};
 use crate::text::{Form, Mistake, Node, did_you_mean, same_word};
 
@@ -161,7 +161,7 @@ impl Checker<'_, '_> {
         self.reader.take_references();
         let (options, task_type, entry, spec) = typed?;
         let mut wanted = self.check_values(node, &options.params, &options.secrets.0);
-        wanted.extend(self.check_options(&options, node, task_type, entry.shape));
+        wanted.extend(self.check_options(&options, node, task_type, entry));
         let is_valid = self.ok((entry.check)(&self.reader, spec), spec).is_some();
         let mut of_spec = self.take_wanted(entry.shape != Shape::Logic);
 
@@ -181,13 +181,19 @@ impl Checker<'_, '_> {
         } = options;
         let TaskOptions { requires, group, priority, key, dir, user, resources, .. } = options;
         let requires: Vec<String> = requires.into_iter().chain(group).collect();
-        let (timeout, deadline) = if matches!(entry.shape, Shape::Wait | Shape::Logic) {
-            (None, timeout)
-        } else {
-            (timeout, None)
-        };
+        let (timeout, deadline) =
+            if matches!(entry.shape, Shape::Wait | Shape::Logic | Shape::Remote) {
+                (None, timeout)
+            } else {
+                (timeout, None)
+            };
+        // That a poll is interrupted does not matter, only that its job is.
+        let is_remote = entry.shape == Shape::Remote;
+        let is_at_most_once = is_remote && on_interrupt == OnInterrupt::Fail;
+        let on_interrupt = if is_remote { OnInterrupt::Rerun } else { on_interrupt };
         let mut step = Step {
             spec: spec.to_json(),
+            is_at_most_once,
             params,
             outputs,
             secrets: secrets.0,
@@ -225,7 +231,7 @@ impl Checker<'_, '_> {
         };
         let planned = Planned {
             name: name.key().to_owned(),
-            task_type: task_type.to_owned(),
+            task_type: format!("{}{task_type}", if is_remote { REMOTE } else { "" }),
             needs: Vec::new(),
             policy,
             step,
@@ -240,13 +246,13 @@ impl Checker<'_, '_> {
         options: &TaskOptions,
         node: &Node,
         task_type: &str,
-        shape: Shape,
+        Entry { shape, takes_resources, .. }: Entry,
     ) -> Vec<Wanted> {
         let no_effect = [
             ("user", shape != Shape::Process),
-            ("resources", shape != Shape::Process),
+            ("resources", !takes_resources),
             ("retries", shape == Shape::Logic),
-            ("key", shape == Shape::Logic),
+            ("key", matches!(shape, Shape::Logic | Shape::Remote)),
             ("outputs", task_type == "switch"),
             ("dir", task_type == "switch" || task_type == "workflow"),
             ("secrets", task_type == "switch" || task_type == "workflow"),

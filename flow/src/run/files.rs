@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! jobs.db-flow/
+//!   jobs/                   a record and a folder for each program that outlives its worker
 //!   kept/<run>/             the scratch folders that debugging keeps; until the run is pruned
 //!   runs/<run>/             $WORKCHAIN_RUN_DIR; until the run succeeds or is pruned
 //!   workers/<name>/         a lock, and a record and a folder for each process that is going
@@ -108,6 +109,10 @@ impl Files {
         } else {
             Ok(())
         }
+    }
+
+    pub(super) fn jobs(&self) -> PathBuf {
+        self.root.join("jobs")
     }
 
     pub(super) fn kept_of(&self, run: &RunInfo) -> PathBuf {

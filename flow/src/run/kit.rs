@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use url::Url;
 use workchain::Failure;
 
+use super::remote::{self, RemoteType, Tracked};
 use super::{Task, for_good};
 use crate::text::{Mistake, Node, Reader};
 
@@ -51,6 +52,8 @@ pub enum Shape {
     Wait,
     /// It only steers other tasks, so it has no `retries` and sees no secrets.
     Logic,
+    /// That of every [`RemoteType`]. Its `timeout` covers the whole wait.
+    Remote,
 }
 
 /// A way to send alerts. The implementing type is what a file writes under the key
@@ -168,26 +171,47 @@ pub(crate) struct Kit {
 #[derive(Clone, Copy)]
 pub(crate) struct Entry {
     pub shape: Shape,
+    pub takes_resources: bool,
     pub check: fn(&Reader, &Node) -> Result<(), Mistake>,
     pub schema: fn(&mut SchemaGenerator) -> Schema,
-    pub run: for<'a> fn(&'a Task) -> BoxFuture<'a, Result<(), Failure>>,
+    pub run: for<'a> fn(&'a Task) -> Doing<'a>,
+    /// Stops a remote job.
+    pub clean_up: Option<for<'a> fn(&'a Task, Tracked) -> Doing<'a>>,
 }
+
+type Doing<'a> = BoxFuture<'a, Result<(), Failure>>;
 
 impl Entry {
     pub(crate) fn task_type<T: TaskType>() -> Self {
         Self {
             shape: T::SHAPE,
+            takes_resources: T::SHAPE == Shape::Process,
             check: |reader, node| {
                 reader.read::<T>(node)?.check().map_err(|mistake| mistake.in_node(node))
             },
             schema: SchemaGenerator::subschema_for::<T>,
             run: |task| Box::pin(async move { task.spec::<T>()?.run(task).await }),
+            clean_up: None,
+        }
+    }
+
+    pub(crate) fn remote_type<T: RemoteType>() -> Self {
+        Self {
+            shape: Shape::Remote,
+            takes_resources: T::TAKES_RESOURCES,
+            check: |reader, node| {
+                reader.read::<T>(node)?.check().map_err(|mistake| mistake.in_node(node))
+            },
+            schema: SchemaGenerator::subschema_for::<T>,
+            run: |task| Box::pin(remote::follow::<T>(task)),
+            clean_up: Some(|task, tracked| Box::pin(remote::clean_up::<T>(task, tracked))),
         }
     }
 
     pub(crate) fn channel<C: AlertChannel>() -> Self {
         Self {
             shape: Shape::Call,
+            takes_resources: false,
             check: |reader, node| {
                 reader.read::<C>(node)?.check().map_err(|mistake| mistake.in_node(node))
             },
@@ -209,6 +233,7 @@ impl Entry {
                     task.spec::<C>()?.send(alert, task).await
                 })
             },
+            clean_up: None,
         }
     }
 }

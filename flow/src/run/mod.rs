@@ -5,6 +5,7 @@ mod inherit;
 mod kit;
 mod location;
 mod process;
+mod remote;
 mod secrets;
 mod task;
 
@@ -14,10 +15,13 @@ pub use kit::{
     TaskType,
 };
 pub use process::Process;
+pub use remote::{RemoteJob, RemoteState, RemoteType, Submitted};
 pub use task::Task;
 
 pub(crate) use files::Desk;
 pub(crate) use kit::{Entry, Kit};
 pub(crate) use location::scheme_of;
-pub(crate) use process::LONGEST_VARIABLE;
-pub(crate) use task::{Shop, for_good};
+#[cfg(feature = "http")]
+pub(crate) use process::Detached;
+pub(crate) use process::{LONGEST_VARIABLE, PYTHON};
+pub(crate) use task::{Shop, for_good, usual_pause};

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Duration;
 
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
@@ -13,9 +14,10 @@ use serde_json::Value;
 use workchain::{Context, Failure, Queue, RunId, RunInfo, Verdict, WorkId};
 
 use super::process::Places;
+use super::remote::{self, Tracked};
 use super::secrets::{self, Mask};
 use super::{Desk, Entry, Files, Kit, Process, Shape, inherit, location};
-use crate::file::{BUILT_IN_NAMES, Frame, Outcome, Resolver, Step, Values};
+use crate::file::{BUILT_IN_NAMES, Frame, Outcome, Resolver, Settings, Step, Values, Within};
 use crate::text::{Expression, JsonTemplate, Mistake, Node, Piece, Reader, Template};
 
 /// What the attempts of one worker share.
@@ -55,6 +57,11 @@ pub(crate) fn for_good(cause: impl Into<Box<dyn std::error::Error + Send + Sync>
     Verdict::fail(cause).into()
 }
 
+/// The pause between looks at something that has been awaited for this long.
+pub(crate) fn usual_pause(waited: Duration) -> Duration {
+    (waited / 4).clamp(Duration::from_millis(250), Duration::from_secs(10))
+}
+
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -67,13 +74,16 @@ impl Task {
         context: Context,
         step: Step,
     ) -> Result<Option<Outcome>, Failure> {
-        let task = Self::prepare(shop, entry.shape, context, step).await?;
-        if let Err(failure) = (entry.run)(&task).await {
-            return Err(failure.map_message(|message| task.mask.text(message)));
-        }
-        if entry.shape == Shape::Process {
-            let is_set = |name: &String| lock(&task.outcome).outputs.contains_key(name);
-            for name in task.outputs().iter().filter(|name| !is_set(name)) {
+        let frame = context.params().map_err(for_good)?;
+        let task = match Self::prepare(shop, entry.shape, context.clone(), frame, step).await {
+            Err(failure) if entry.shape == Shape::Remote => {
+                return Err(remote::keep_track(&context, failure).await);
+            }
+            prepared => prepared?,
+        };
+        (entry.run)(&task).await.map_err(|failure| task.masked_failure(failure))?;
+        if matches!(entry.shape, Shape::Process | Shape::Remote) {
+            for name in task.unset_outputs() {
                 task.warn(format_args!("the task did not set its output `{name}`"));
             }
         }
@@ -81,13 +91,54 @@ impl Task {
         Ok((outcome != Outcome::default()).then_some(outcome))
     }
 
+    /// The clean-up of every kind of task that has one.
+    pub(crate) async fn clean_up(
+        shop: Arc<Shop>,
+        entry: Entry,
+        context: Context,
+        checkpoint: Option<Value>,
+    ) -> Result<(), Failure> {
+        shop.desk.end_orphans(&shop.files).await?;
+        let (Some(clean_up), Some(checkpoint)) = (entry.clean_up, checkpoint) else {
+            return Ok(());
+        };
+        let tracked: Tracked = serde_json::from_value(checkpoint).map_err(for_good)?;
+        let (frame, step) = (tracked.frame.clone(), tracked.step.clone());
+        let task = Self::prepare(shop, entry.shape, context, frame, step).await?;
+        clean_up(&task, tracked).await.map_err(|failure| task.masked_failure(failure))
+    }
+
+    /// Enough to make a task that reaches the same system: no secret's value, and no long value.
+    pub(super) fn essentials(&self) -> (Frame, Step) {
+        let short = self.values.iter().filter(|(_, value)| value.len() <= 4096);
+        let within = Within {
+            dir: self.frame.within.dir.clone(),
+            fixed: short.map(|(name, value)| (name.clone(), value.clone())).collect(),
+            ..Within::default()
+        };
+        let settings =
+            Settings { params: Default::default(), guest: None, ..self.frame.settings.clone() };
+        let step = Step {
+            spec: self.step.spec.clone(),
+            secrets: self.step.secrets.clone(),
+            dir: self.step.dir.clone(),
+            is_lenient: true,
+            ..Step::default()
+        };
+        (Frame { settings, within, ..Frame::default() }, step)
+    }
+
+    fn masked_failure(&self, failure: Failure) -> Failure {
+        failure.map_message(|message| self.mask.text(message))
+    }
+
     async fn prepare(
         shop: Arc<Shop>,
         shape: Shape,
         context: Context,
+        mut frame: Frame,
         step: Step,
     ) -> Result<Self, Failure> {
-        let mut frame: Frame = context.params().map_err(for_good)?;
         if let Some(item) = &step.item {
             frame.enter(item);
         }
@@ -127,7 +178,7 @@ impl Task {
             .filter_map(|variable| std::env::var(variable).ok())
             .collect();
         let mut task = Self {
-            places: Places::choose(&shop, &run, context.id(), step.user.as_deref())?,
+            places: Places::choose(&shop, &run, context.id(), shape, step.user.as_deref())?,
             mask: Mask::new(
                 secrets.values().chain(&of_others).chain(&shop.masked).map(String::as_str),
             )?,
@@ -150,13 +201,16 @@ impl Task {
         task.values = task.resolve(settled).map_err(for_good)?;
         if let Some(dir) = &task.step.dir {
             task.dir = task.path(dir)?;
-        } else if shape == Shape::Process && task.is_away_from_its_folder() {
+        } else if matches!(shape, Shape::Process | Shape::Remote) && task.is_away_from_its_folder()
+        {
             let own = task.shop.files.make_stand_in(&task.frame.settings.name)?;
-            let missing = task.dir.display();
-            task.log(format_args!(
-                "[workchain] this machine has no {missing}, so the task runs in {}",
-                own.display()
-            ));
+            // A remote task would say it at every poll.
+            if shape == Shape::Process {
+                let (missing, own) = (task.dir.display(), own.display());
+                task.log(format_args!(
+                    "[workchain] this machine has no {missing}, so the task runs in {own}"
+                ));
+            }
             task.dir = own;
         }
         Ok(task)
@@ -361,7 +415,7 @@ impl Task {
         self.fill_json(&template.0)
     }
 
-    fn fill_json(&self, value: &Value) -> Result<Value, Failure> {
+    pub(crate) fn fill_json(&self, value: &Value) -> Result<Value, Failure> {
         let fill = |text: &str| self.fill(&text.parse().map_err(for_good)?);
         match value {
             Value::String(text) => fill(text).map(Value::String),
@@ -378,13 +432,29 @@ impl Task {
     /// # Errors
     /// A failure for good if a value is missing, or is not the number that the condition takes it for.
     pub fn holds(&self, condition: &Expression) -> Result<bool, Failure> {
+        self.holds_after(condition, None)
+    }
+
+    pub(crate) fn holds_after(
+        &self,
+        condition: &Expression,
+        ends: Option<&Values>,
+    ) -> Result<bool, Failure> {
         let input = self.whole_input();
-        condition.holds(|name| input.get(name).map(|value| &**value)).map_err(for_good)
+        condition.holds(|name| input.get(name).map(|value| &**value), ends).map_err(for_good)
     }
 
     /// The names in its `outputs`.
     pub fn outputs(&self) -> &[String] {
         &self.step.outputs
+    }
+
+    pub(super) fn unset_outputs(&self) -> impl Iterator<Item = &String> {
+        self.outputs().iter().filter(|name| !lock(&self.outcome).outputs.contains_key(*name))
+    }
+
+    pub(super) fn outputs_so_far(&self) -> BTreeMap<String, String> {
+        lock(&self.outcome).outputs.clone()
     }
 
     /// Sets an output, if the task declares it.
@@ -443,7 +513,15 @@ impl Task {
     /// # Errors
     /// If a folder cannot be made or a resource cannot be fetched.
     pub async fn process(&self) -> Result<Process<'_>, Failure> {
-        Process::prepare(self).await
+        Process::prepare(self, true).await
+    }
+
+    /// As [`process`](Self::process), without its resources: to ask a system's client something.
+    ///
+    /// # Errors
+    /// If a folder cannot be made.
+    pub async fn client(&self) -> Result<Process<'_>, Failure> {
+        Process::prepare(self, false).await
     }
 }
 

@@ -1,9 +1,9 @@
 //! The resource stores that come with the crate.
 
-#[cfg(feature = "s3")]
+#[cfg(feature = "aws")]
 mod s3;
 mod web;
 
-#[cfg(feature = "s3")]
+#[cfg(feature = "aws")]
 pub(crate) use s3::S3;
 pub(crate) use web::{Web, WebHdfs};

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
-use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key};
+use object_store::aws::{AmazonS3, AmazonS3ConfigKey as Key};
 use object_store::path::Path as Object;
 use object_store::{ClientConfigKey, ObjectStore, ObjectStoreExt, RetryConfig};
 use tokio::io::AsyncWriteExt;
@@ -50,32 +50,9 @@ impl ResourceStore for S3 {
     }
 }
 
-/// The settings go over the worker's `AWS_` variables. With no key from either, requests are not
-/// signed: the machine's own role is asked for only if the resource says so.
+/// With no key, requests are not signed.
 fn bucket(from: &Url, with: &BTreeMap<String, String>) -> Result<AmazonS3, Failure> {
-    crate::tls::builder()?;
-    let mut builder = if with.contains_key("access_key") {
-        AmazonS3Builder::new()
-    } else {
-        AmazonS3Builder::from_env()
-    };
-    let keys = [
-        ("endpoint", Key::Endpoint),
-        ("region", Key::Region),
-        ("access_key", Key::AccessKeyId),
-        ("secret_key", Key::SecretAccessKey),
-        ("session_token", Key::Token),
-    ];
-    for (key, value) in
-        keys.into_iter().filter_map(|(setting, key)| Some((key, with.get(setting)?)))
-    {
-        builder = builder.with_config(key, value);
-    }
-    let is_signed = match with.get("credentials").map(String::as_str) {
-        Some("machine") => true,
-        Some(_) => return Err(for_good("`credentials` can only be `machine`")),
-        None => builder.get_config_value(&Key::AccessKeyId).is_some(),
-    };
+    let (builder, is_signed) = crate::aws::settings(with)?;
     let builder = builder
         .with_bucket_name(from.host_str().unwrap_or_default())
         .with_skip_signature(!is_signed)

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use workchain::Failure;
 
-use crate::run::{Process, Shape, Task, TaskType, for_good};
+use crate::run::{PYTHON, Process, Shape, Task, TaskType, for_good};
 use crate::text::{Mistake, Template, has_word};
 
 /// A bash script. It stops at the first command that fails, and reads values as `"$name"`.
@@ -98,8 +98,7 @@ impl TaskType for Python {
     const SHAPE: Shape = Shape::Process;
 
     async fn run(self, task: &Task) -> Result<(), Failure> {
-        let default = if cfg!(windows) { "python" } else { "python3" };
-        let interpreter = self.interpreter.map_or(Ok(default.to_owned()), |it| task.fill(&it))?;
+        let interpreter = self.interpreter.map_or(Ok(PYTHON.to_owned()), |it| task.fill(&it))?;
         // It imports from its folder, as a script that was saved there would.
         let inherited = std::env::var_os("PYTHONPATH");
         let path = std::env::join_paths(

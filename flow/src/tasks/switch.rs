@@ -1,5 +1,7 @@
 //! The task type `switch`.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 use workchain::Failure;
@@ -28,8 +30,16 @@ impl TaskType for Switch {
     }
 
     async fn run(self, task: &Task) -> Result<(), Failure> {
+        let mut ends = BTreeMap::new();
+        if self.0.iter().flat_map(|case| &case.condition).any(|it| it.tasks().next().is_some()) {
+            for parent in task.context().parents().await? {
+                let name =
+                    parent.label().strip_prefix(&task.frame.within.prefix).unwrap_or_default();
+                ends.insert(name.to_owned(), parent.state().to_string());
+            }
+        }
         for Case { then, condition } in self.0 {
-            if condition.map_or(Ok(true), |condition| task.holds(&condition))? {
+            if condition.map_or(Ok(true), |condition| task.holds_after(&condition, Some(&ends)))? {
                 task.log(format_args!("chose: {}", then.join(", ")));
                 let chosen = then.iter().map(|name| format!("{}{name}", task.frame.within.prefix));
                 task.context().branch(chosen.chain(task.step.watchers.iter().cloned()));

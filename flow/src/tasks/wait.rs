@@ -4,13 +4,13 @@ use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use workchain::{Failure, Filter, Listing, RunInfo, RunListing, State, Verdict};
 
 use super::sql::keep_outputs;
 use super::window::Window;
 use crate::file::Outcome;
-use crate::run::{Shape, Task, TaskType, for_good};
+use crate::run::{Shape, Task, TaskType, for_good, usual_pause};
 use crate::sql::{Database, Table, check_script};
 use crate::text::{Length, Mistake, Moment, SourceName, Template};
 
@@ -44,6 +44,14 @@ pub(crate) struct Wait {
     patient: bool,
     /// The pause between looks. By default it grows from a quarter of a second to 10 seconds.
     every: Option<Length>,
+}
+
+/// The checkpoint.
+#[derive(Serialize, Deserialize)]
+struct Waited {
+    began: SystemTime,
+    /// What it last said that it waits for.
+    said: String,
 }
 
 /// What a look found.
@@ -94,14 +102,9 @@ impl TaskType for Wait {
 
     async fn run(self, task: &Task) -> Result<(), Failure> {
         let (context, now) = (task.context(), task.context().now());
-        // When the wait began, and what it last said of itself.
-        let earlier: Option<(SystemTime, String)> = context.last_checkpoint()?;
-        let began = earlier.as_ref().map_or(now, |(began, _)| *began);
-        let usual = now
-            .duration_since(began)
-            .unwrap_or_default()
-            .div_f32(4.0)
-            .clamp(Duration::from_millis(250), Duration::from_secs(10));
+        let earlier: Option<Waited> = context.last_checkpoint()?;
+        let began = earlier.as_ref().map_or(now, |earlier| earlier.began);
+        let usual = usual_pause(now.duration_since(began).unwrap_or_default());
         let (pause, reason) = match self.look(task, began).await? {
             Look::NotBefore(time) if time > now => {
                 let shown = Timestamp::try_from(time)?
@@ -113,9 +116,9 @@ impl TaskType for Wait {
             }
             _ => return Ok(()),
         };
-        if earlier.is_none_or(|(_, said)| said != reason) {
+        if earlier.is_none_or(|earlier| earlier.said != reason) {
             task.log(&reason);
-            context.checkpoint((began, reason)).await?;
+            context.checkpoint(Waited { began, said: reason }).await?;
         }
         Err(Verdict::snooze(pause).into())
     }

@@ -1,6 +1,6 @@
 //! Conditions, in minijinja's expression language.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 use std::sync::LazyLock;
 
@@ -39,8 +39,17 @@ static LANGUAGE: LazyLock<Environment<'static>> = LazyLock::new(|| {
             format!("{other:?} is not true or false"),
         )),
     });
+    for name in ENDS {
+        language.add_function(name, move |_: &str| -> Result<bool, minijinja::Error> {
+            let reason = format!("only a `switch` can ask whether a task has {name}");
+            Err(minijinja::Error::new(ErrorKind::InvalidOperation, reason))
+        });
+    }
     language
 });
+
+/// The functions by which a switch asks how a task that it needs has ended.
+const ENDS: [&str; 2] = ["succeeded", "failed"];
 
 fn defined(value: &Value) -> Result<String, minijinja::Error> {
     if value.is_undefined() {
@@ -80,18 +89,42 @@ impl Expression {
         let Ok(compiled) = LANGUAGE.compile_expression_owned(self.0.clone()) else {
             return BTreeSet::new();
         };
-        let is_own = |name: &String| LANGUAGE.globals().all(|(global, _)| global != name);
+        // A value can have the name of one of those functions.
+        let is_value = |name: &String| ENDS.contains(&&**name) && self.tasks().next().is_none();
+        let is_own =
+            |name: &String| is_value(name) || LANGUAGE.globals().all(|(global, _)| global != name);
         compiled.undeclared_variables(false).into_iter().filter(is_own).collect()
     }
 
+    /// The tasks whose ends it asks about.
+    pub(crate) fn tasks(&self) -> impl Iterator<Item = &str> {
+        static CALL: LazyLock<Option<Regex>> = LazyLock::new(|| {
+            Regex::new(r#"\b(?:succeeded|failed)\s*\(\s*(?:"([^"\\]*)"|'([^'\\]*)')?"#).ok()
+        });
+        let calls = CALL.iter().flat_map(|call| call.captures_iter(&self.0));
+        calls.map(|call| call.get(1).or(call.get(2)).map_or("", |task| task.as_str()))
+    }
+
+    /// `ends` has the state of each task that a switch needs.
     pub(crate) fn holds<'v>(
         &self,
         value_of: impl Fn(&str) -> Option<&'v str>,
+        ends: Option<&BTreeMap<String, String>>,
     ) -> Result<bool, Mistake> {
         let names = self.names();
-        let values = Value::from_pairs(
-            names.iter().filter_map(|name| Some((name.as_str(), value_of(name)?))),
-        );
+        let asks = ends.into_iter().flat_map(|ends| {
+            ENDS.map(|end| {
+                let ends = ends.clone();
+                (
+                    end,
+                    Value::from_function(move |task: &str| {
+                        ends.get(task).is_some_and(|it| it == end)
+                    }),
+                )
+            })
+        });
+        let values = names.iter().filter_map(|name| Some((name.as_str(), value_of(name)?.into())));
+        let values = Value::from_pairs(asks.chain(values));
         let result =
             LANGUAGE.compile_expression_owned(self.0.clone()).and_then(|it| it.eval(values));
         let unset = names.iter().find(|name| value_of(name).is_none());
@@ -177,7 +210,7 @@ mod tests {
         let value_of =
             |name: &str| values.iter().find(|(it, _)| *it == name).map(|(_, value)| *value);
         let expression = text.parse::<Expression>().and_then(|it| it.check_types().map(|()| it));
-        expression.and_then(|it| it.holds(value_of)).map_err(|mistake| mistake.to_string())
+        expression.and_then(|it| it.holds(value_of, None)).map_err(|mistake| mistake.to_string())
     }
 
     #[test]

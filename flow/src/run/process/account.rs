@@ -68,7 +68,7 @@ impl Account {
     }
 
     /// The attempt's folder stays ours, so the account cannot swap what we read afterwards for a link.
-    pub(super) fn hand_over(&self, places: &Places, command: &mut Command) -> io::Result<()> {
+    pub(super) fn hand_over(&self, places: &Places) -> io::Result<()> {
         fs::write(places.output(), "")?;
         if places.is_kept {
             // So that it goes when the run is pruned.
@@ -86,7 +86,10 @@ impl Account {
                 folders.extend(entry.file_type()?.is_dir().then(|| entry.path()));
             }
         }
-        fs::set_permissions(&places.folder, Permissions::from_mode(0o711))?;
+        fs::set_permissions(&places.folder, Permissions::from_mode(0o711))
+    }
+
+    pub(super) fn assume(&self, command: &mut Command) {
         let User { name, uid, gid, dir, .. } = &self.0;
         // The worker's environment holds its secrets, and paths that are not this account's.
         let is_shared = |name: &str| {
@@ -101,7 +104,6 @@ impl Account {
             .env("HOME", dir)
             .env("USER", name)
             .env("LOGNAME", name);
-        Ok(())
     }
 
     fn give(&self, path: &Path) -> io::Result<()> {

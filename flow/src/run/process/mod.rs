@@ -5,6 +5,10 @@ mod account;
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod child;
+#[cfg(feature = "http")]
+mod detached;
+#[cfg(unix)]
+mod guardian;
 mod outputs;
 mod resources;
 #[cfg(unix)]
@@ -12,7 +16,8 @@ mod tree;
 mod workspace;
 
 use std::ffi::{OsStr, OsString};
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 
@@ -22,6 +27,8 @@ use workchain::{Failure, StopReason};
 
 pub(super) use self::account::Account;
 use self::child::Child;
+#[cfg(feature = "http")]
+pub(crate) use self::detached::Detached;
 use self::outputs::Printed;
 use self::workspace::Workspace;
 pub(super) use self::workspace::{Places, end_recorded};
@@ -30,6 +37,11 @@ use crate::text::has_word;
 
 /// Linux refuses to start a program with a longer variable or argument.
 pub(crate) const LONGEST_VARIABLE: usize = (128 << 10) - 1;
+
+pub(crate) const PYTHON: &str = if cfg!(windows) { "python" } else { "python3" };
+
+/// The most that is read of a program's [answer](Process::answer).
+const LONGEST_ANSWER: u64 = 16 << 20;
 
 /// A program that is about to be run for a task. Its folders are there already.
 ///
@@ -43,15 +55,30 @@ pub struct Process<'a> {
     environment: Vec<(OsString, OsString)>,
     /// Values that no environment can hold.
     left_out: Vec<&'a str>,
+    has_run: bool,
+    printed: String,
 }
 
 impl<'a> Process<'a> {
-    pub(super) async fn prepare(task: &'a Task) -> Result<Self, Failure> {
+    pub(super) async fn prepare(task: &'a Task, with_resources: bool) -> Result<Self, Failure> {
         task.shop.desk.end_orphans(&task.shop.files).await?;
         let workspace = Workspace::make(&task.places, &task.shop.desk)
             .context("could not make the scratch folder")?;
-        let mut process = Self { task, workspace, environment: Vec::new(), left_out: Vec::new() };
-        task.unless_stopped(resources::fetch(task)).await?;
+        let mut process = Self {
+            task,
+            workspace,
+            environment: Vec::new(),
+            left_out: Vec::new(),
+            has_run: false,
+            printed: String::new(),
+        };
+        if task.places.is_kept {
+            let scratch = task.places.scratch();
+            task.log(format_args!("[workchain] the scratch folder is kept: {}", scratch.display()));
+        }
+        if with_resources {
+            task.unless_stopped(resources::fetch(task)).await?;
+        }
         process.write(&task.places.input(), &serde_json::to_vec(&task.whole_input())?)?;
 
         for (name, value) in task.values.iter().chain(&task.secrets) {
@@ -117,56 +144,136 @@ impl<'a> Process<'a> {
     /// # Errors
     /// If it cannot be started, does not exit with 0, or the task is stopped. By then it has ended.
     pub async fn run(
-        self,
+        mut self,
         program: impl AsRef<OsStr>,
         arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
     ) -> Result<(), Failure> {
-        let (task, mut program) = (self.task, PathBuf::from(program.as_ref()));
-        // Systems differ on which folder a relative path counts from.
-        if program.components().count() > 1 {
-            program = task.dir().join(program);
+        match self.step(program, arguments).await {
+            Ok(()) => self.finish().await,
+            failed => {
+                self.remove().await;
+                failed
+            }
         }
+    }
+
+    /// After the last [step](Self::step), reads `$WORKCHAIN_OUTPUT` and removes the folders.
+    ///
+    /// # Errors
+    /// If that file is malformed.
+    pub async fn finish(self) -> Result<(), Failure> {
+        let read = outputs::read_file(self.task, &self.task.places.output());
+        self.remove().await;
+        read
+    }
+
+    /// Runs a program as [`run`](Self::run) does, and keeps the folders for the next one.
+    ///
+    /// # Errors
+    /// Those of [`run`](Self::run).
+    pub async fn step(
+        &mut self,
+        program: impl AsRef<OsStr>,
+        arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
+    ) -> Result<(), Failure> {
+        let task = self.task;
         self.left_out
             .iter()
             .for_each(|name| task.warn(format_args!("`{name}` {}", Self::LEFT_OUT)));
-        let mut command = Command::new(&program);
-        command.args(arguments).current_dir(task.dir()).stdin(Stdio::null());
+        let (mut command, mut printed) = (self.command(program.as_ref())?, Printed::new(task));
+        command.args(arguments);
+        let outcome = self.watch(command, None, &mut printed).await?;
+        let last_line;
+        (last_line, self.printed) = printed.finish();
+        judge(outcome, &last_line)
+    }
+
+    /// The end of what the last [step](Self::step) printed, 64 KiB or more, with secrets masked.
+    pub fn printed(&self) -> &str {
+        &self.printed
+    }
+
+    /// Runs a client to its end, and returns its standard output. Nothing goes to the log.
+    ///
+    /// # Errors
+    /// Those of [`run`](Self::run), with the last of what it printed, and past 16 MiB.
+    pub async fn answer(
+        mut self,
+        program: impl AsRef<OsStr>,
+        arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
+    ) -> Result<String, Failure> {
+        let (path, mut answer) = (self.task.places.folder.join("answer"), Vec::new());
+        let (mut command, mut printed) =
+            (self.command(program.as_ref())?, Printed::unlogged(self.task));
+        command.args(arguments);
+        let outcome = self.watch(command, Some(File::create(&path)?), &mut printed).await?;
+        File::open(&path)?.take(LONGEST_ANSWER + 1).read_to_end(&mut answer)?;
+        self.remove().await;
+
+        let program = Path::new(program.as_ref()).file_name().unwrap_or_default().display();
+        if !matches!(&outcome, Ok(Ok(status)) if status.success()) {
+            printed.take(&answer);
+        }
+        judge(outcome, &printed.finish().0)
+            .map_err(|failure| failure.map_message(|how| format!("`{program}` {how}")))?;
+        if answer.len() as u64 > LONGEST_ANSWER {
+            return Err(format!("`{program}` printed over {} MiB", LONGEST_ANSWER >> 20).into());
+        }
+        Ok(String::from_utf8_lossy(&answer).into_owned())
+    }
+
+    fn command(&mut self, program: &OsStr) -> Result<Command, Failure> {
+        let (task, program) = (self.task, Path::new(program));
+        // Systems differ on which folder a relative path counts from.
+        let is_path = program.components().count() > 1;
+        let mut command =
+            Command::new(if is_path { task.dir().join(program) } else { program.to_owned() });
+        command.current_dir(task.dir()).stdin(Stdio::null());
         if let Some(account) = &task.places.account {
-            account
-                .hand_over(&task.places, &mut command)
-                .context("could not give the scratch folder to the user")?;
+            if !std::mem::replace(&mut self.has_run, true) {
+                account
+                    .hand_over(&task.places)
+                    .context("could not give the scratch folder to the user")?;
+            }
+            account.assume(&mut command);
         }
         for variable in task.foreign_secret_variables() {
             command.env_remove(variable);
         }
         command.envs(self.environment.iter().map(|(name, value)| (name, value)));
-        let mut child = Child::spawn(command, task.places.scratch())
+        Ok(command)
+    }
+
+    /// Starts it, and returns when all of it has ended.
+    async fn watch(
+        &mut self,
+        command: Command,
+        answer: Option<File>,
+        printed: &mut Printed<'_>,
+    ) -> Result<Outcome, Failure> {
+        let (task, program) = (self.task, PathBuf::from(command.as_std().get_program()));
+        let mut child = Child::spawn(command, task.places.scratch(), answer)
             .map_err(|error| not_started(task, &program, &error))?;
         self.workspace.record(child.id())?;
-
-        let mut printed = Printed::new(task);
         let outcome = tokio::select! {
             biased;
             reason = task.context().stopped() => Err(reason),
-            status = child.wait(&mut printed) => Ok(status),
+            status = child.wait(printed) => Ok(status),
         };
-        if let Err(error) = child.end(outcome.is_err(), &mut printed).await {
+        if let Err(error) = child.end(outcome.is_err(), printed).await {
             self.workspace.abandon();
             task.warn(&error);
             return Err(error.into());
         }
-        let last_line = printed.finish();
-        let judged = judge(outcome, &last_line).and_then(|()| outputs::read_file(task));
-        if task.places.is_kept {
-            task.log(format_args!(
-                "[workchain] the scratch folder is kept: {}",
-                task.places.scratch().display()
-            ));
-        }
-        self.workspace.remove().await.unwrap_or_else(|error| task.warn(error));
-        judged
+        Ok(outcome)
+    }
+
+    async fn remove(self) {
+        self.workspace.remove().await.unwrap_or_else(|error| self.task.warn(error));
     }
 }
+
+type Outcome = Result<io::Result<ExitStatus>, StopReason>;
 
 fn not_started(task: &Task, program: &Path, error: &io::Error) -> String {
     let program = program.display();
@@ -178,10 +285,7 @@ fn not_started(task: &Task, program: &Path, error: &io::Error) -> String {
 }
 
 /// A program that was told to stop has not succeeded, whatever it exits with.
-fn judge(
-    outcome: Result<io::Result<ExitStatus>, StopReason>,
-    last_line: &str,
-) -> Result<(), Failure> {
+fn judge(outcome: Outcome, last_line: &str) -> Result<(), Failure> {
     let status = outcome??;
     let how = match status.code() {
         Some(0) => return Ok(()),

@@ -23,11 +23,11 @@ impl Account {
         match *self {}
     }
 
-    pub(super) fn hand_over(
-        &self,
-        _: &super::Places,
-        _: &mut tokio::process::Command,
-    ) -> io::Result<()> {
+    pub(super) fn hand_over(&self, _: &super::Places) -> io::Result<()> {
+        match *self {}
+    }
+
+    pub(super) fn assume(&self, _: &mut tokio::process::Command) {
         match *self {}
     }
 }

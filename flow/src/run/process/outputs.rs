@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::Read;
+use std::path::Path;
 use std::sync::LazyLock;
 
 use aho_corasick::AhoCorasick;
@@ -23,6 +24,7 @@ pub(super) struct Printed<'a> {
     markers: Markers,
     warnings: usize,
     end: Vec<u8>,
+    is_logged: bool,
 }
 
 impl<'a> Printed<'a> {
@@ -33,13 +35,19 @@ impl<'a> Printed<'a> {
             markers: Markers::default(),
             warnings: 0,
             end: Vec::new(),
+            is_logged: true,
         }
+    }
+
+    /// For a client, whose words matter only if it fails.
+    pub(super) fn unlogged(task: &'a Task) -> Self {
+        Self { is_logged: false, ..Self::new(task) }
     }
 
     pub(super) fn take(&mut self, bytes: &[u8]) {
         self.unmasked.extend_from_slice(bytes);
         self.pass_on(false);
-        for found in self.markers.feed(bytes) {
+        for found in if self.is_logged { self.markers.feed(bytes) } else { Vec::new() } {
             let set = found.and_then(|text| match text.split_once('=') {
                 Some((name, value)) => set(self.task, name, value),
                 None => Err("a `setValue` has no `=`, and is ignored".to_owned()),
@@ -51,24 +59,34 @@ impl<'a> Printed<'a> {
         }
     }
 
-    /// Returns its last line, which often says why it failed.
-    pub(super) fn finish(mut self) -> String {
+    /// Returns its last line, which often says why it failed, or its last lines if the log lacks
+    /// them; and all of its end.
+    pub(super) fn finish(mut self) -> (String, String) {
         self.pass_on(true);
         if self.markers.open.is_some() {
             self.task.warn(Markers::UNCLOSED);
         }
-        let end = String::from_utf8_lossy(&self.end);
-        let line =
-            end.split(['\n', '\r']).map(str::trim).rfind(|line| !line.is_empty()).unwrap_or("");
-        anstream::adapter::strip_str(line).to_string()
+        let most = if self.is_logged { 300 } else { 1000 };
+        let end = String::from_utf8_lossy(&self.end[self.end.len().saturating_sub(most)..]);
+        let mut lines = end.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty());
+        let said = match self.is_logged {
+            true => lines.next_back().unwrap_or("").to_owned(),
+            false => Vec::from_iter(lines).join(" "),
+        };
+        let plain = |text: &str| anstream::adapter::strip_str(text).to_string();
+        (plain(&said), plain(&String::from_utf8_lossy(&self.end)))
     }
 
     fn pass_on(&mut self, is_all: bool) {
-        const KEPT: usize = 300;
+        const KEPT: usize = 64 << 10;
         let bytes = self.task.mask.drain(&mut self.unmasked, is_all);
-        self.task.context().log_bytes(&bytes);
+        if self.is_logged {
+            self.task.context().log_bytes(&bytes);
+        }
         self.end.extend_from_slice(&bytes[bytes.len().saturating_sub(KEPT)..]);
-        self.end.drain(..self.end.len().saturating_sub(KEPT));
+        if self.end.len() > 2 * KEPT {
+            self.end.drain(..self.end.len() - KEPT);
+        }
     }
 }
 
@@ -141,15 +159,15 @@ impl Markers {
 }
 
 /// Reads `$WORKCHAIN_OUTPUT`, which goes over what was printed.
-pub(super) fn read_file(task: &Task) -> Result<(), Failure> {
-    let read = std::fs::metadata(task.places.output()).and_then(|found| {
+pub(super) fn read_file(task: &Task, path: &Path) -> Result<(), Failure> {
+    let read = std::fs::metadata(path).and_then(|found| {
         if !found.is_file() || found.len() > LONGEST_FILE {
             return Err(std::io::Error::other(format!(
                 "it must be a file of at most {} MiB",
                 LONGEST_FILE >> 20
             )));
         }
-        std::io::read_to_string(std::fs::File::open(task.places.output())?.take(LONGEST_FILE))
+        std::io::read_to_string(std::fs::File::open(path)?.take(LONGEST_FILE))
     });
     let text =
         unless_missing(read).context("could not read $WORKCHAIN_OUTPUT")?.unwrap_or_default();

@@ -1,5 +1,6 @@
 //! A child in a process group of its own, with both its streams in one pipe.
 
+use std::fs::File;
 use std::io::{self, Read};
 use std::path::PathBuf;
 use std::process::ExitStatus;
@@ -11,6 +12,7 @@ use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 use tokio::process::Command;
 
+use super::guardian::Ward;
 use super::outputs::Printed;
 use super::tree::Tree;
 use super::workspace::Leader;
@@ -25,13 +27,23 @@ pub(super) struct Child {
     /// `None` at the end of the output.
     pipe: Option<Receiver>,
     has_ended: bool,
+    _ward: Ward,
 }
 
 impl Child {
-    pub(super) fn spawn(mut command: Command, scratch: PathBuf) -> io::Result<Self> {
+    /// Standard output goes to `answer`, if there is one.
+    pub(super) fn spawn(
+        mut command: Command,
+        scratch: PathBuf,
+        answer: Option<File>,
+    ) -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
         let pipe = Some(Receiver::from_owned_fd(reader.into())?);
-        leave_our_group(command.stdout(writer.try_clone()?).stderr(writer));
+        match answer {
+            Some(file) => command.stdout(file),
+            None => command.stdout(writer.try_clone()?),
+        };
+        leave_our_group(command.stderr(writer));
         let process = command.spawn()?;
         let id = process.id().ok_or_else(|| io::Error::other("it has no process id"))?;
         Ok(Self {
@@ -40,6 +52,7 @@ impl Child {
             scratch,
             pipe,
             has_ended: false,
+            _ward: Ward::of(id),
         })
     }
 
@@ -73,9 +86,8 @@ impl Child {
         if let Some(pipe) = self.pipe.take() {
             let mut rest = Vec::new();
             // It fails when the pipe is empty and still open, and has read all there is by then.
-            let _ = std::fs::File::from(pipe.into_nonblocking_fd()?)
-                .take(FULLEST_PIPE)
-                .read_to_end(&mut rest);
+            let _ =
+                File::from(pipe.into_nonblocking_fd()?).take(FULLEST_PIPE).read_to_end(&mut rest);
             printed.take(&rest);
         }
         Ok(())
@@ -93,8 +105,8 @@ impl Drop for Child {
 /// A program that asked at our terminal would be stopped for ever, so with one it gets a session of
 /// its own, and fails at once. A plain group is quicker to start.
 #[allow(unsafe_code, reason = "the standard library has no stable way to start a session")]
-fn leave_our_group(command: &mut Command) {
-    static HAS_TERMINAL: LazyLock<bool> = LazyLock::new(|| std::fs::File::open("/dev/tty").is_ok());
+pub(super) fn leave_our_group(command: &mut Command) {
+    static HAS_TERMINAL: LazyLock<bool> = LazyLock::new(|| File::open("/dev/tty").is_ok());
     if *HAS_TERMINAL {
         // SAFETY: `setsid` is one system call, and takes no lock and no memory.
         unsafe { command.pre_exec(|| Ok(nix::unistd::setsid().map(drop)?)) };

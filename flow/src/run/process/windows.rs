@@ -1,5 +1,6 @@
 //! A child in a job object, which the system ends when the worker does.
 
+use std::fs::File;
 use std::io;
 use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
@@ -19,8 +20,12 @@ pub(super) struct Child {
 }
 
 impl Child {
-    pub(super) fn spawn(mut command: Command, _scratch: PathBuf) -> io::Result<Self> {
-        command.stdout(Stdio::piped()).stderr(Stdio::piped());
+    pub(super) fn spawn(
+        mut command: Command,
+        _scratch: PathBuf,
+        answer: Option<File>,
+    ) -> io::Result<Self> {
+        command.stdout(answer.map_or_else(Stdio::piped, Stdio::from)).stderr(Stdio::piped());
         let mut process = CommandWrap::from(command).wrap(KillOnDrop).wrap(JobObject).spawn()?;
         Ok(Self { out: process.stdout().take(), errors: process.stderr().take(), process })
     }

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use workchain::{RunInfo, WorkId};
@@ -11,7 +11,7 @@ use super::Account;
 use crate::run::files::{
     private_file, private_folders, random_name, remove, remove_now, unless_missing,
 };
-use crate::run::{Desk, Shop};
+use crate::run::{Desk, Shape, Shop};
 use crate::{Error, Result};
 
 /// Where an attempt's files will be, if it runs a program.
@@ -31,17 +31,21 @@ impl Places {
         shop: &Shop,
         run: &RunInfo,
         work: WorkId,
+        shape: Shape,
         user: Option<&str>,
     ) -> anyhow::Result<Self> {
         let (account, name) =
             (user.map(Account::named).transpose()?.flatten(), format!("{work}-{}", random_name()));
         let kept_at = shop.files.kept_of(run).join(&name);
+        let is_kept = shop.keeps_scratch && shape != Shape::Remote;
         let folder = match &account {
             Some(_) => Account::reachable(&name),
-            None if shop.keeps_scratch => kept_at.clone(),
+            None if is_kept => kept_at.clone(),
+            // Its program may outlive this worker.
+            None if shape == Shape::Remote => shop.files.jobs().join(&name),
             None => shop.desk.path.join(&name),
         };
-        Ok(Self { folder, account, is_kept: shop.keeps_scratch, kept_at, name })
+        Ok(Self { folder, account, is_kept, kept_at, name })
     }
 
     pub(in crate::run) fn scratch(&self) -> PathBuf {
@@ -59,13 +63,13 @@ impl Places {
 
 /// The first line of a record, written before anything is made or started.
 #[derive(Debug, Serialize, Deserialize)]
-struct Made {
-    folder: PathBuf,
+pub(super) struct Made {
+    pub folder: PathBuf,
     scratch: PathBuf,
     is_kept: bool,
 }
 
-/// The second line: the program's id, and when it started in seconds since 1970.
+/// Each further line: a program's id, and when it started in seconds since 1970.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Leader {
     pub id: u32,
@@ -105,8 +109,16 @@ impl Workspace {
     }
 
     /// Some process would not end, so its folder and record stay for a later worker.
-    pub(super) fn abandon(mut self) {
+    pub(super) fn abandon(&mut self) {
         self.to_remove = None;
+    }
+
+    /// Takes its record from the worker's desk, so that nobody tidies it up with the worker.
+    #[cfg(feature = "http")]
+    pub(super) fn move_record(&mut self, to: &Path) -> io::Result<()> {
+        self.to_remove.iter().try_for_each(|(record, _)| fs::rename(record, to))?;
+        self.abandon();
+        Ok(())
     }
 
     pub(super) async fn remove(mut self) -> Result<()> {
@@ -131,17 +143,19 @@ impl Drop for Workspace {
     }
 }
 
-/// Ends the processes of a dead worker's record, and then removes their folder.
-pub(in crate::run) async fn end_recorded(record: PathBuf) -> Result<()> {
-    let text = unless_missing(fs::read_to_string(&record))
-        .map_err(Error::io("read", &record))?
+/// `None` if there is none, or it was cut short, so that nothing came after it.
+pub(super) fn read_record(record: &Path) -> Result<Option<(Made, Option<Leader>)>> {
+    let text = unless_missing(fs::read_to_string(record))
+        .map_err(Error::io("read", record))?
         .unwrap_or_default();
     let mut lines = text.lines();
-    // It was cut short, so nothing came after it.
-    let Some(made) = lines.next().and_then(|line| serde_json::from_str::<Made>(line).ok()) else {
-        return Ok(());
-    };
-    let leader = lines.next().and_then(|line| serde_json::from_str(line).ok());
+    let made = lines.next().and_then(|line| serde_json::from_str(line).ok());
+    Ok(made.map(|made| (made, lines.last().and_then(|line| serde_json::from_str(line).ok()))))
+}
+
+/// Ends the processes of a record that no worker has, and then removes their folder.
+pub(in crate::run) async fn end_recorded(record: PathBuf) -> Result<()> {
+    let Some((made, leader)) = read_record(&record)? else { return Ok(()) };
     super::child::end_orphans(made.scratch, leader)
         .await
         .map_err(Error::io("end the processes of", &record))?;

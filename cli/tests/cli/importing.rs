@@ -1,0 +1,37 @@
+//! `workchain import`. What each part of an export becomes is tested with the crate that converts it.
+
+use crate::support::*;
+
+#[test]
+fn it_writes_files_that_pass_the_check_and_replaces_no_edited_one() {
+    let home = Home::new();
+    home.write("export.json", include_str!("../../../examples/dolphinscheduler/export.json"));
+    let written = home.json("import export.json --out flows");
+    assert_eq!(
+        (&written[0]["file"], &written[0]["notes"][0]["kind"]),
+        (&json!("flows/daily-sales.yaml"), &json!("to-map"))
+    );
+    home.ok("check flows/*.yaml");
+    home.ok("import export.json --out flows");
+
+    home.write("flows/daily-sales.yaml", "edited");
+    home.refuses("import export.json --out flows", "flows/daily-sales.yaml is there already");
+    assert_eq!(home.read("flows/daily-sales.yaml"), "edited");
+    home.ok("import export.json --out flows --force");
+    home.ok("check flows/*.yaml");
+}
+
+#[test]
+fn what_is_no_export_is_refused_and_nothing_is_made() {
+    let home = Home::new();
+    for (text, words) in [
+        ("name: a", "not JSON"),
+        ("[]", "no workflow"),
+        ("{}", "no `processDefinition`"),
+        (r#"[{"processDefinitionJson": ""}]"#, "DolphinScheduler 1"),
+    ] {
+        home.write("export.json", text);
+        home.refuses("import export.json --out flows", words);
+    }
+    assert!(!home.path("flows").exists());
+}

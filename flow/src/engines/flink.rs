@@ -1,0 +1,189 @@
+//! The task type `flink`. Its client submits the job under an id that we choose, and the REST API
+//! follows it.
+
+use std::collections::BTreeMap;
+
+use reqwest::Method;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use workchain::Failure;
+
+use super::api::{self, Api};
+use super::arguments::{Arguments, program};
+use super::documents::{self, items};
+use super::scripts::{self, Language};
+use super::{failed, going, gone, one_of, only_with, root_cause};
+use crate::run::{RemoteJob, RemoteState, RemoteType, Submitted, Task, for_good};
+use crate::text::{Mistake, Template};
+
+/// One job on a Flink session cluster. Give `jar`, `python`, `sql` or `file`.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[schemars(extend("x-short" = "jar"))]
+pub(crate) struct Flink {
+    /// The job's jar.
+    jar: Option<Template>,
+    /// The jar's main class.
+    class: Option<Template>,
+    /// A PyFlink file.
+    python: Option<Template>,
+    /// For the program.
+    #[serde(default)]
+    args: Vec<Template>,
+    /// Statements, of which one starts a job.
+    sql: Option<Template>,
+    /// A file of such statements.
+    file: Option<Template>,
+    /// The JobManager's REST API. The default is `http://localhost:8081`.
+    url: Option<Template>,
+    /// The job's default parallelism.
+    parallelism: Option<Template>,
+    /// Flink's settings, such as `execution.runtime-mode`.
+    #[serde(default)]
+    conf: BTreeMap<String, Template>,
+    /// More for the client, such as `--fromSavepoint`.
+    #[serde(default)]
+    options: Vec<Template>,
+}
+
+fn id_of(job: &RemoteJob) -> String {
+    let seconds =
+        job.named_at().duration_since(std::time::UNIX_EPOCH).unwrap_or_default().as_secs();
+    format!("{:016x}{seconds:016x}", job.number())
+}
+
+impl Flink {
+    fn api(&self, task: &Task) -> Result<Api, Failure> {
+        self.url.as_ref().map_or_else(|| Api::at("http://localhost:8081"), |url| Api::of(task, url))
+    }
+
+    /// By the list of all, since an unknown job's own page is sometimes a 404 and sometimes a 500.
+    async fn state(&self, task: &Task, job: &RemoteJob) -> Result<Option<String>, Failure> {
+        let all =
+            api::ask(self.api(task)?.request(Method::GET, &["jobs", "overview"], &[])).await?;
+        let (jobs, id) =
+            (all["jobs"].as_array().ok_or("that is not Flink's REST API")?, id_of(job));
+        Ok(jobs
+            .iter()
+            .find(|it| it["jid"] == *id)
+            .and_then(|it| it["state"].as_str())
+            .map(str::to_owned))
+    }
+
+    async fn trace(&self, task: &Task, job: &RemoteJob) -> Result<Option<String>, Failure> {
+        let request = self.api(task)?.request(Method::GET, &["jobs", job.id(), "exceptions"], &[]);
+        let answer = api::ask(request).await?;
+        let latest = items(&answer["exceptionHistory"]["entries"]).next();
+        Ok(latest.and_then(|it| it["stacktrace"].as_str()).map(str::to_owned))
+    }
+
+    fn settings(&self, task: &Task, job: &RemoteJob) -> Result<Vec<String>, Failure> {
+        let (url, mut settings) = (self.api(task)?.base, Arguments::new(task, &[]));
+        settings.option("-Dparallelism.default=", &self.parallelism)?;
+        for (name, value) in &self.conf {
+            settings.add([format!("-D{name}={}", task.fill(value)?)]);
+        }
+        settings.add([
+            "-Dexecution.target=remote".to_owned(),
+            format!("-Drest.address={}", url.host_str().unwrap_or_default()),
+            format!("-Drest.port={}", url.port_or_known_default().unwrap_or_default()),
+            format!("-D$internal.pipeline.job-id={}", id_of(job)),
+        ]);
+        settings.add((url.path() != "/").then(|| format!("-Drest.path={}", url.path())));
+        settings.add((url.scheme() == "https").then_some("-Dsecurity.ssl.rest.enabled=true"));
+        settings.plain(&self.options)?;
+        Ok(settings.words)
+    }
+
+    /// Returns the client's complaint, if it has one.
+    async fn run_client(&self, task: &Task, job: &RemoteJob) -> Result<Option<String>, Failure> {
+        let (mut process, is_program) =
+            (task.process().await?, self.jar.is_some() || self.python.is_some());
+        let mut arguments =
+            Arguments::new(task, if is_program { &["run", "--detached"] } else { &["embedded"] });
+        arguments.add(self.settings(task, job)?);
+        if is_program {
+            arguments.option("--class", &self.class)?;
+            arguments.option("--python", &self.python)?;
+            arguments.plain(&self.jar)?;
+            // Options end at a jar, but not at a Python file.
+            arguments.add(self.python.is_some().then_some("--"));
+            arguments.add(task.fill_all(&self.args)?);
+        } else {
+            let pieces = task.pieces(&documents::text(task, &self.sql, &self.file)?)?;
+            let script = scripts::fill(&pieces, Language::Flink).map_err(for_good)?;
+            arguments.path("-f", &process.script("script.sql", &script)?);
+        }
+        let client =
+            program(task, "FLINK_HOME", if is_program { "flink" } else { "sql-client.sh" });
+        let ended = process.step(client, arguments.words).await;
+        task.context().bail_if_stopped()?;
+        let printed = process.printed();
+        // The SQL client exits with 0 after a statement has failed.
+        let complaint =
+            printed.split_once(if is_program { "following exception:" } else { "[ERROR]" });
+        Ok(match (complaint.map(|(_, trace)| trace.trim()), ended) {
+            (Some(trace), _) if trace.contains("DuplicateJobSubmissionException") => {
+                Some("it starts more than one job, and a task follows one".into())
+            }
+            (Some(trace), _) if is_program => root_cause(trace).map(str::to_owned),
+            (Some(trace), _) => Some(Vec::from_iter(trace.lines().take(2)).join(" ")),
+            (None, ended) => ended.err().map(|error| format!("its client {error:?}")),
+        })
+    }
+}
+
+impl RemoteType for Flink {
+    const NAME: &'static str = "flink";
+    const TAKES_RESOURCES: bool = true;
+
+    fn check(&self) -> Result<(), Mistake> {
+        let (has_jar, has_python) = (self.jar.is_some(), self.python.is_some());
+        one_of(
+            Self::NAME,
+            &[
+                ("jar", has_jar),
+                ("python", has_python),
+                ("sql", self.sql.is_some()),
+                ("file", self.file.is_some()),
+            ],
+        )?;
+        only_with("jar", has_jar, &[("class", self.class.is_some())])?;
+        only_with("jar` or `python", has_jar || has_python, &[("args", !self.args.is_empty())])
+    }
+
+    async fn find(&self, task: &Task, job: &RemoteJob) -> Result<Option<String>, Failure> {
+        Ok(self.state(task, job).await?.map(|_| id_of(job)))
+    }
+
+    async fn submit(&self, task: &Task, job: &RemoteJob) -> Result<Submitted, Failure> {
+        if let Some(complaint) = self.run_client(task, job).await? {
+            return Ok(Submitted::Refused(complaint));
+        }
+        Ok(self.find(task, job).await?.map_or(Submitted::Finished, Submitted::As))
+    }
+
+    async fn poll(&self, task: &Task, job: &RemoteJob) -> Result<RemoteState, Failure> {
+        Ok(match self.state(task, job).await?.as_deref() {
+            None => gone(),
+            Some("FINISHED") => RemoteState::Succeeded,
+            Some(state @ ("FAILED" | "CANCELED")) => {
+                let trace = self.trace(task, job).await.ok().flatten();
+                trace.iter().for_each(|trace| task.log(trace));
+                failed(state, trace.as_deref().and_then(root_cause))
+            }
+            Some(state) => going(state),
+        })
+    }
+
+    async fn cancel(&self, task: &Task, job: &RemoteJob) -> Result<(), Failure> {
+        if matches!(
+            self.state(task, job).await?.as_deref(),
+            None | Some("FINISHED" | "FAILED" | "CANCELED")
+        ) {
+            return Ok(());
+        }
+        let request =
+            self.api(task)?.request(Method::PATCH, &["jobs", job.id()], &[("mode", "cancel")]);
+        api::ask(request).await.map(drop)
+    }
+}

@@ -1,0 +1,61 @@
+//! The task type `hive`.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use workchain::Failure;
+
+use super::arguments::{Arguments, program};
+use super::scripts::{self, Language};
+use super::{documents, one_of, only_with};
+use crate::run::{Shape, Task, TaskType, for_good};
+use crate::text::{Mistake, Template};
+
+/// Statements for Hive, through `hive`, or through `beeline` if there is a `url`. Give `sql` or `file`.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[schemars(extend("x-short" = "sql"))]
+pub(crate) struct Hive {
+    /// The statements.
+    sql: Option<Template>,
+    /// A file of statements.
+    file: Option<Template>,
+    /// Of a HiveServer2, such as `jdbc:hive2://host:10000/default`.
+    url: Option<Template>,
+    /// To log in with.
+    username: Option<Template>,
+    /// That of `username`. It is handed over in a file.
+    password: Option<Template>,
+    /// More for the client, such as `--hiveconf`.
+    #[serde(default)]
+    options: Vec<Template>,
+}
+
+impl TaskType for Hive {
+    const NAME: &'static str = "hive";
+    const SHAPE: Shape = Shape::Process;
+
+    fn check(&self) -> Result<(), Mistake> {
+        one_of(Self::NAME, &[("sql", self.sql.is_some()), ("file", self.file.is_some())])?;
+        only_with(
+            "url",
+            self.url.is_some(),
+            &[("username", self.username.is_some()), ("password", self.password.is_some())],
+        )
+    }
+
+    async fn run(self, task: &Task) -> Result<(), Failure> {
+        let (process, mut arguments) = (task.process().await?, Arguments::new(task, &[]));
+        let pieces = task.pieces(&documents::text(task, &self.sql, &self.file)?)?;
+        let script = scripts::fill(&pieces, Language::Hive).map_err(for_good)?;
+        arguments.option("-u", &self.url)?;
+        arguments.option("-n", &self.username)?;
+        if let Some(password) = &self.password {
+            arguments.path("-w", &process.script("password", &task.fill(password)?)?);
+        }
+        arguments.plain(&self.options)?;
+        // Beeline passes over a last line that has no end.
+        arguments.path("-f", &process.script("script.sql", &(script + "\n"))?);
+        let client =
+            program(task, "HIVE_HOME", if self.url.is_some() { "beeline" } else { "hive" });
+        process.run(client, arguments.words).await
+    }
+}

@@ -1,0 +1,164 @@
+//! The task type `kubeflow`.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use workchain::Failure;
+
+use super::documents::{self, items, merge};
+use super::kubectl::{Kubectl, LABEL, id_of, reason_of, trouble_of};
+use super::{failed, going, gone, one_of};
+use crate::run::{RemoteJob, RemoteState, RemoteType, Submitted, Task, for_good};
+use crate::text::{JsonTemplate, Mistake, Template};
+
+/// Any Kubernetes resource that has a status, through `kubectl`. Give `manifest` or `file`.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[schemars(extend("x-short" = "file"))]
+pub(crate) struct Kubeflow {
+    /// A file of YAML or JSON that holds the resource.
+    file: Option<Template>,
+    /// The resource. Without `metadata.name`, each job gets a name of its own.
+    manifest: Option<JsonTemplate>,
+    /// The phases or conditions that are a success. The default is `Succeeded`, `Complete`, `Completed`, `Available` and `Bound`.
+    #[serde(default)]
+    succeeded: Vec<String>,
+    /// Those that are a failure. The default is `Failed`, `Error` and `Submission_Failed`.
+    #[serde(default)]
+    failed: Vec<String>,
+    /// The label by which its pods name it, for their logs. The default is `training.kubeflow.org/job-name`.
+    pod_label: Option<String>,
+    /// The default is that of the context.
+    namespace: Option<Template>,
+    /// The default is the current one.
+    context: Option<Template>,
+    /// The default is `$KUBECONFIG`, or else `~/.kube/config`.
+    kubeconfig: Option<Template>,
+}
+
+impl Kubeflow {
+    /// An id is `namespace/type/name`, with no namespace unless the manifest has one. So a job is
+    /// followed without its file, which can change or go.
+    fn kubectl<'a, 'i>(
+        &self,
+        task: &'a Task,
+        id: &'i str,
+    ) -> Result<(Kubectl<'a>, &'i str), Failure> {
+        let mut kubectl = Kubectl::new(task, [&self.kubeconfig, &self.context, &self.namespace])?;
+        let mut parts = id.rsplit('/').skip(1);
+        let kind = parts.next().unwrap_or_default();
+        kubectl.options.extend(parts.next().map(|namespace| format!("--namespace={namespace}")));
+        Ok((kubectl, kind))
+    }
+
+    /// With the id that it will have.
+    fn manifest(&self, task: &Task, job: &RemoteJob) -> Result<(Value, String), Failure> {
+        let mut manifest = documents::object(task, &self.manifest, &self.file)?;
+        let name = manifest["metadata"]["name"].as_str().unwrap_or(job.name()).to_owned();
+        merge(
+            &mut manifest,
+            json!({ "metadata": { "name": name, "labels": { LABEL: job.name() } } }),
+        );
+        let namespace = manifest["metadata"]["namespace"].as_str().map(|it| format!("{it}/"));
+        let id = id_of(&manifest).filter(|id| !id.starts_with('-'));
+        let id = id.ok_or_else(|| for_good("the manifest needs an `apiVersion` and a `kind`"))?;
+        Ok((manifest, namespace.unwrap_or_default() + &id))
+    }
+
+    fn judge(&self, resource: &Value) -> RemoteState {
+        let status = &resource["status"];
+        let phases = [&status["phase"], &status["state"], &status["applicationState"]["state"]];
+        let conditions = items(&status["conditions"]).rev().filter(|it| it["status"] == "True");
+        let signs: Vec<(&str, &Value)> =
+            (phases.into_iter().filter_map(|it| Some((it.as_str()?, status))))
+                .chain(conditions.filter_map(|it| Some((it["type"].as_str()?, it))))
+                .collect();
+        let first = |given: &[String], usual: &[&str]| {
+            let usual = if given.is_empty() { usual } else { &[] };
+            let words =
+                Vec::from_iter(given.iter().map(String::as_str).chain(usual.iter().copied()));
+            signs.iter().find(|(sign, _)| words.iter().any(|word| word.eq_ignore_ascii_case(sign)))
+        };
+        // Tekton and Knative have one condition, which is false for a failure.
+        let denied = items(&status["conditions"]).find(|it| {
+            it["type"] == "Succeeded" && it["status"] == "False" && it["reason"] == "Failed"
+        });
+        if let Some((sign, told)) = first(&self.failed, &["Failed", "Error", "Submission_Failed"]) {
+            failed(sign, trouble_of(resource).or(reason_of(told)).as_deref())
+        } else if let Some(told) = denied {
+            failed("Failed", told["message"].as_str())
+        } else if first(
+            &self.succeeded,
+            &["Succeeded", "Complete", "Completed", "Available", "Bound"],
+        )
+        .is_some()
+        {
+            RemoteState::Succeeded
+        } else {
+            going(signs.first().map_or("pending", |(sign, _)| sign))
+        }
+    }
+}
+
+impl RemoteType for Kubeflow {
+    const NAME: &'static str = "kubeflow";
+
+    fn check(&self) -> Result<(), Mistake> {
+        one_of(
+            Self::NAME,
+            &[("manifest", self.manifest.is_some()), ("file", self.file.is_some())],
+        )?;
+        let lacks =
+            |it: &JsonTemplate| !(it.0["apiVersion"].is_string() && it.0["kind"].is_string());
+        match self.manifest.as_ref().is_some_and(lacks) {
+            true => {
+                Err(Mistake::new("the manifest needs an `apiVersion` and a `kind`")
+                    .under("manifest"))
+            }
+            false => Ok(()),
+        }
+    }
+
+    async fn find(&self, task: &Task, job: &RemoteJob) -> Result<Option<String>, Failure> {
+        let (_, id) = self.manifest(task, job)?;
+        let (kubectl, kind) = self.kubectl(task, &id)?;
+        let is_there = !kubectl.list(kind, job.name()).await?.is_empty();
+        Ok(is_there.then_some(id))
+    }
+
+    async fn submit(&self, task: &Task, job: &RemoteJob) -> Result<Submitted, Failure> {
+        let (manifest, id) = self.manifest(task, job)?;
+        self.kubectl(task, &id)?.0.create(&manifest).await?;
+        Ok(Submitted::As(id))
+    }
+
+    async fn poll(&self, task: &Task, job: &RemoteJob) -> Result<RemoteState, Failure> {
+        let (kubectl, kind) = self.kubectl(task, job.id())?;
+        Ok(kubectl.list(kind, job.name()).await?.first().map_or_else(gone, |it| self.judge(it)))
+    }
+
+    async fn fetch_logs(
+        &self,
+        task: &Task,
+        job: &RemoteJob,
+        _: u64,
+        has_ended: bool,
+    ) -> Result<u64, Failure> {
+        if has_ended {
+            let (kubectl, kind) = self.kubectl(task, job.id())?;
+            let selector = match self.pod_label.as_deref() {
+                None if kind == "pod" => format!("{LABEL}={}", job.name()),
+                label => {
+                    let name = job.id().rsplit('/').next().unwrap_or_default();
+                    format!("{}={name}", label.unwrap_or("training.kubeflow.org/job-name"))
+                }
+            };
+            kubectl.logs(&selector).await?;
+        }
+        Ok(0)
+    }
+
+    async fn cancel(&self, task: &Task, job: &RemoteJob) -> Result<(), Failure> {
+        let (kubectl, kind) = self.kubectl(task, job.id())?;
+        kubectl.delete(kind, job.name()).await
+    }
+}

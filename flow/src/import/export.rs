@@ -1,0 +1,269 @@
+//! Reading an export. Its versions differ on names, and on what is a number, a string or JSON
+//! inside a string.
+
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use serde_json::Value;
+
+use super::Converts;
+use crate::text::Mistake;
+
+pub(super) struct Export {
+    pub workflows: Vec<Workflow>,
+}
+
+pub(super) struct Workflow {
+    pub code: String,
+    pub name: String,
+    pub file_name: String,
+    pub definition: Value,
+    pub schedule: Value,
+    pub tasks: Vec<Task>,
+}
+
+pub(super) struct Task {
+    pub code: String,
+    /// Unique in its workflow.
+    pub name: String,
+    pub task_type: String,
+    pub definition: Value,
+    pub params: Value,
+    /// Places in the workflow.
+    pub parents: Vec<usize>,
+    pub has_edge_condition: bool,
+}
+
+/// One of a workflow's or a task's own parameters.
+pub(super) struct Param {
+    pub name: String,
+    pub value: String,
+    pub is_output: bool,
+    pub value_type: String,
+}
+
+/// A string, a number or a boolean, without spaces around it. Anything else is empty.
+pub(super) fn text(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.trim().to_owned(),
+        Value::Number(_) | Value::Bool(_) => value.to_string(),
+        _ => String::new(),
+    }
+}
+
+/// Zero and less mean none.
+pub(super) fn positive(value: &Value) -> Option<u64> {
+    text(value).parse().ok().filter(|&number| number > 0)
+}
+
+/// The value, or the JSON inside it if it is a string.
+pub(super) fn unwrapped(value: &Value) -> Value {
+    value
+        .as_str()
+        .map_or_else(|| value.clone(), |inside| serde_json::from_str(inside).unwrap_or_default())
+}
+
+pub(super) fn items(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+/// "Process" became "workflow" in version 3.3.
+pub(super) fn renamed<'a>(object: &'a Value, rest: &str) -> &'a Value {
+    object.get(format!("process{rest}")).unwrap_or(&object[format!("workflow{rest}")])
+}
+
+pub(super) fn params(list: &Value) -> Vec<Param> {
+    let param = |it: &Value| Param {
+        name: text(&it["prop"]),
+        value: it["value"].as_str().map_or_else(|| text(&it["value"]), str::to_owned),
+        is_output: text(&it["direct"]).eq_ignore_ascii_case("OUT"),
+        value_type: text(&it["type"]).to_uppercase(),
+    };
+    items(&unwrapped(list)).map(param).filter(|param| !param.name.is_empty()).collect()
+}
+
+/// `wanted` on one line, with a number if it is taken in any letter case.
+pub(super) fn unique(wanted: &str, taken: &mut HashSet<String>) -> String {
+    let wanted = wanted[..wanted.floor_char_boundary(180)].replace(char::is_control, " ");
+    let names =
+        [wanted.clone()].into_iter().chain((2..).map(|number| format!("{wanted}-{number}")));
+    names
+        .into_iter()
+        .find(|name| !name.is_empty() && taken.insert(name.to_lowercase()))
+        .unwrap_or_default()
+}
+
+impl Export {
+    pub(super) fn read(json: &str) -> Result<Self, Mistake> {
+        let whole: Value = serde_json::from_str(json.trim_start_matches('\u{feff}'))
+            .map_err(|error| Mistake::new(format!("it is not JSON: {error}")))?;
+        let all = whole.as_array().map_or(std::slice::from_ref(&whole), Vec::as_slice);
+        if all.is_empty() {
+            return Err(Mistake::new("it holds no workflow"));
+        }
+        let (mut names, mut stems) = Default::default();
+        Ok(Self {
+            workflows: all
+                .iter()
+                .map(|it| Workflow::read(it, &mut names, &mut stems))
+                .collect::<Result<_, _>>()?,
+        })
+    }
+
+    pub(super) fn workflow(&self, code: &str) -> Option<&Workflow> {
+        self.workflows.iter().find(|workflow| workflow.code == code)
+    }
+}
+
+impl Workflow {
+    fn read(
+        bundle: &Value,
+        names: &mut HashSet<String>,
+        stems: &mut HashSet<String>,
+    ) -> Result<Self, Mistake> {
+        let definition = renamed(bundle, "Definition");
+        if bundle.get("processDefinitionJson").is_some() {
+            return Err(Mistake::new("it is an export of DolphinScheduler 1")
+                .help("export it from version 3"));
+        } else if !definition.is_object() {
+            return Err(Mistake::new(
+                "it is not an export of DolphinScheduler 3: it has no `processDefinition` or `workflowDefinition`",
+            ));
+        }
+        let name = Some(text(&definition["name"])).filter(|name| !name.is_empty());
+        let name = unique(name.as_deref().unwrap_or("workflow"), names);
+        let stem = name.replace(|it: char| !it.is_alphanumeric() && it != '_', "-");
+        let stem =
+            Some(stem.trim_matches('-')).filter(|stem| !stem.is_empty()).unwrap_or("workflow");
+
+        let mut taken = HashSet::new();
+        let mut tasks = Vec::from_iter(items(&bundle["taskDefinitionList"]).map(|task| Task {
+            code: text(&task["code"]),
+            name: unique(
+                &Some(text(&task["name"])).filter(|it| !it.is_empty()).unwrap_or("task".into()),
+                &mut taken,
+            ),
+            task_type: text(&task["taskType"]).to_uppercase(),
+            params: unwrapped(&task["taskParams"]),
+            definition: task.clone(),
+            parents: Vec::new(),
+            has_edge_condition: false,
+        }));
+        let places: HashMap<String, usize> =
+            tasks.iter().zip(0..).map(|(it, place)| (it.code.clone(), place)).collect();
+        if places.len() < tasks.len() {
+            return Err(Mistake::new(format!("two tasks of {name} have the same code")));
+        }
+        let edges = renamed(bundle, "TaskRelationList");
+        if tasks.len() > 1 && !edges.is_array() {
+            return Err(Mistake::new(format!(
+                "{name} has no `processTaskRelationList` or `workflowTaskRelationList`"
+            )));
+        }
+        for edge in items(edges).filter(|edge| positive(&edge["preTaskCode"]).is_some()) {
+            let place = |end: &str| {
+                let lost = || {
+                    Mistake::new(format!(
+                        "an edge of {name} names the task {}, which it does not have",
+                        edge[end]
+                    ))
+                };
+                places.get(&text(&edge[end])).copied().ok_or_else(lost)
+            };
+            let (parent, child) = (place("preTaskCode")?, &mut tasks[place("postTaskCode")?]);
+            if !child.parents.contains(&parent) {
+                child.parents.push(parent);
+            }
+            child.has_edge_condition |= !["", "NONE"].contains(&&*text(&edge["conditionType"]));
+        }
+        Ok(Self {
+            code: text(&definition["code"]),
+            file_name: unique(stem, stems) + ".yaml",
+            name,
+            definition: definition.clone(),
+            schedule: bundle["schedule"].clone(),
+            tasks,
+        })
+    }
+
+    pub(super) fn task(&self, code: &str) -> Option<&Task> {
+        self.tasks.iter().find(|task| task.code == code)
+    }
+
+    pub(super) fn children_of<'a>(&'a self, task: &'a Task) -> impl Iterator<Item = &'a Task> {
+        self.tasks
+            .iter()
+            .filter(|it| it.parents.iter().any(|&parent| self.tasks[parent].code == task.code))
+    }
+
+    pub(super) fn globals(&self) -> Vec<Param> {
+        let list = &self.definition["globalParamList"];
+        params(if items(list).next().is_some() { list } else { &self.definition["globalParams"] })
+    }
+}
+
+impl Task {
+    pub(super) fn locals(&self) -> Vec<Param> {
+        params(&self.params["localParams"])
+    }
+
+    pub(super) fn is_disabled(&self) -> bool {
+        text(&self.definition["flag"]).eq_ignore_ascii_case("NO")
+    }
+}
+
+/// A task's `taskParams`, and which of them have been read, so that none is dropped in silence.
+pub(super) struct Fields<'a> {
+    all: &'a Value,
+    read: RefCell<BTreeSet<&'static str>>,
+}
+
+impl<'a> Fields<'a> {
+    pub(super) fn of(task: &'a Task) -> Self {
+        Self { all: &task.params, read: RefCell::new(["localParams", "varPool"].into()) }
+    }
+
+    pub(super) fn get(&self, key: &'static str) -> &'a Value {
+        self.read.borrow_mut().insert(key);
+        &self.all[key]
+    }
+
+    /// `None` if it is empty.
+    pub(super) fn text(&self, key: &'static str) -> Option<String> {
+        Some(text(self.get(key))).filter(|text| !text.is_empty())
+    }
+
+    pub(super) fn needed(&self, key: &'static str) -> Converts<String> {
+        self.text(key).ok_or_else(|| format!("it has no `{key}`"))
+    }
+
+    /// With its lines and indentation as they are.
+    pub(super) fn script(&self, key: &'static str) -> Converts<String> {
+        self.needed(key)?;
+        Ok(self.get(key).as_str().unwrap_or_default().replace("\r\n", "\n"))
+    }
+
+    /// In upper case.
+    pub(super) fn choice(&self, key: &'static str) -> String {
+        text(self.get(key)).to_uppercase()
+    }
+
+    /// For those that have no effect, or only on DolphinScheduler's own pages.
+    pub(super) fn pass_over(&self, keys: &[&'static str]) {
+        self.read.borrow_mut().extend(keys);
+    }
+
+    pub(super) fn unread(&self) -> Vec<&'a str> {
+        fn is_blank(value: &Value) -> bool {
+            match value {
+                Value::Array(items) => items.iter().all(is_blank),
+                Value::Object(fields) => fields.values().all(is_blank),
+                other => ["", "0", "false", "{}", "[]"].contains(&&*text(other)),
+            }
+        }
+        let all = self.all.as_object().into_iter().flatten();
+        let unread = all
+            .filter(|(key, value)| !self.read.borrow().contains(key.as_str()) && !is_blank(value));
+        unread.map(|(key, _)| key.as_str()).collect()
+    }
+}

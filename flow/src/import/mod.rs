@@ -1,0 +1,124 @@
+//! Turning an export of Apache DolphinScheduler 3 into workflow files.
+
+mod common;
+mod condition;
+mod engines;
+mod export;
+mod logic;
+mod placeholders;
+mod programs;
+mod python;
+mod quartz;
+mod shell;
+mod statements;
+mod task;
+mod workflow;
+
+use std::collections::{BTreeMap, HashSet};
+use std::fmt;
+
+use serde::Serialize;
+
+use self::export::Export;
+use self::workflow::Converted;
+use crate::Error;
+use crate::load::{Source, load_edited};
+use crate::run::Kit;
+use crate::text::Mistake;
+
+/// One workflow of an export, as a file.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Imported {
+    /// The workflow's name.
+    pub name: String,
+    /// What the other files of the export call its file.
+    pub file_name: String,
+    /// The file, which starts with its notes.
+    pub text: String,
+    /// All that its user must know.
+    pub notes: Vec<Note>,
+}
+
+/// Something about an imported workflow that needs a look.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[non_exhaustive]
+pub struct Note {
+    /// What it asks of its reader.
+    pub kind: NoteKind,
+    /// The task that it is about, if it is about one.
+    pub task: Option<String>,
+    /// What is the matter.
+    pub message: String,
+}
+
+/// What a [`Note`] asks of its reader.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum NoteKind {
+    /// It could not be converted. Such a task fails when it runs.
+    NotConverted,
+    /// The export only names it, such as a data source, so the user must supply it.
+    ToMap,
+    /// It is converted, and does not do quite the same.
+    Differs,
+}
+
+impl fmt::Display for Note {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self.kind {
+            NoteKind::NotConverted => "not converted: ",
+            NoteKind::ToMap => "to map: ",
+            NoteKind::Differs => "differs: ",
+        })?;
+        self.task.iter().try_for_each(|task| write!(f, "{task}: "))?;
+        f.write_str(
+            &self
+                .message
+                .replace(|it: char| it.is_control() || matches!(it, '\u{2028}' | '\u{2029}'), " "),
+        )
+    }
+}
+
+/// Why a task cannot be converted.
+type Converts<T> = Result<T, String>;
+
+pub(crate) fn import(kit: &Kit, text: &str) -> Result<Vec<Imported>, Mistake> {
+    let export = Export::read(text)?;
+    export.workflows.iter().map(|workflow| valid_file(kit, &export, workflow)).collect()
+}
+
+/// Whatever the loader objects to is left out and named, until it objects to nothing.
+fn valid_file(
+    kit: &Kit,
+    export: &Export,
+    workflow: &export::Workflow,
+) -> Result<Imported, Mistake> {
+    let mut refused = BTreeMap::new();
+    loop {
+        let (text, parts) = Converted::of(export, workflow, &refused, false).render();
+        let problems = match load_edited(kit, Source::new(&workflow.file_name, &text)) {
+            Ok(_) => break,
+            Err(Error::Invalid(problems)) => problems,
+            Err(error) => return Err(Mistake::new(format!("{}: {error}", workflow.name))),
+        };
+        let earlier: HashSet<_> = refused.keys().cloned().collect();
+        for problem in problems.iter() {
+            match parts.range(..=problem.place().0).next_back().and_then(|(_, part)| part.as_ref())
+            {
+                Some(part) if !earlier.contains(part) => {
+                    refused.entry(part.clone()).or_insert_with(|| problem.message().to_owned());
+                }
+                _ => return Err(Mistake::new(format!("{}: {}", workflow.name, problem.message()))),
+            }
+        }
+    }
+    let converted = Converted::of(export, workflow, &refused, true);
+    Ok(Imported {
+        name: workflow.name.clone(),
+        file_name: workflow.file_name.clone(),
+        text: converted.render().0,
+        notes: converted.notes.into_iter().collect(),
+    })
+}

@@ -1,0 +1,74 @@
+//! A shell beside the worker that ends its tasks' process groups if the worker is killed. Without
+//! it they would run on beside their next attempts, which may be on another machine.
+
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::sync::{Mutex, PoisonError};
+
+/// Its input ends when the worker does. A group is forgotten as soon as it is empty, so that its
+/// id is not signalled once it can be another's.
+const SCRIPT: &str = r#"
+trap '' HUP INT TERM
+groups=' '
+while read -r change group; do
+    case $change$groups in
+        +*) groups="$groups$group " ;;
+        *" $group "*) groups="${groups%% $group *} ${groups#* $group }" ;;
+    esac
+done
+for signal in TERM CONT 0 0 0 0 KILL; do
+    left=
+    for group in $groups; do kill -s $signal -- -$group && left="$left $group"; done
+    groups=$left
+    [ -n "$groups" ] || exit 0
+    [ $signal = TERM ] || sleep 1
+done
+"#;
+
+static GUARDIAN: Mutex<Guardian> = Mutex::new(Guardian { shell: None, groups: BTreeSet::new() });
+
+struct Guardian {
+    shell: Option<Child>,
+    groups: BTreeSet<u32>,
+}
+
+/// A process group that does not outlive this process, for as long as this is kept.
+pub(super) struct Ward(u32);
+
+impl Ward {
+    pub(super) fn of(group: u32) -> Self {
+        let mut guardian = GUARDIAN.lock().unwrap_or_else(PoisonError::into_inner);
+        guardian.groups.insert(group);
+        if let Err(error) = guardian.tell('+', group).or_else(|_| guardian.start()) {
+            tracing::warn!(%error, "if this worker is killed, its tasks run on until the next starts");
+        }
+        Self(group)
+    }
+}
+
+impl Drop for Ward {
+    fn drop(&mut self) {
+        let mut guardian = GUARDIAN.lock().unwrap_or_else(PoisonError::into_inner);
+        guardian.groups.remove(&self.0);
+        let _ = guardian.tell('-', self.0);
+    }
+}
+
+impl Guardian {
+    fn tell(&mut self, change: char, group: u32) -> io::Result<()> {
+        let input = self.shell.as_mut().and_then(|shell| shell.stdin.as_mut());
+        input.ok_or(io::ErrorKind::NotFound)?.write_all(format!("{change} {group}\n").as_bytes())
+    }
+
+    fn start(&mut self) -> io::Result<()> {
+        self.shell.take().map(|mut ended| ended.try_wait()).transpose()?;
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", SCRIPT, "workchain-guardian"]).current_dir("/").process_group(0);
+        shell.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        self.shell =
+            Some(shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?);
+        self.groups.clone().into_iter().try_for_each(|group| self.tell('+', group))
+    }
+}

@@ -1,0 +1,315 @@
+//! Keeping track of a remote job, from its name to its end, whatever becomes of the workers.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use workchain::{Context, Failure, Verdict};
+
+use super::{RemoteJob, RemoteState, RemoteType, Submitted};
+use crate::file::{Frame, Step};
+use crate::run::{Task, for_good, usual_pause};
+
+const LONGEST_CALL: Duration = Duration::from_secs(300);
+/// How often logs that hold a task's outputs are asked for.
+const LOG_TRIES: u32 = 5;
+
+/// The checkpoint of a remote task.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Tracked {
+    /// What a clean-up reaches the system with, since the task may be pruned or retried by then.
+    pub frame: Frame,
+    pub step: Step,
+    #[serde(flatten)]
+    standing: Standing,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+struct Standing {
+    job: RemoteJob,
+    attempt: u32,
+    stage: Stage,
+    /// What it last said that it waits for.
+    said: String,
+    logged: u64,
+    log_failures: u32,
+    outputs: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Stage {
+    /// It may have been submitted.
+    Named,
+    /// Its submission gave this error, and yet it may exist.
+    Doubtful(String),
+    /// Its submission failed, and a part of it may have to be cancelled.
+    Refused(String),
+    Submitted,
+    Succeeded,
+    Failed(String),
+}
+
+impl Stage {
+    fn has_ended(&self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed(_))
+    }
+}
+
+impl Tracked {
+    /// The job of an earlier attempt counts only if it is not known to have ended.
+    fn of(context: &Context) -> Result<Option<Self>, Failure> {
+        let counts =
+            |it: &Self| it.standing.attempt == context.attempt() || !it.standing.stage.has_ended();
+        Ok(context.last_checkpoint()?.filter(counts))
+    }
+
+    /// A snooze also hands the job to the clean-up, if the task has been told to stop.
+    async fn snooze(&mut self, context: &Context, waits_for: String) -> Failure {
+        if self.standing.said != waits_for && context.bail_if_stopped().is_ok() {
+            context.log(format_args!("[workchain] {waits_for}"));
+            self.standing.said = waits_for;
+            // If it cannot be stored, the next poll only says it again.
+            let _ = context.checkpoint(&*self).await;
+        }
+        let waited = self.standing.job.named_at.elapsed().unwrap_or_default();
+        Verdict::snooze(usual_pause(waited)).into()
+    }
+
+    fn unseen(&self, trouble: &str) -> String {
+        format!("waits for {}, which cannot be looked at: {trouble}", self.standing.job.id())
+    }
+}
+
+/// For an attempt that could not be prepared, say for want of a secret: that must not lose its job.
+pub(crate) async fn keep_track(context: &Context, failure: Failure) -> Failure {
+    match Tracked::of(context) {
+        Ok(Some(mut tracked)) => {
+            let waits_for = tracked.unseen(&format!("{failure:?}"));
+            tracked.snooze(context, waits_for).await
+        }
+        _ => failure,
+    }
+}
+
+/// One attempt: a submission or a poll.
+pub(crate) async fn follow<T: RemoteType>(task: &Task) -> Result<(), Failure> {
+    let (remote, context) = (task.spec::<T>()?, task.context());
+    let earlier = Tracked::of(context)?;
+    let is_new = earlier.is_none();
+    let tracked = match earlier {
+        Some(tracked) => tracked,
+        None => name_job(&remote, task).await?,
+    };
+    tracked.standing.outputs.iter().for_each(|(name, value)| task.offer(name, value));
+    let mut follower = Follower { remote, task, stored: tracked.standing.clone(), tracked };
+    let waits_for = match follower.advance(is_new).await {
+        Ok(Advance::Ended(result)) => return result,
+        Ok(Advance::Going(how)) => format!("waits for {}, which {how}", follower.job().id()),
+        Err(trouble) => follower.tracked.unseen(&format!("{trouble:?}")),
+    };
+    Err(follower.tracked.snooze(context, task.masked(&waits_for)).await)
+}
+
+/// The look shows that the system can be reached while nothing is at stake yet.
+async fn name_job<T: RemoteType>(remote: &T, task: &Task) -> Result<Tracked, Failure> {
+    let job = RemoteJob::new(task);
+    in_time(task, remote.find(task, &job)).await?;
+    let standing = Standing {
+        job,
+        attempt: task.context().attempt(),
+        stage: Stage::Named,
+        said: String::new(),
+        logged: 0,
+        log_failures: 0,
+        outputs: BTreeMap::new(),
+    };
+    let (frame, step) = task.essentials();
+    let tracked = Tracked { frame, step, standing };
+    task.context().checkpoint(&tracked).await?;
+    Ok(tracked)
+}
+
+/// Stops the job of a task that was cancelled or has timed out.
+pub(crate) async fn clean_up<T: RemoteType>(task: &Task, tracked: Tracked) -> Result<(), Failure> {
+    let (remote, Standing { mut job, stage, .. }) = (task.spec::<T>()?, tracked.standing);
+    if !stage.has_ended() {
+        cancel(&remote, task, &mut job).await?;
+    }
+    in_time(task, remote.release(task, &job)).await
+}
+
+async fn cancel<T: RemoteType>(
+    remote: &T,
+    task: &Task,
+    job: &mut RemoteJob,
+) -> Result<(), Failure> {
+    if job.id.is_none() {
+        job.id = find(remote, task, job).await?;
+    }
+    if job.id.is_some() {
+        in_time(task, remote.cancel(task, job)).await?;
+        task.log(format_args!("[workchain] cancelled {}", job.id()));
+    }
+    Ok(())
+}
+
+/// A client that a dead worker left could still submit it, so that is ended first.
+async fn find<T: RemoteType>(
+    remote: &T,
+    task: &Task,
+    job: &RemoteJob,
+) -> Result<Option<String>, Failure> {
+    task.shop.desk.end_orphans(&task.shop.files).await?;
+    in_time(task, remote.find(task, job)).await
+}
+
+async fn in_time<T>(
+    task: &Task,
+    call: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
+    let bounded = async {
+        let late = |_| format!("there was no answer in {} minutes", LONGEST_CALL.as_secs() / 60);
+        tokio::time::timeout(LONGEST_CALL, call).await.map_err(late)?
+    };
+    task.unless_stopped(bounded).await
+}
+
+enum Advance {
+    Going(String),
+    Ended(Result<(), Failure>),
+}
+
+struct Follower<'a, T> {
+    remote: T,
+    task: &'a Task,
+    tracked: Tracked,
+    stored: Standing,
+}
+
+impl<T: RemoteType> Follower<'_, T> {
+    fn job(&self) -> &RemoteJob {
+        &self.tracked.standing.job
+    }
+
+    /// An error leaves it open how the job stands.
+    async fn advance(&mut self, mut is_new: bool) -> Result<Advance, Failure> {
+        let (task, mut submit_failure) = (self.task, None);
+        loop {
+            let next = match self.tracked.standing.stage.clone() {
+                Stage::Named if std::mem::take(&mut is_new) => {
+                    self.submit(&mut submit_failure).await?
+                }
+                stage @ (Stage::Named | Stage::Doubtful(_)) => {
+                    match (find(&self.remote, task, self.job()).await?, stage) {
+                        (Some(id), _) => self.know(id, "found"),
+                        (None, Stage::Doubtful(error)) => Stage::Failed(error),
+                        (None, _) => self.submit(&mut submit_failure).await?,
+                    }
+                }
+                Stage::Refused(reason) => {
+                    cancel(&self.remote, task, &mut self.tracked.standing.job).await?;
+                    Stage::Failed(reason)
+                }
+                Stage::Submitted => match self.poll().await? {
+                    RemoteState::Going(how) => {
+                        return self.store().await.map(|()| Advance::Going(how));
+                    }
+                    RemoteState::Succeeded => Stage::Succeeded,
+                    RemoteState::Interrupted(how) if !task.step.is_at_most_once => {
+                        return self.start_over(&how).await;
+                    }
+                    RemoteState::Interrupted(how) => {
+                        let reason = task.masked(&format!("{} {how}", self.job().id()));
+                        submit_failure = Some(for_good(reason.clone()));
+                        Stage::Failed(reason)
+                    }
+                    RemoteState::Failed(how) => {
+                        submit_failure = None;
+                        Stage::Failed(task.masked(&format!("{} {how}", self.job().id())))
+                    }
+                },
+                Stage::Succeeded => return Ok(self.end(Ok(())).await),
+                Stage::Failed(reason) => {
+                    return Ok(self
+                        .end(Err(submit_failure.unwrap_or_else(|| reason.into())))
+                        .await);
+                }
+            };
+            self.tracked.standing.stage = next;
+            self.store().await?;
+        }
+    }
+
+    /// `failure` keeps the error as it came, since it may say that no retry would help.
+    async fn submit(&mut self, failure: &mut Option<Failure>) -> Result<Stage, Failure> {
+        let task = self.task;
+        Ok(match task.unless_stopped(self.remote.submit(task, self.job())).await {
+            Ok(Submitted::As(id)) => self.know(id, "submitted"),
+            Ok(Submitted::Finished) => Stage::Succeeded,
+            Ok(Submitted::Refused(reason)) => Stage::Refused(task.masked(&reason)),
+            Err(error) => {
+                task.context().bail_if_stopped()?;
+                let reason = task.masked(&format!("{error:?}"));
+                task.warn(format_args!("the submission gave an error: {reason}"));
+                *failure = Some(error);
+                Stage::Doubtful(reason)
+            }
+        })
+    }
+
+    fn know(&mut self, id: String, how: &str) -> Stage {
+        self.task.log(format_args!("[workchain] {how} {id}"));
+        self.task.offer("job_id", &id);
+        self.tracked.standing.job.id = Some(id);
+        Stage::Submitted
+    }
+
+    async fn poll(&mut self) -> Result<RemoteState, Failure> {
+        let (task, standing) = (self.task, &mut self.tracked.standing);
+        let state = in_time(task, self.remote.poll(task, &standing.job)).await?;
+        let has_ended = !matches!(state, RemoteState::Going(_));
+        let fetch = self.remote.fetch_logs(task, &standing.job, standing.logged, has_ended);
+        match in_time(task, fetch).await {
+            Ok(logged) => standing.logged = logged,
+            Err(error) if has_ended => {
+                task.context().bail_if_stopped()?;
+                standing.log_failures += 1;
+                if state == RemoteState::Succeeded
+                    && task.unset_outputs().next().is_some()
+                    && standing.log_failures < LOG_TRIES
+                {
+                    return Ok(RemoteState::Going(
+                        "has succeeded, but its logs cannot be had".into(),
+                    ));
+                }
+                task.warn(format_args!("could not fetch the job's logs: {error:?}"));
+            }
+            Err(_) => {}
+        }
+        Ok(state)
+    }
+
+    async fn start_over(&mut self, how: &str) -> Result<Advance, Failure> {
+        self.task.log(format_args!("[workchain] {} {how}", self.job().id()));
+        in_time(self.task, self.remote.release(self.task, self.job())).await?;
+        self.task.context().clear_checkpoint().await?;
+        Ok(Advance::Ended(Err(Verdict::snooze(Duration::ZERO).into())))
+    }
+
+    async fn end(&self, result: Result<(), Failure>) -> Advance {
+        if let Err(error) = in_time(self.task, self.remote.release(self.task, self.job())).await {
+            self.task.warn(format_args!("could not remove what the job left: {error:?}"));
+        }
+        Advance::Ended(result)
+    }
+
+    async fn store(&mut self) -> Result<(), Failure> {
+        self.tracked.standing.outputs = self.task.outputs_so_far();
+        if self.tracked.standing != self.stored {
+            self.task.context().checkpoint(&self.tracked).await?;
+            self.stored = self.tracked.standing.clone();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,385 @@
+//! Exports of Apache DolphinScheduler, converted, loaded and run.
+
+use serde_json::{Value, json};
+use workchain_flow::{Imported, NoteKind};
+
+use crate::support::*;
+
+const AWKWARD: &str = r#"it's "a" $(exit 1) {x} \n"#;
+
+fn param(name: &str, value: &str) -> Value {
+    json!({ "prop": name, "value": value, "direct": "IN", "type": "VARCHAR" })
+}
+
+fn output(name: &str) -> Value {
+    json!({ "prop": name, "value": "", "direct": "OUT", "type": "VARCHAR" })
+}
+
+/// Its code is its place from 1. `parents` are codes.
+fn task(name: &str, task_type: &str, parents: &[u64], params: Value) -> Value {
+    json!({ "name": name, "taskType": task_type, "taskParams": params, "parents": parents, "flag": "YES" })
+}
+
+fn shell(name: &str, parents: &[u64], script: &str) -> Value {
+    task(name, "SHELL", parents, json!({ "rawScript": script }))
+}
+
+fn workflow(code: u64, name: &str, globals: &[Value], mut tasks: Vec<Value>) -> Value {
+    let mut edges = Vec::new();
+    for (task, code) in tasks.iter_mut().zip(1..) {
+        task["code"] = json!(code);
+        let parents = task["parents"].as_array().unwrap().iter().cloned().chain([json!(0)]);
+        edges.extend(parents.map(|parent| json!({ "preTaskCode": parent, "postTaskCode": code })));
+    }
+    let definition =
+        json!({ "code": code, "name": name, "globalParams": json!(globals).to_string() });
+    json!({ "processDefinition": definition, "taskDefinitionList": tasks, "processTaskRelationList": edges })
+}
+
+/// Saves all, checks that each loads, and returns the first.
+fn import(rig: &Rig, export: Value) -> Imported {
+    let all = Flow::new().import(&export.to_string()).unwrap();
+    let paths = Vec::from_iter(all.iter().map(|it| rig.write(&it.file_name, &it.text)));
+    paths
+        .iter()
+        .for_each(|path| drop(Flow::new().load(path).unwrap_or_else(|error| panic!("{error}"))));
+    all[0].clone()
+}
+
+fn refusals(imported: &Imported) -> Vec<String> {
+    imported
+        .notes
+        .iter()
+        .filter(|note| note.kind == NoteKind::NotConverted)
+        .map(ToString::to_string)
+        .collect()
+}
+
+#[tokio::test]
+async fn scripts_read_their_placeholders_as_text_in_any_quotes() {
+    let bash = "# it's ${v}\r\nfalse\r\nown=1\necho \"1 ${v}\" '2 ${v}' $'3 ${v}\\x21' \"$(echo '4 ${v}')\" ${own} $[1+2]\n\
+                cat <<EOF\n5 '${v}'\nEOF\ncat <<'EOF'\nit's $own\nEOF\necho '6 ${a.b}' ${system.task.definition.name} $[yyyy-MM-dd HH]";
+    let python = "from __future__ import annotations\n# it's\nown = 'x'\n\
+                  print('1 {${v}}' \"!\", r'''2 \\d${v}''', f'3 {own}${v}', '4 {} ${n}'.format(own), ${n} * 2, len('${system.biz.date}'))";
+    let tasks =
+        vec![shell("sh", &[], bash), task("py", "PYTHON", &[], json!({ "rawScript": python }))];
+    let rig = Rig::new().await;
+    let imported = import(
+        &rig,
+        workflow(1, "w", &[param("v", "plain"), param("a.b", "dotted"), param("n", "21")], tasks),
+    );
+    let run = rig.run_with(&imported.text, &[("v", AWKWARD)]).await.succeeded().await;
+    let log = run.log("sh").await.replace(AWKWARD, "V");
+    assert!(log.starts_with("1 V 2 V 3 V! 4 V 1 3\n5 'V'\nit's $own\n6 dotted sh 20"), "{log}");
+    assert_eq!(run.log("py").await.replace(AWKWARD, "V"), "1 {V}! 2 \\dV 3 xV 4 x 21 42 8\n");
+}
+
+#[tokio::test]
+async fn outputs_choose_the_branch_of_a_switch() {
+    let cases = json!([
+        { "condition": "${rows} > 100 && ${region} === 'eu'", "nextNode": 3 },
+        { "condition": "!(${rows} == 0) || \"${region}\" != \"eu\"", "nextNode": [4] },
+    ]);
+    let tasks = vec![
+        task(
+            "count",
+            "SHELL",
+            &[],
+            json!({ "rawScript": "echo '#{setValue(rows=${given})}'", "localParams": [output("rows")] }),
+        ),
+        task(
+            "choose",
+            "SWITCH",
+            &[1],
+            json!({ "switchResult": { "dependTaskList": cases, "nextNode": "5" } }),
+        ),
+        shell("many", &[2], "true"),
+        shell("some", &[2], "true"),
+        shell("none", &[2], "true"),
+        shell("always", &[2], "true"),
+    ];
+    let rig = Rig::new().await;
+    let imported =
+        import(&rig, workflow(1, "w", &[param("given", ""), param("region", "eu")], tasks));
+    for (rows, chosen) in [("1000", "many"), ("99", "some"), ("0", "none")] {
+        let states = rig.run_with(&imported.text, &[("given", rows)]).await.states().await;
+        assert_eq!(
+            (states.matches("skipped").count(), states.contains(&format!("{chosen}:succeeded"))),
+            (2, true),
+            "{states}"
+        );
+        assert_holds(states, "always:succeeded");
+    }
+}
+
+#[tokio::test]
+async fn conditions_follow_how_tasks_ended_and_a_failure_before_them_is_excused() {
+    let leaves = json!([{ "depTaskCode": 1, "status": "SUCCESS" }, { "depTaskCode": 2, "status": "FAILURE" }]);
+    let dependence = json!({ "relation": "AND", "dependTaskList": [{ "relation": "AND", "dependItemList": leaves }] });
+    let tasks = vec![
+        shell("a", &[], "true"),
+        shell("b's", &[], "exit ${code}"),
+        task(
+            "judge",
+            "CONDITIONS",
+            &[1, 2],
+            json!({ "dependence": dependence, "conditionResult": { "successNode": [4], "failedNode": [5] } }),
+        ),
+        shell("yes", &[3], "true"),
+        shell("no", &[3], "true"),
+    ];
+    let rig = Rig::new().await;
+    let imported = import(&rig, workflow(1, "w", &[param("code", "0")], tasks));
+    for (code, states) in [("1", "yes:succeeded no:skipped"), ("0", "yes:skipped no:succeeded")] {
+        assert_holds(
+            rig.run_with(&imported.text, &[("code", code)]).await.succeeded().await.states().await,
+            states,
+        );
+    }
+    let typo =
+        rig.write("typo.yaml", &imported.text.replace(r#"succeeded("a")"#, r#"succeeded("c")"#));
+    assert_holds(
+        Flow::new().load(typo).unwrap_err().to_string(),
+        "`judge` does not need a task `c`",
+    );
+}
+
+#[tokio::test]
+async fn sub_workflows_lists_and_dependents_name_the_other_workflows() {
+    let leaf = |task: u64, window: &str| json!({ "definitionCode": 20, "depTaskCode": task, "dateValue": window });
+    let lists = json!([{ "name": "x", "value": "a, b", "separator": "," }, { "name": "y", "value": "${ys}", "separator": ";" }]);
+    let tasks = vec![
+        task("one", "SUB_PROCESS", &[], json!({ "processDefinitionCode": 20 })),
+        task(
+            "all",
+            "DYNAMIC",
+            &[1],
+            json!({ "processDefinitionCode": 20, "listParameters": lists, "degreeOfParallelism": 1 }),
+        ),
+        task(
+            "after",
+            "DEPENDENT",
+            &[2],
+            json!({ "dependence": { "dependTaskList": [{ "dependItemList": [leaf(1, "today"), leaf(0, "currentHour")] }] } }),
+        ),
+        shell("last", &[3], "echo ${made} >> seen"),
+    ];
+    let inner = task(
+        "say",
+        "SHELL",
+        &[],
+        json!({ "rawScript": "echo ${x}${y} >> seen; echo '#{setValue(made=yes)}'", "localParams": [output("made")] }),
+    );
+    let export = json!([
+        workflow(10, "outer", &[param("x", "0"), param("ys", "1;2")], tasks),
+        workflow(
+            20,
+            "../inner one",
+            &[param("x", ""), param("y", ""), output("made")],
+            vec![inner]
+        ),
+    ]);
+    let rig = Rig::new().await;
+    // As the versions from 3.3 on write it.
+    let renamed =
+        export.to_string().replace("process", "workflow").replace("SUB_PROCESS", "SUB_WORKFLOW");
+    let imported = import(&rig, export);
+    assert_eq!(Flow::new().import(&format!("\u{feff}{renamed}")).unwrap()[0].text, imported.text);
+    let run = rig.run(&imported.text).await;
+    assert_eq!(rig.read("seen"), "0\na1\na2\nb1\nb2\n");
+    rig.run(&rig.read("inner-one.yaml")).await.succeeded().await;
+    rig.pass(20).await;
+    run.succeeded().await;
+    assert!(rig.read("seen").ends_with("\nyes\n"));
+}
+
+#[tokio::test]
+async fn the_schedule_and_each_tasks_policy_are_kept_or_named() {
+    let mut first = shell("a", &[], "true");
+    let policy = json!({
+        "failRetryTimes": 2, "failRetryInterval": 5, "timeoutFlag": "OPEN", "timeoutNotifyStrategy": "FAILED", "timeout": 30,
+        "delayTime": "1", "workerGroup": "gpu", "taskGroupId": 7, "taskPriority": "HIGH", "environmentCode": 9, "cpuQuota": 50,
+    });
+    first.as_object_mut().unwrap().extend(policy.as_object().unwrap().clone());
+    first["taskParams"]["resourceList"] =
+        json!([{ "resourceName": "file:/ds/default/resources/lib/../a.sh" }]);
+    first["taskParams"]["novelty"] = json!("x");
+    let mut export = workflow(1, "w", &[], vec![first]);
+    export["processDefinition"]["executionType"] = json!("SERIAL_WAIT");
+    export["schedule"] = json!({ "crontab": "0 30 2 ? * 2-6 2030", "timezoneId": "Asia/Shanghai", "startTime": "2024-06-01 00:00:00", "failureStrategy": "END", "warningType": "FAILURE", "warningGroupId": 4 });
+    let rig = Rig::new().await;
+    let text = import(&rig, export.clone()).text;
+    for words in [
+        "cron: 30 2 * * mon-fri\n  end: 2030-12-31 23:59:59\n  missed: all\n  overlap: wait\n  start: 2030-01-01 00:00:00\n  zone: Asia/Shanghai\nfail_fast: true",
+        "retries: 2\n    backoff:\n      grow: fixed\n      wait: 5m\n    delay: 1m\n    priority: 1\n    group: gpu\n    key: task-group-7",
+        "timeout: 30m",
+        "from: resources/lib/a.sh",
+        "# to map: a: give the variables of the environment 9",
+        "# to map: add `alerts` for the alert group 4",
+        "# differs: a: its CPU and memory are not limited",
+        "# differs: a: these are not carried over: `novelty`",
+    ] {
+        assert_holds(&text, words);
+    }
+    for (key, value, words) in
+        [("crontab", "0 0 0 L * ?", "`l`"), ("timezoneId", "Nowhere", "no time zone")]
+    {
+        let mut export = export.clone();
+        export["schedule"][key] = json!(value);
+        let imported = import(&rig, export);
+        assert!(
+            refusals(&imported)[0].contains(words) && !imported.text.contains("\nschedule:"),
+            "{}",
+            imported.text
+        );
+    }
+}
+
+#[tokio::test]
+async fn what_cannot_be_converted_is_named_kept_and_fails_when_run() {
+    let sql = |kind: &str, sql: &str| json!({ "type": kind, "datasource": 1, "sql": sql });
+    let or = json!({ "relation": "OR", "dependTaskList": [{}, {}] });
+    let cases = [
+        (
+            "SQOOP",
+            json!({ "jobName": "kept", "password": "hunter2" }),
+            "no counterpart of the type SQOOP",
+        ),
+        ("SQL", sql("ORACLE", "select 1"), "of the type ORACLE"),
+        ("SQL", sql("MYSQL", "select * from !{v}"), "`!{...}`"),
+        ("SQL", sql("MYSQL", "begin; select 1"), "never ends"),
+        ("SHELL", json!({ "rawScript": "cat <<'E'\n${v}\nE" }), "quoted here-document"),
+        ("PYTHON", json!({ "rawScript": "table_${v} = 1" }), "part of a word"),
+        (
+            "SWITCH",
+            json!({ "switchResult": { "dependTaskList": [{ "condition": "${v}.length > 1" }] } }),
+            "more than comparisons",
+        ),
+        ("DEPENDENT", json!({ "dependence": or }), "one of several runs"),
+        ("SUB_PROCESS", json!({ "processDefinitionCode": 1 }), "holds its own workflow"),
+        (
+            "HIVECLI",
+            json!({ "hiveSqlScript": "select 1", "hiveCliOptions": "--hiveconf d=`date`" }),
+            "needs a shell",
+        ),
+        ("SHELL", Value::Null, "no `rawScript`"),
+    ];
+    let mut tasks = Vec::from_iter(
+        cases.iter().zip(0..).map(|(case, n)| task(&format!("t{n}"), case.0, &[], case.1.clone())),
+    );
+    tasks.extend([shell("off", &[], "exit 1"), shell("off", &[12], "true")]);
+    tasks[11]["flag"] = json!("NO");
+    let rig = Rig::new().await;
+    let imported =
+        import(&rig, workflow(1, "w", &[param("v", "1"), param("bad name", "2")], tasks));
+    assert_eq!(refusals(&imported).len(), cases.len() + 1, "{}", imported.text);
+    assert!(imported.text.contains("jobName: kept") && !imported.text.contains("hunter2"));
+    let run = rig.run(&imported.text).await;
+    for (case, n) in cases.iter().zip(0..) {
+        assert_holds(run.error(&format!("t{n}")).await, case.2);
+    }
+    assert_holds(run.states().await, "off:succeeded off-2:succeeded");
+}
+
+#[tokio::test]
+async fn every_other_type_has_its_counterpart() {
+    let (jar, namespace) =
+        (json!({ "resourceName": "a.jar" }), r#"{"name":"etl","cluster":"lab"}"#);
+    let rule = json!({ "src_connector_type": 0, "src_datasource_id": 1, "src_table": "t", "src_field": "c", "comparison_type": 1, "comparison_name": "0", "check_type": "1", "operator": "3", "threshold": "0", "failure_strategy": "1" });
+    let cases = [
+        (
+            "SQL",
+            json!({ "type": "MYSQL", "datasource": 1, "preStatements": ["set a = 1 -- x"], "sql": "select \"${v}\";" }),
+            "set a = 1 -- x\n        ;\n        select '${v}';",
+        ),
+        (
+            "SQL",
+            json!({ "type": "HIVE", "datasource": 2, "sql": "select '$[yyyyMMdd]'" }),
+            "url: jdbc:hive2://hive-2.invalid",
+        ),
+        (
+            "PROCEDURE",
+            json!({ "type": "POSTGRESQL", "datasource": 3, "method": "{call close(${v}, 'x', ${n})}", "localParams": [output("n")] }),
+            "- { out: n }",
+        ),
+        ("DATA_QUALITY", json!({ "ruleId": 1, "ruleInputParameter": rule }), "c is null"),
+        (
+            "HTTP",
+            json!({ "url": "http://h/${v}", "httpMethod": "POST", "httpParams": [{ "prop": "k", "value": "${v}", "httpParametersType": "BODY" }], "connectTimeout": 1500 }),
+            "timeout: 2s",
+        ),
+        (
+            "JAVA",
+            json!({ "runType": "JAR", "mainJar": jar, "mainArgs": "--day $[yyyy-MM-dd HH] 'a b'" }),
+            "args: [--day, '$[yyyy-MM-dd HH]', a b]",
+        ),
+        (
+            "SPARK",
+            json!({ "deployMode": "cluster", "mainJar": jar, "driverMemory": "1G", "others": "--conf spark.driver.memory=2G --verbose" }),
+            "spark.driver.memory: 2G",
+        ),
+        (
+            "FLINK_STREAM",
+            json!({ "programType": "JAVA", "mainJar": jar, "mainClass": "Job", "parallelism": 2 }),
+            "parallelism: '2'",
+        ),
+        (
+            "K8S",
+            json!({ "image": "busybox", "namespace": namespace, "command": "[\"echo\"]", "minMemorySpace": 64, "pullSecret": "s" }),
+            "memory: 64Mi",
+        ),
+        (
+            "KUBEFLOW",
+            json!({ "yamlContent": "apiVersion: kubeflow.org/v1\nkind: TFJob\nmetadata: { name: fixed }" }),
+            "kind: TFJob",
+        ),
+        (
+            "EMR",
+            json!({ "programType": "ADD_JOB_FLOW_STEPS", "stepsDefineJson": r#"{"JobFlowId": "j-1", "Steps": [{"Name": "s"}]}"# }),
+            "cluster_id: j-1",
+        ),
+        (
+            "SEATUNNEL",
+            json!({ "useCustom": true, "rawScript": "sink { t = \"${table_name}\" }" }),
+            "$${table_name}",
+        ),
+        (
+            "ZEPPELIN",
+            json!({ "restEndpoint": "http://h", "noteId": "N", "username": "me", "password": "hunter2" }),
+            "password: ${ZEPPELIN_PASSWORD}",
+        ),
+        (
+            "HIVECLI",
+            json!({ "hiveCliTaskExecutionType": "FILE", "resourceList": [{ "id": 5 }] }),
+            "file: resource-5",
+        ),
+        (
+            "DATAX",
+            json!({ "customConfig": 1, "json": r#"{"job": {"content": "${v}"}}"#, "xmx": 2 }),
+            "jvm: [-Xmx2g]",
+        ),
+        (
+            "JUPYTER",
+            json!({ "inputNotePath": "a.ipynb", "parameters": r#"{"n": "2"}"#, "executionTimeout": "9" }),
+            "options: [--execution-timeout=9]",
+        ),
+        (
+            "MLFLOW",
+            json!({ "mlflowJobType": "CustomProject", "mlflowProjectRepository": "p", "params": "-P a=1" }),
+            "options: [-P, a=1]",
+        ),
+        (
+            "DVC",
+            json!({ "dvcTaskType": "Download", "dvcRepository": "r", "dvcDataLocation": "d" }),
+            "download: d",
+        ),
+    ];
+    let tasks = cases.iter().map(|case| task(case.0, case.0, &[], case.1.clone())).collect();
+    let imported = import(&Rig::new().await, workflow(1, "w", &[param("v", "1")], tasks));
+    assert!(
+        refusals(&imported).is_empty() && !imported.text.contains("hunter2"),
+        "{}",
+        imported.text
+    );
+    cases.iter().for_each(|case| assert_holds(&imported.text, case.2));
+}
