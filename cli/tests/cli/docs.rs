@@ -71,7 +71,7 @@ fn the_page_on_commands_works_as_printed() {
 
 #[test]
 fn the_pages_on_workflows_work_as_printed() {
-    for page in ["workflows", "values", "tasks", "alerts"] {
+    for page in ["workflows", "values", "tasks", "alerts", "engines", "importing"] {
         assert!(follow(&format!("docs/{page}.md")) > 0);
     }
 }

@@ -80,13 +80,12 @@ fn what_a_killed_worker_left_is_ended_before_its_task_starts_again() {
 fn a_killed_workers_tasks_end_with_it_even_if_they_ignore_being_asked() {
     for trap in ["", "trap '' TERM;"] {
         let home = Home::with(&format!(
-            "tasks: {{ a: {{ shell: \"{trap} exec 3> held; sleep 300 & echo > ready; wait\" }} }}"
+            "tasks: {{ a: {{ shell: \"{trap} exec 3> held; sleep 300 & echo is ready; wait\" }} }}"
         ));
-        ["held", "ready"].iter().for_each(|name| home.pipe(name));
-        let running = home.start("run w.yaml");
+        home.pipe("held");
+        let running = home.start("run w.yaml 2>&1");
         let held = std::fs::File::open(home.path("held")).unwrap();
-        home.read("ready");
-        running.signal(Signal::SIGKILL);
+        running.kill_at("is ready");
         // It ends when the last process that has the pipe does.
         assert_eq!(std::io::read_to_string(held).unwrap(), "");
     }

@@ -1,5 +1,6 @@
 //! A folder that is also the home, and the program run in it.
 
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
@@ -132,6 +133,17 @@ impl Running {
 
     pub fn child(&mut self) -> &mut Child {
         self.0.as_mut().unwrap()
+    }
+
+    /// Kills it once it has printed these words.
+    #[track_caller]
+    pub fn kill_at(mut self, words: &str) {
+        let (mut out, mut printed) =
+            (BufReader::new(self.child().stdout.take().unwrap()), String::new());
+        while !printed.contains(words) {
+            assert!(out.read_line(&mut printed).unwrap() > 0, "{words:?} is not in:\n{printed}");
+        }
+        self.signal(Signal::SIGKILL);
     }
 
     pub fn signal(mut self, signal: Signal) -> Ended {

@@ -146,10 +146,15 @@ impl<'a> Conversion<'a> {
                 self.note(NoteKind::Differs, format!("it waits for its own workflow's other runs in `{window}`, so its first run waits until they are backfilled"));
             }
             let name = self.name_of(&code, other);
-            let task = task.or(task_code.map(|code| {
-                self.note(NoteKind::ToMap, format!("put the task's name in place of task-{code}"));
-                format!("task-{code}")
-            }));
+            let task = task.or_else(|| {
+                task_code.map(|code| {
+                    self.note(
+                        NoteKind::ToMap,
+                        format!("put the task's name in place of task-{code}"),
+                    );
+                    format!("task-{code}")
+                })
+            });
             if leaf["parameterPassing"] == true {
                 self.note(
                     NoteKind::ToMap,

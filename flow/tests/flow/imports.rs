@@ -185,6 +185,7 @@ async fn sub_workflows_lists_and_dependents_name_the_other_workflows() {
         export.to_string().replace("process", "workflow").replace("SUB_PROCESS", "SUB_WORKFLOW");
     let imported = import(&rig, export);
     assert_eq!(Flow::new().import(&format!("\u{feff}{renamed}")).unwrap()[0].text, imported.text);
+    assert!(imported.notes.is_empty(), "{:?}", imported.notes);
     let run = rig.run(&imported.text).await;
     assert_eq!(rig.read("seen"), "0\na1\na2\nb1\nb2\n");
     rig.run(&rig.read("inner-one.yaml")).await.succeeded().await;

@@ -10,10 +10,6 @@ mod seatunnel;
 mod spark;
 mod zeppelin;
 
-use std::io::{BufRead, BufReader};
-
-use nix::sys::signal::Signal;
-
 use crate::support::*;
 
 /// A value that would do harm as shell text, SQL, JSON or a placeholder.
@@ -33,21 +29,10 @@ fn home_with(task: &str) -> Home {
     ))
 }
 
-/// Runs a command until it has printed these words, and kills it.
-#[track_caller]
-fn kill_at(home: &Home, line: &str, words: &str) {
-    let (mut running, mut printed) = (home.start(&format!("{line} 2>&1")), String::new());
-    let mut out = BufReader::new(running.child().stdout.take().unwrap());
-    while !printed.contains(words) {
-        assert!(out.read_line(&mut printed).unwrap() > 0, "{words:?} is not in:\n{printed}");
-    }
-    running.signal(Signal::SIGKILL);
-}
-
 /// Starts run 1, and kills its worker in mid-job.
 #[track_caller]
 fn submit(home: &Home) {
-    kill_at(home, "run w.yaml", "] waits for ");
+    home.start("run w.yaml 2>&1").kill_at("] waits for ");
 }
 
 /// Kills two workers: one as if before it had stored the job's id, and one after. `finish` ends the
@@ -60,7 +45,7 @@ fn take_over(home: &Home, finish: impl FnOnce()) -> String {
     let forget = "update workchain_values set json = json_set(json, '$.stage', 'named', '$.job.id', null) where id % 8 = 2";
     assert_eq!(queue.execute(forget, []).unwrap(), 1);
     drop(queue);
-    kill_at(home, "resume 1 --work", "] found ");
+    home.start("resume 1 --work 2>&1").kill_at("] found ");
     finish();
     home.ok("resume 1 --work");
     let log = home.ok("logs 1 a");

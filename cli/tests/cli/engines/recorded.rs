@@ -76,7 +76,7 @@ fn a_driver_that_ends_with_its_machine_starts_again_unless_it_must_not() {
         let home = with_local_driver(options);
         submit(&home);
         let keeper = nix::unistd::Pid::from_raw(home.read("ready").trim().parse().unwrap());
-        nix::sys::signal::killpg(keeper, Signal::SIGKILL).unwrap();
+        nix::sys::signal::killpg(keeper, nix::sys::signal::Signal::SIGKILL).unwrap();
         home.run("resume 1 --work");
         assert_eq!(home.states(1), state);
         assert_eq!(shell(&home, "find . -path '*/jobs/*'"), "");

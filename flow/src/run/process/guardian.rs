@@ -38,12 +38,19 @@ struct Guardian {
 pub(super) struct Ward(u32);
 
 impl Ward {
+    /// Before the program is started, so that it is not left without one for as long as that takes.
+    pub(super) fn start_guardian() {
+        let mut guardian = GUARDIAN.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_alive = guardian.shell.as_mut().is_some_and(|it| matches!(it.try_wait(), Ok(None)));
+        if !is_alive && let Err(error) = guardian.start() {
+            tracing::warn!(%error, "if this worker is killed, its tasks run on until the next starts");
+        }
+    }
+
     pub(super) fn of(group: u32) -> Self {
         let mut guardian = GUARDIAN.lock().unwrap_or_else(PoisonError::into_inner);
         guardian.groups.insert(group);
-        if let Err(error) = guardian.tell('+', group).or_else(|_| guardian.start()) {
-            tracing::warn!(%error, "if this worker is killed, its tasks run on until the next starts");
-        }
+        let _ = guardian.tell('+', group);
         Self(group)
     }
 }
@@ -63,7 +70,6 @@ impl Guardian {
     }
 
     fn start(&mut self) -> io::Result<()> {
-        self.shell.take().map(|mut ended| ended.try_wait()).transpose()?;
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", SCRIPT, "workchain-guardian"]).current_dir("/").process_group(0);
         shell.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));

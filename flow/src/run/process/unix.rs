@@ -44,6 +44,7 @@ impl Child {
             None => command.stdout(writer.try_clone()?),
         };
         leave_our_group(command.stderr(writer));
+        Ward::start_guardian();
         let process = command.spawn()?;
         let id = process.id().ok_or_else(|| io::Error::other("it has no process id"))?;
         Ok(Self {
