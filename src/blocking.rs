@@ -148,6 +148,7 @@ impl Queue {
         fn set_retention(retention: Retention) -> ();
         fn retention() -> Retention;
         fn prune(older_than: Duration) -> u64;
+        fn prune_expired() -> u64;
 
         fn define(definition: Definition) -> u32;
         fn start(definition: impl Into<String>, params: impl Serialize) -> Receipt;

@@ -32,6 +32,7 @@ pub enum Error {
 
     /// A name refers to nothing.
     #[error("there is no {what} {name:?}{}", suggestion(nearest.as_deref()))]
+    #[non_exhaustive]
     UnknownName {
         /// What the name should have referred to, such as `"definition"` or `"time zone"`.
         what: &'static str,
@@ -43,6 +44,7 @@ pub enum Error {
 
     /// A value, name or run is past a stated limit.
     #[error("{what} is too large: {size} {unit}, and the limit is {limit}")]
+    #[non_exhaustive]
     TooLarge {
         /// What was too large.
         what: &'static str,
@@ -56,6 +58,7 @@ pub enum Error {
 
     /// A JSON value is nested past the limit.
     #[error("{what} is nested too deeply: more than the limit of {limit} levels")]
+    #[non_exhaustive]
     TooDeep {
         /// What was too deep.
         what: &'static str,
@@ -65,6 +68,7 @@ pub enum Error {
 
     /// An option or argument cannot be used.
     #[error("invalid {what}: {reason}")]
+    #[non_exhaustive]
     Invalid {
         /// The option or argument.
         what: &'static str,
@@ -74,6 +78,7 @@ pub enum Error {
 
     /// A value cannot be written as JSON.
     #[error("{what} cannot be written as JSON: {reason}")]
+    #[non_exhaustive]
     Encode {
         /// Which value.
         what: &'static str,
@@ -83,6 +88,7 @@ pub enum Error {
 
     /// A stored value does not fit the type that was asked for.
     #[error("{what} does not decode: {reason}")]
+    #[non_exhaustive]
     Decode {
         /// Which value.
         what: &'static str,
@@ -92,6 +98,7 @@ pub enum Error {
 
     /// The output of a work was asked for, and it has not succeeded.
     #[error("work {work} is {state}{}", error.as_ref().map(|error| format!(": {error}")).unwrap_or_default())]
+    #[non_exhaustive]
     NotSucceeded {
         /// The work.
         work: WorkId,
@@ -103,6 +110,7 @@ pub enum Error {
 
     /// The work cannot be retried as things stand.
     #[error("work {work} cannot be retried: {reason}")]
+    #[non_exhaustive]
     NotRetryable {
         /// The work that was asked for.
         work: WorkId,
@@ -149,6 +157,7 @@ pub enum Error {
         "{path} is on a network file system ({kind}), where a second machine would damage it: \
          put the queue on a local disk"
     )]
+    #[non_exhaustive]
     NetworkFileSystem {
         /// The path as it was given.
         path: PathBuf,
@@ -162,6 +171,7 @@ pub enum Error {
 
     /// The queue was written by a later version of this library. It is left as it was.
     #[error("the queue has format {found}, and this workchain knows up to {known}: upgrade it")]
+    #[non_exhaustive]
     NewerFormat {
         /// The format of the file.
         found: i64,
@@ -178,6 +188,7 @@ pub enum Error {
 
     /// The PostgreSQL server could not be reached, at the open or for the whole busy timeout.
     #[error("cannot reach {address}: {reason}")]
+    #[non_exhaustive]
     Unreachable {
         /// The URL, without its password.
         address: String,
@@ -187,6 +198,7 @@ pub enum Error {
 
     /// The PostgreSQL server refused the login or a privilege, or its certificate was refused.
     #[error("cannot use {address}: {reason}")]
+    #[non_exhaustive]
     Denied {
         /// The URL, without its password.
         address: String,
@@ -212,6 +224,7 @@ pub enum Error {
 
     /// The database or the operating system reported some other failure.
     #[error("could not {action}")]
+    #[non_exhaustive]
     Storage {
         /// What was being done.
         action: String,

@@ -12,6 +12,12 @@ pub mod states {}
 #[doc = include_str!("../docs/limits.md")]
 pub mod limits {}
 
+#[doc = include_str!("../docs/conditions.md")]
+pub mod conditions {}
+
+#[doc = include_str!("../docs/definitions.md")]
+pub mod definitions {}
+
 #[doc = include_str!("../docs/schedules.md")]
 pub mod schedules {}
 

@@ -46,6 +46,11 @@
 //! - `bundled` (default) compiles SQLite in. Without it, the system's must be 3.51.3 or later.
 //! - `system` (default) has the probes for [device conditions](Condition), and overload protection.
 //! - `postgres` lets a queue be [on a PostgreSQL server](guide::postgres), for several machines.
+//!
+//! # Stability
+//!
+//! The serde forms of the ids, [`State`], [`When`] and [`Condition`] are stable. Those of other types
+//! are how the queue stores them, and can change with its format.
 
 #![warn(clippy::print_stdout, clippy::print_stderr)]
 #![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
@@ -70,11 +75,13 @@ pub use model::{
     DefinitionInfo, Enqueued, Existing, Failure, Filter, Graph, Job, Limit, LinkedWork, Listing,
     Merger, Missed, Node, Overlap, Page, Parent, QueueInfo, Receipt, Remaining, Retention, RunId,
     RunInfo, RunListing, Schedule, ScheduleInfo, Scope, SlotOutcome, SlotRecord, State, StopReason,
-    Throughput, Updated, Verdict, VersionDetail, VersionInfo, Waiting, When, Work, WorkDetail,
-    WorkId, WorkInfo, WorkerInfo,
+    Throughput, Updated, Verdict, VersionDetail, VersionInfo, VersionWork, Waiting, When, Work,
+    WorkDetail, WorkId, WorkInfo, WorkerInfo, WorkerState,
 };
 pub use queue::{Queue, QueueBuilder, Watch};
 /// The version that [`Queue::enqueue_in`] and [`Context::commit_with`] work with.
 pub use rusqlite;
+/// The version whose `Value` a [merger](WorkerBuilder::merger) is given.
+pub use serde_json;
 pub use store::Durability;
 pub use worker::{Context, Worker, WorkerBuilder};

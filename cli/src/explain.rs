@@ -54,7 +54,7 @@ pub async fn task(app: &App, queue: &Queue, work: &WorkInfo) -> Result<String> {
 }
 
 async fn clause(app: &App, queue: &Queue, work: &WorkInfo) -> Result<String> {
-    let standing = Explainer::new(queue, app.command("worker")).standing(work).await?;
+    let standing = Explainer::new(queue, app.command("worker")).why(work).await?;
     Ok(one_line(&format!("{} {standing}", work.label())))
 }
 

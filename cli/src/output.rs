@@ -97,7 +97,7 @@ impl Output {
 
     pub fn error(&self, error: &anyhow::Error) {
         match error.downcast_ref() {
-            Some(workchain_flow::Error::Invalid(problems)) => {
+            Some(workchain_flow::Error::InvalidWorkflow(problems)) => {
                 self.note(problems.render(console::colors_enabled_stderr()))
             }
             _ => {

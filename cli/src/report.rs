@@ -19,6 +19,7 @@ pub struct RunSummary {
     pub name: String,
     pub state: State,
     pub paused: bool,
+    pub definition: Option<String>,
     pub version: Option<u32>,
     pub scheduled_for: Option<Timestamp>,
     pub created_at: Timestamp,
@@ -29,12 +30,16 @@ pub struct RunSummary {
 
 impl RunSummary {
     pub async fn of(queue: &Queue, run: &RunInfo) -> Result<Self> {
-        let first = queue.list(Filter::all().ids(run.works().take(1))).await?;
+        let first = match run.label() {
+            Some(_) => None,
+            None => queue.list(Filter::all().ids(run.works().take(1))).await?.first().cloned(),
+        };
         Ok(Self {
             run: run.id(),
-            name: name_of(run, first.first()).to_owned(),
+            name: name_of(run, first.as_ref()).to_owned(),
             state: run.state(),
             paused: run.is_paused() && !run.state().is_finished(),
+            definition: run.definition().map(|(name, _)| name.to_owned()),
             version: run.definition().map(|(_, version)| version),
             scheduled_for: run.scheduled_for().map(timestamp),
             created_at: timestamp(run.created_at()),

@@ -4,13 +4,12 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use futures_util::future::BoxFuture;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use workchain::{Failure, Queue, State};
 use workchain_flow::{
-    Alert, AlertChannel, Bound, Connection, DataSource, Dialect, Flow, OnRow, ResourceStore, Task,
-    TaskType, Template, Url, async_trait,
+    Alert, AlertChannel, Bound, Canceller, Connection, DataSource, Dialect, Flow, OnRow,
+    ResourceStore, Task, TaskType, Template, Url, async_trait,
 };
 
 const WORKFLOW: &str = r#"
@@ -36,7 +35,7 @@ impl TaskType for Words {
 
     async fn run(self, task: &Task) -> Result<(), Failure> {
         let text = tokio::fs::read_to_string(task.path(&self.file)?).await?;
-        task.offer("words", &text.split_whitespace().count().to_string());
+        task.set_output("words", &text.split_whitespace().count().to_string());
         Ok(())
     }
 }
@@ -104,7 +103,7 @@ impl Connection for Echo {
         Ok(params.len() as u64)
     }
 
-    fn canceller(&self) -> BoxFuture<'static, Result<(), Failure>> {
+    fn canceller(&self) -> Canceller {
         Box::pin(async { Ok(()) })
     }
 }

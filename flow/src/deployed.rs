@@ -7,6 +7,7 @@ use jiff::tz::TimeZone;
 use serde_json::Value;
 use workchain::{Chain, Queue, Receipt, Schedule};
 
+use crate::text::system_time;
 use crate::{Flow, Mistake, Moment, Result, Source, Workflow, load};
 
 impl Flow {
@@ -14,7 +15,7 @@ impl Flow {
     ///
     /// # Errors
     /// [`Error::Queue`](crate::Error::Queue) if there is no such version, and
-    /// [`Error::Invalid`](crate::Error::Invalid) if it uses what this `Flow` lacks.
+    /// [`Error::InvalidWorkflow`](crate::Error::InvalidWorkflow) if it uses what this `Flow` lacks.
     pub async fn deployed(
         &self,
         queue: &Queue,
@@ -75,12 +76,13 @@ impl Flow {
     /// of `to` in its zone. A definition with no schedule has a slot each midnight.
     ///
     /// # Errors
-    /// Those of [`Queue::backfill`], and [`Error::Refused`](crate::Error::Refused) if there is no slot.
+    /// Those of [`Queue::backfill`], and [`Error::Invalid`](crate::Error::Invalid) if there is no slot.
     pub async fn backfill(
         &self,
         queue: &Queue,
         name: &str,
-        (from, to): (&Moment, &Moment),
+        from: &Moment,
+        to: &Moment,
         at_once: u32,
     ) -> Result<Vec<Receipt>> {
         let schedule = queue.schedules().await?.into_iter().find(|saved| saved.name() == name);
@@ -108,8 +110,4 @@ impl Flow {
         }
         Ok(receipts)
     }
-}
-
-pub(crate) fn system_time(at: jiff::Timestamp) -> Result<std::time::SystemTime, Mistake> {
-    at.try_into().map_err(<Mistake as serde::de::Error>::custom)
 }

@@ -15,14 +15,15 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     /// The file is not a valid workflow.
     #[error("{0}")]
-    Invalid(Problems),
+    InvalidWorkflow(Problems),
 
     /// What was asked for does not fit the workflow, such as a parameter that it does not have.
     #[error(transparent)]
-    Refused(#[from] Mistake),
+    Invalid(#[from] Mistake),
 
     /// A file or a folder could not be used.
     #[error("could not {action} {path}")]
+    #[non_exhaustive]
     Io {
         /// What was being done.
         action: &'static str,
@@ -67,6 +68,17 @@ impl Problems {
         let shown =
             |it: &Problem| render(&it.mistake, &it.path.to_string_lossy(), &it.source, is_coloured);
         self.iter().map(shown).collect::<Vec<_>>().join("\n\n")
+    }
+}
+
+impl std::error::Error for Problems {}
+
+impl<'a> IntoIterator for &'a Problems {
+    type Item = &'a Problem;
+    type IntoIter = std::slice::Iter<'a, Problem>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.iter()
     }
 }
 

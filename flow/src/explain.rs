@@ -25,7 +25,7 @@ impl<'a> Explainer<'a> {
     ///
     /// # Errors
     /// Those of [`Queue::why`].
-    pub async fn standing(&self, work: &WorkInfo) -> Result<String> {
+    pub async fn why(&self, work: &WorkInfo) -> Result<String> {
         let cause = match work.cause() {
             Some(cause) => Some(self.name(work, cause).await?),
             None => None,

@@ -25,34 +25,40 @@ pub struct Flow {
     pub(crate) kit: Kit,
     keeps_scratch: bool,
     masked: Vec<String>,
+    withheld: Vec<String>,
 }
 
 impl Flow {
     /// With all that comes with this build of the crate.
     pub fn new() -> Self {
-        let flow = Self { kit: Kit::default(), keeps_scratch: false, masked: Vec::new() }
-            .task_type::<tasks::Shell>()
-            .task_type::<tasks::Command>()
-            .task_type::<tasks::Python>()
-            .task_type::<tasks::Java>()
-            .task_type::<tasks::Sql>()
-            .task_type::<tasks::Procedure>()
-            .task_type::<tasks::Quality>()
-            .task_type::<tasks::Switch>()
-            .task_type::<SubWorkflow>()
-            .task_type::<ForEach>()
-            .task_type::<Loop>()
-            .task_type::<tasks::Wait>()
-            .task_type::<engines::Jupyter>()
-            .task_type::<engines::Mlflow>()
-            .task_type::<engines::Dvc>()
-            .task_type::<engines::Hive>()
-            .task_type::<engines::DataX>()
-            .remote_type::<engines::Kubernetes>()
-            .remote_type::<engines::Kubeflow>()
-            .alert_channel::<tasks::Command>()
-            .alert_channel::<tasks::Shell>()
-            .data_source(["sqlite"], sql::Sqlite);
+        let flow = Self {
+            kit: Kit::default(),
+            keeps_scratch: false,
+            masked: Vec::new(),
+            withheld: Vec::new(),
+        }
+        .task_type::<tasks::Shell>()
+        .task_type::<tasks::Command>()
+        .task_type::<tasks::Python>()
+        .task_type::<tasks::Java>()
+        .task_type::<tasks::Sql>()
+        .task_type::<tasks::Procedure>()
+        .task_type::<tasks::Quality>()
+        .task_type::<tasks::Switch>()
+        .task_type::<SubWorkflow>()
+        .task_type::<ForEach>()
+        .task_type::<Loop>()
+        .task_type::<tasks::Wait>()
+        .task_type::<engines::Jupyter>()
+        .task_type::<engines::Mlflow>()
+        .task_type::<engines::Dvc>()
+        .task_type::<engines::Hive>()
+        .task_type::<engines::DataX>()
+        .remote_type::<engines::Kubernetes>()
+        .remote_type::<engines::Kubeflow>()
+        .alert_channel::<tasks::Command>()
+        .alert_channel::<tasks::Shell>()
+        .data_source(["sqlite"], sql::Sqlite);
         #[cfg(feature = "http")]
         let flow = flow
             .task_type::<tasks::Http>()
@@ -130,11 +136,17 @@ impl Flow {
         self
     }
 
+    /// Keeps these variables of its workers from every task that does not declare them as secrets.
+    pub fn withhold(mut self, variables: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.withheld.extend(variables.into_iter().map(Into::into));
+        self
+    }
+
     /// Reads and checks a file of YAML or JSON, and the files that it includes.
     ///
     /// # Errors
     /// [`Error::Io`](crate::Error::Io) if it cannot be read, is not UTF-8 or is over 8 MiB, and
-    /// [`Error::Invalid`](crate::Error::Invalid).
+    /// [`Error::InvalidWorkflow`](crate::Error::InvalidWorkflow).
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Workflow> {
         self.load_given(path, [])
     }
@@ -156,7 +168,7 @@ impl Flow {
     /// only those that `source` lacks are read.
     ///
     /// # Errors
-    /// [`Error::Invalid`](crate::Error::Invalid), and [`Error::Refused`](crate::Error::Refused) past 8 MiB.
+    /// [`Error::InvalidWorkflow`](crate::Error::InvalidWorkflow), and [`Error::Invalid`](crate::Error::Invalid) past 8 MiB.
     pub fn load_source(&self, source: Source) -> Result<Workflow> {
         load::load_edited(&self.kit, source)
     }
@@ -165,12 +177,13 @@ impl Flow {
     /// workflows. They are valid once they are saved in one folder.
     ///
     /// # Errors
-    /// [`Error::Refused`](crate::Error::Refused) if the text is not such an export.
+    /// [`Error::Invalid`](crate::Error::Invalid) if the text is not such an export.
     pub fn import(&self, export: &str) -> Result<Vec<Imported>> {
         Ok(crate::import::import(&self.kit, export)?)
     }
 
     /// The text of a workflow, to be changed part by part. It need not be valid.
+    #[doc(hidden)]
     pub fn draft(&self, text: &str) -> Draft {
         Draft::new(self.schema(), text)
     }
@@ -199,6 +212,7 @@ impl Flow {
             desk,
             keeps_scratch: self.keeps_scratch,
             masked: self.masked.clone(),
+            withheld: self.withheld.clone(),
             watched: Default::default(),
         });
 

@@ -49,25 +49,34 @@ mod stored;
 mod stores;
 mod tasks;
 mod text;
-#[cfg(feature = "tls")]
+#[cfg(any(feature = "email", feature = "http", feature = "mysql"))]
 mod tls;
 
 /// For implementing [`DataSource`], [`Connection`] and [`ResourceStore`].
 pub use async_trait::async_trait;
-pub use edit::{Draft, DraftTask, Field, Input};
 pub use error::{Error, Problem, Problems, Result};
-pub use explain::Explainer;
 pub use flow::Flow;
 pub use import::{Imported, Note, NoteKind};
+/// The version whose times and zones are in this crate's signatures.
+pub use jiff;
 pub use load::{Outline, Source, Workflow};
 pub use run::{
-    Alert, AlertChannel, Bound, Connection, DataSource, Dialect, Files, OnRow, Process, RemoteJob,
-    RemoteState, RemoteType, ResourceStore, Shape, Submitted, Task, TaskType,
+    Alert, AlertChannel, Bound, Canceller, Connection, DataSource, Dialect, Files, OnRow, Process,
+    RemoteJob, RemoteState, RemoteType, ResourceStore, Shape, Submitted, Task, TaskType,
 };
-pub use stored::{
-    Role, chain_of_rerun, command, is_shown, name_of, outputs_of, params_of, spec_of,
-    stops_remote_job, time_of, took, type_of,
-};
+/// The version whose `JsonSchema` a task type derives.
+pub use schemars;
+pub use stored::{Role, outputs_of, params_of};
 pub use text::{Expression, JsonTemplate, Length, Mistake, Moment, Piece, SourceName, Template};
 /// The version that [`ResourceStore::fetch`] is given.
 pub use url::Url;
+
+// Only for workchain-web and workchain-cli, which pin this crate's version. They can change in any release.
+#[doc(hidden)]
+pub use {
+    edit::{Draft, DraftTask, Field, Input},
+    explain::Explainer,
+    stored::{
+        chain_of_rerun, command, is_shown, name_of, spec_of, stops_remote_job, took, type_of,
+    },
+};

@@ -8,6 +8,9 @@ use workchain::{Failure, Verdict};
 
 use crate::run::for_good;
 
+/// Only so that nothing hangs for ever: tasks and calls have shorter limits of their own.
+const LONGEST_SILENCE: Duration = Duration::from_secs(3600);
+
 /// A request that has headers of its own, which may be keys, must not follow a redirect to
 /// another host. One that changes something must not follow a redirect that would make it a GET.
 pub(crate) fn client(method: &Method, may_change_host: bool) -> Result<Client, Failure> {
@@ -22,6 +25,7 @@ pub(crate) fn client(method: &Method, may_change_host: bool) -> Result<Client, F
         .tls_backend_preconfigured(crate::tls::verifying()?)
         .user_agent(concat!("workchain/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(Duration::from_secs(30))
+        .read_timeout(LONGEST_SILENCE)
         .redirect(redirects)
         .referer(false);
     Ok(client.build()?)

@@ -8,6 +8,7 @@ use serde_json::Value;
 use workchain::{Chain, Parent, Queue, RunInfo, State, Work, WorkDetail, WorkInfo};
 
 use crate::file::{END, Frame, JUDGE, NEXT, Outcome, REMOTE, Settings, Step, kind_of};
+use crate::run::time_of;
 use crate::text::Template;
 
 /// What a stored work is to a workflow.
@@ -77,12 +78,7 @@ pub fn took(work: &WorkInfo, now: SystemTime) -> Option<Duration> {
 
 /// What to call a run: its label, its unique name, or else the label of its first work.
 pub fn name_of<'a>(run: &'a RunInfo, first: Option<&'a WorkInfo>) -> &'a str {
-    run.label().or(run.name()).or(first.map(WorkInfo::label)).unwrap_or_default()
-}
-
-/// The time that a run stands for, which its dates are worked out from.
-pub fn time_of(run: &RunInfo) -> SystemTime {
-    run.scheduled_for().unwrap_or(run.created_at())
+    run.label().or(run.unique_name()).or(first.map(WorkInfo::label)).unwrap_or_default()
 }
 
 /// A new run of the same tasks, with the same parameters and dates.

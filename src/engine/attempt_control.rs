@@ -1,10 +1,11 @@
 //! What the writer and a running attempt share: the order to stop, the latest progress, and the log.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use tokio::sync::Notify;
 
+use crate::host::lock;
 use crate::model::{Json, Log, StopReason};
 
 #[derive(Debug, Default)]
@@ -22,7 +23,7 @@ pub(crate) struct Control {
 
 impl Control {
     pub(crate) fn log(&self) -> MutexGuard<'_, Log> {
-        self.log.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.log)
     }
 
     pub(crate) fn stop(&self, reason: StopReason) {
@@ -69,10 +70,10 @@ impl Control {
 
     /// Returns whether the writer has yet to be told that there is progress to store.
     pub(crate) fn set_progress(&self, progress: Option<Json>) -> bool {
-        self.progress.lock().unwrap_or_else(PoisonError::into_inner).replace(progress).is_none()
+        lock(&self.progress).replace(progress).is_none()
     }
 
     pub(crate) fn take_progress(&self) -> Option<Option<Json>> {
-        self.progress.lock().unwrap_or_else(PoisonError::into_inner).take()
+        lock(&self.progress).take()
     }
 }

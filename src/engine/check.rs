@@ -88,7 +88,7 @@ impl Check<'_> {
             run.waiting || awaiting_turn(row.standing.within, |id| self.store.run(id))?.is_some();
         let is_fenced = is_waiting || stopping_under_name(self.store, &run)?.is_some();
         let is_paused = run.details().paused;
-        let (phase, is_due) = (row.phase, (Phase::Paused..=Phase::Ready).contains(&row.phase));
+        let (phase, is_due) = (row.phase, row.phase.is_due());
         let rules = [
             (
                 self.group.as_ref().is_some_and(|group| group.ids().contains(&row.id.0)),

@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 
-use super::{Txn, look};
+use super::{Txn, look, outputs};
 use crate::model::{
-    Abilities, CleanUp, Json, LaneId, LaneKey, Millis, Options, Origin, Parent, Phase, RunId, Slot,
-    WorkId, WorkRow, WorkerId, crash_delay,
+    Abilities, CleanUp, Json, LaneId, LaneKey, Millis, Options, Parent, Phase, RunId, Slot, WorkId,
+    WorkRow, WorkerId, crash_delay,
 };
 use crate::store::{Guard, Select};
 use crate::{Error, Result};
@@ -33,14 +33,22 @@ pub(crate) struct Token {
     pub worker: WorkerId,
 }
 
-/// All that an attempt needs to begin.
-#[derive(Debug)]
-pub(crate) struct Claim {
+/// What a handler can ask about its attempt.
+#[derive(Debug, Clone)]
+pub(crate) struct Facts {
     pub token: Token,
     pub run: RunId,
     pub lane: Arc<LaneKey>,
     pub options: Arc<Options>,
     pub attempt: u32,
+    pub slot: Option<Millis>,
+    pub params: Option<Json>,
+}
+
+/// All that an attempt needs to begin.
+#[derive(Debug)]
+pub(crate) struct Claim {
+    pub facts: Facts,
     pub deadline_at: Option<Millis>,
     pub is_suspect: bool,
     pub input: Option<Json>,
@@ -48,7 +56,6 @@ pub(crate) struct Claim {
     pub parents: Result<Vec<Parent>>,
     pub checkpoint: Option<Json>,
     pub log_length: i64,
-    pub origin: Option<Box<(Origin, Option<Json>)>>,
 }
 
 /// When each kind of each queue was last served, so that they take turns.
@@ -287,31 +294,34 @@ impl Txn<'_> {
         }
         self.put(&mut row)?;
         let input = self.store.value(&row, Slot::Input)?;
-        let parents = match look::inflow(self.store, &row, input.as_ref()) {
+        let parents = match outputs::inflow(self.store, &row, input.as_ref()) {
             Err(error) if error.is_storage() => return Err(error),
             parents => parents,
         };
-        let origin = if row.marks.has_origin {
-            let origin = self.read_run(row.run, |run| run.details().origin.clone())?;
+        let (mut slot, mut params) = (None, None);
+        if row.marks.has_origin {
+            slot = self.read_run(row.run, |run| run.details().origin.as_ref()?.slot)?;
             let holder = self.read_run(row.group(), |run| run.details().params_of)?;
-            let params = holder.map(|id| self.store.params(id)).transpose()?.flatten();
-            Some(Box::new((origin.unwrap_or_default(), params)))
-        } else {
-            None
-        };
+            params = holder.map(|id| self.store.params(id)).transpose()?.flatten();
+        }
+        let (token, lane) =
+            (Token { work: row.id, start: row.starts, worker }, self.lane_of(&row)?);
         Ok(Claim {
-            token: Token { work: row.id, start: row.starts, worker },
-            run: row.run,
-            lane: self.lane_of(&row)?,
-            attempt: row.attempts,
             deadline_at: row.standing.deadline_at,
             is_suspect: row.standing.crashes >= SUSPECT_CRASHES,
             checkpoint: self.store.value(&row, Slot::Checkpoint)?,
             log_length: if row.marks.has_log { self.store.log_length(row.id)? } else { 0 },
-            options: row.options,
+            facts: Facts {
+                token,
+                run: row.run,
+                lane,
+                options: row.options,
+                attempt: row.attempts,
+                slot,
+                params,
+            },
             input,
             parents,
-            origin,
         })
     }
 }

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use super::Txn;
 use super::enqueue::Placement;
 use super::finish::Success;
-use super::{Txn, look};
+use super::outputs::Outputs;
 use crate::model::{
     AttemptEnd, Json, Owner, Parent, Phase, Plan, RunId, Slot, WorkId, WorkRow, bounds, json, merge,
 };
@@ -104,7 +105,7 @@ impl Txn<'_> {
     ) -> Result<()> {
         let expansion = self.run(expansion)?.clone();
         let mut outcome = expansion.outcome();
-        let mut outputs = look::Outputs::default();
+        let mut outputs = Outputs::default();
         let own = self.store.value(owner, Slot::Output)?;
         // Its handler came first, even if the work has finished once since and been resumed.
         owner.turn = i64::MIN;

@@ -3,12 +3,12 @@
 use super::enqueue::Placement;
 use super::settle::Chore;
 use super::{Token, Txn};
+use crate::Result;
 use crate::model::{
     Attempt, AttemptEnd, CleanUp, Json, Phase, Plan, Retry, Setback, Slot, StopReason, Work,
     WorkRow,
 };
 use crate::store::Effect;
-use crate::{Error, Result};
 
 /// How a handler ended.
 pub(crate) enum Ending {
@@ -106,11 +106,7 @@ impl Txn<'_> {
             Ok(declined) => declined,
             Err(error) if error.is_storage() => return Err(error),
             Err(error) => {
-                return self.fail_attempt(
-                    row,
-                    AttemptEnd::Failed,
-                    &Setback::new(Retry::Never, error.to_string()),
-                );
+                return self.fail_attempt(row, AttemptEnd::Failed, &error.into());
             }
         };
         if !success.effects.is_empty()
@@ -238,32 +234,5 @@ impl Txn<'_> {
     ) -> Result<()> {
         row.marks.has_history = true;
         self.store.add_attempt(row.id, &Attempt { started_at, ended_at: self.now, end, errors })
-    }
-
-    pub(crate) fn checkpoint(&mut self, token: Token, value: Option<&Json>) -> Result<()> {
-        let mut row = self.held_by(token)?.ok_or(Error::Superseded(token.work))?;
-        if row.standing.crashes > 0 && self.store.value(&row, Slot::Checkpoint)?.as_ref() != value {
-            row.standing.crashes = 0;
-        }
-        self.store.set_value(&mut row, Slot::Checkpoint, value)?;
-        self.put(&mut row)
-    }
-
-    /// `start` is how many bytes of the work's log come before these.
-    pub(super) fn log(&mut self, token: Token, start: i64, bytes: &[u8]) -> Result<()> {
-        let Some(mut row) = self.held_by(token)? else { return Ok(()) };
-        if !std::mem::replace(&mut row.marks.has_log, true) {
-            self.store.save_work(&mut row, false)?;
-        }
-        self.store.set_log_part(row.id, start, bytes)
-    }
-
-    pub(super) fn progress(&mut self, token: Token, value: Option<&Json>) -> Result<()> {
-        let Some(mut row) = self.held_by(token)? else { return Ok(()) };
-        if self.store.value(&row, Slot::Progress)?.as_ref() != value {
-            self.store.set_value(&mut row, Slot::Progress, value)?;
-            self.store.save_work(&mut row, true)?;
-        }
-        Ok(())
     }
 }

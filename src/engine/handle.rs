@@ -2,7 +2,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::mpsc::{self, Sender};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use tokio::sync::{Semaphore, oneshot, watch};
 use super::streak::{self, Streak};
 use super::writer::{Call, Leave, Message, Parts, Seat, Writer};
 use super::{Crew, Ending, Hire, Readings, Scratch, Token, Txn};
+use crate::host::lock;
 use crate::host::{Clock, SideFiles};
 use crate::model::{Condition, Remaining, RunId, RunInfo, WorkerId};
 use crate::store::{Database, Durability, Location, Store, Terms};
@@ -51,7 +52,7 @@ struct WriterThread {
 impl WriterThread {
     fn stop(&self, how: Message) {
         let _ = self.inbox.send(how);
-        let thread = self.thread.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let thread = lock(&self.thread).take();
         // The writer drops a worker's handlers, and with them perhaps the last handle.
         if let Some(thread) =
             thread.filter(|thread| thread.thread().id() != std::thread::current().id())

@@ -87,7 +87,7 @@ impl Txn<'_> {
             for id in group.works() {
                 let mut row = self.work(id)?;
                 groups.extend(row.standing.expanded_into);
-                if (Phase::Paused..=Phase::Ready).contains(&row.phase) {
+                if row.phase.is_due() {
                     row.phase = due_phase(&row, hindrance);
                     self.put(&mut row)?;
                 }

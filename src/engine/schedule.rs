@@ -82,7 +82,8 @@ impl Txn<'_> {
 
     pub(crate) fn retire_schedules_except(&mut self, kept: impl Fn(&str) -> bool) -> Result<()> {
         self.lock(Guard::Catalog)?;
-        for (name, _) in self.store.schedules(None)?.into_iter().filter(|(name, _)| !kept(name)) {
+        let all = self.store.schedules(None)?.into_iter();
+        for (name, _) in all.filter(|(name, record)| !kept(name) && !record.rules.is_unlisted) {
             self.remove_schedule(&name)?;
         }
         Ok(())

@@ -108,10 +108,9 @@ impl<'a> Txn<'a> {
     /// Saves a work, and notes what follows from the change for [`settle`](Self::settle).
     pub(super) fn put(&mut self, row: &mut WorkRow) -> Result<()> {
         let Saved { phase: was, signal: before, marks, .. } = row.saved;
-        let is_due = |phase| (Phase::Paused..=Phase::Ready).contains(&phase);
-        let noticed = was != row.phase && !(is_due(was) && is_due(row.phase));
+        let noticed = was != row.phase && !(was.is_due() && row.phase.is_due());
         let counts_anew = was != row.phase && (was.is_finished() || row.phase.is_finished());
-        if was.is_running() && is_due(row.phase) {
+        if was.is_running() && row.phase.is_due() {
             row.due_at = Some(self.now);
         }
         // Before the save, since the store may tell how a run stands from its work's row.

@@ -1,7 +1,7 @@
 //! The two clocks behind every timer: the wall clock for what is stored, and a steady one for
 //! timeouts and grace periods.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
 #[derive(Debug, Clone)]
@@ -10,6 +10,8 @@ pub(crate) enum Clock {
     System(Instant, Arc<Mutex<Option<Reading>>>),
     Fake(Arc<Mutex<FakeTime>>),
 }
+
+use super::lock;
 
 /// A server's time, and when it arrived here. What is worked out from it is never ahead.
 type Reading = (SystemTime, Instant);
@@ -31,12 +33,11 @@ impl Clock {
 
     pub(crate) fn now(&self) -> SystemTime {
         match self {
-            Self::System(_, server) => match *server.lock().unwrap_or_else(PoisonError::into_inner)
-            {
+            Self::System(_, server) => match *lock(server) {
                 Some((time, arrived)) => time + arrived.elapsed(),
                 None => SystemTime::now(),
             },
-            Self::Fake(time) => time.lock().unwrap_or_else(PoisonError::into_inner).wall,
+            Self::Fake(time) => lock(time).wall,
         }
     }
 
@@ -44,7 +45,7 @@ impl Clock {
     #[cfg(feature = "postgres")]
     pub(crate) fn follow(&self, time: SystemTime) {
         if let Self::System(_, server) = self {
-            *server.lock().unwrap_or_else(PoisonError::into_inner) = Some((time, Instant::now()));
+            *lock(server) = Some((time, Instant::now()));
         }
     }
 
@@ -57,7 +58,7 @@ impl Clock {
     pub(crate) fn elapsed(&self) -> Duration {
         match self {
             Self::System(origin, _) => origin.elapsed(),
-            Self::Fake(time) => time.lock().unwrap_or_else(PoisonError::into_inner).elapsed,
+            Self::Fake(time) => lock(time).elapsed,
         }
     }
 
@@ -69,7 +70,7 @@ impl Clock {
     /// Does nothing to the system's clock.
     pub(crate) fn adjust(&self, change: impl FnOnce(&mut FakeTime)) {
         if let Self::Fake(time) = self {
-            change(&mut time.lock().unwrap_or_else(PoisonError::into_inner));
+            change(&mut lock(time));
         }
     }
 }

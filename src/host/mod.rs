@@ -12,6 +12,8 @@ mod network_fs;
 pub(crate) mod paths;
 mod side;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 pub(crate) use clock::Clock;
 pub(crate) use doorbell::{Doorbell, Ring};
 pub(crate) use liveness::{Liveness, WorkerLock};
@@ -21,4 +23,9 @@ pub(crate) use side::SideFiles;
 /// This machine's name.
 pub(crate) fn name() -> String {
     gethostname::gethostname().to_string_lossy().into_owned()
+}
+
+/// A handler's panic must not take the queue with it.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -185,10 +185,12 @@ impl VersionDetail {
         required.chain(self.0.defaults.iter().map(|(name, value)| (name.as_str(), Some(value))))
     }
 
-    /// The label and kind of each work, with the places of its parents, which all come before it.
-    pub fn works(&self) -> impl ExactSizeIterator<Item = (&str, &str, &[u32])> {
-        self.0.plan.nodes.iter().map(|Planned { work, parents, .. }| {
-            (work.options.label.as_deref().unwrap_or(&work.kind), &*work.kind, &**parents)
+    /// Its works, each after its parents.
+    pub fn works(&self) -> impl ExactSizeIterator<Item = VersionWork<'_>> {
+        self.0.plan.nodes.iter().map(|Planned { work, parents, .. }| VersionWork {
+            label: work.options.label.as_deref().unwrap_or(&work.kind),
+            kind: &work.kind,
+            parents,
         })
     }
 
@@ -199,4 +201,16 @@ impl VersionDetail {
     pub fn source<T: DeserializeOwned>(&self) -> Result<T> {
         json::decode("the source", self.0.source.as_ref())
     }
+}
+
+/// One work of a [`VersionDetail`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct VersionWork<'a> {
+    /// Its label, which by default is its kind.
+    pub label: &'a str,
+    /// Its kind.
+    pub kind: &'a str,
+    /// The places of its parents among the version's works.
+    pub parents: &'a [u32],
 }

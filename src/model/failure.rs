@@ -177,6 +177,13 @@ impl Setback {
     }
 }
 
+/// Another attempt would meet the same input, or repeat the work to make the same output.
+impl From<crate::Error> for Setback {
+    fn from(error: crate::Error) -> Self {
+        Self::new(Retry::Never, error.to_string())
+    }
+}
+
 impl From<&Failure> for Setback {
     fn from(failure: &Failure) -> Self {
         let mut setback =

@@ -59,7 +59,7 @@ impl Filter {
     }
 
     /// The work that holds this unique name.
-    pub fn name(mut self, name: impl Into<String>) -> Self {
+    pub fn unique_name(mut self, name: impl Into<String>) -> Self {
         self.names.get_or_insert_default().push(name.into());
         self
     }

@@ -60,7 +60,7 @@ impl WorkInfo {
     }
 
     /// The unique name, while it holds one.
-    pub fn name(&self) -> Option<&str> {
+    pub fn unique_name(&self) -> Option<&str> {
         self.name.as_deref()
     }
 
@@ -292,7 +292,7 @@ impl RunInfo {
     }
 
     /// The unique name, while it holds one.
-    pub fn name(&self) -> Option<&str> {
+    pub fn unique_name(&self) -> Option<&str> {
         self.name.as_deref()
     }
 

@@ -36,7 +36,7 @@ pub use attempt::{Attempt, AttemptEnd, CleanUp, Parent, StopReason};
 pub use backoff::Backoff;
 pub use chain::{Chain, Existing};
 pub use condition::Condition;
-pub use definition::{Definition, DefinitionInfo, VersionDetail, VersionInfo};
+pub use definition::{Definition, DefinitionInfo, VersionDetail, VersionInfo, VersionWork};
 pub use failure::{Failure, Verdict};
 pub use filter::{Filter, Listing, Page, RunListing};
 pub use graph::{Graph, Node};
@@ -51,7 +51,7 @@ pub use state::State;
 pub use tally::When;
 pub use wait::Waiting;
 pub use work::{Job, Work};
-pub use workers::WorkerInfo;
+pub use workers::{WorkerInfo, WorkerState};
 
 pub(crate) use activity::{ALL_TIME, minute_of};
 pub(crate) use backoff::crash_delay;

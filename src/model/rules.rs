@@ -57,6 +57,11 @@ impl Limit {
         self.rate
     }
 
+    /// What [`running_per_key`](Self::running_per_key) has set, or else 1.
+    pub fn most_running_per_key(&self) -> u32 {
+        self.running_per_key.unwrap_or(1)
+    }
+
     pub(crate) fn per_key(&self) -> usize {
         self.running_per_key.unwrap_or(1) as usize
     }
@@ -173,6 +178,16 @@ impl Retention {
     /// Keeps runs that failed for this long instead.
     pub fn failed(self, keep: Duration) -> Self {
         Self { failed: keep, ..self }
+    }
+
+    /// How long a run that did not fail is kept.
+    pub fn kept_for(&self) -> Duration {
+        self.finished
+    }
+
+    /// How long a run that failed is kept.
+    pub fn failed_kept_for(&self) -> Duration {
+        self.failed
     }
 
     pub(crate) fn millis(&self, failed: bool) -> Result<Millis> {

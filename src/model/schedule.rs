@@ -63,6 +63,7 @@ pub struct Schedule {
     missed: Missed,
     overlap: Overlap,
     target: Option<Target>,
+    is_unlisted: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -97,7 +98,17 @@ impl Schedule {
 
     fn new(name: String, timing: Result<Timing>) -> Self {
         let (missed, overlap) = Default::default();
-        Self { name, timing, flex: None, start: None, end: None, missed, overlap, target: None }
+        Self {
+            name,
+            timing,
+            flex: None,
+            start: None,
+            end: None,
+            missed,
+            overlap,
+            target: None,
+            is_unlisted: false,
+        }
     }
 
     /// Each slot starts this chain, which cannot use `unique` or `after`.
@@ -130,6 +141,12 @@ impl Schedule {
     /// What to do about slots that passed while no worker was alive.
     pub fn missed(self, missed: Missed) -> Self {
         Self { missed, ..self }
+    }
+
+    /// [`set_schedules`](crate::Queue::set_schedules) leaves it, though its list lacks it: for one
+    /// that is not the program's own, as that of a deployed workflow is not.
+    pub fn unlisted(self) -> Self {
+        Self { is_unlisted: true, ..self }
     }
 
     /// What to do when a slot comes and the last run has not finished.
@@ -170,8 +187,8 @@ impl Schedule {
             bounds::check_positive("catch-up", most as usize)?;
             bounds::check("the catch-up", most as usize, bounds::CATCH_UP_SLOTS, "slots")?;
         }
-        let Self { start, end, missed, overlap, .. } = *self;
-        Ok(Rules { timing, start, end, missed, overlap, definition: None })
+        let Self { start, end, missed, overlap, is_unlisted, .. } = *self;
+        Ok(Rules { timing, start, end, missed, overlap, definition: None, is_unlisted })
     }
 
     pub(crate) fn check(self) -> Result<(String, Rules, Scheduled)> {
@@ -216,6 +233,8 @@ pub(crate) struct Rules {
     pub missed: Missed,
     pub overlap: Overlap,
     pub definition: Option<String>,
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub is_unlisted: bool,
 }
 
 impl Rules {
@@ -265,6 +284,18 @@ pub enum SlotOutcome {
     Overlapped,
     /// Its run could not be stored, for this reason.
     Refused(String),
+}
+
+impl SlotOutcome {
+    /// Its name in lower case.
+    pub fn as_str(&self) -> &'static str {
+        match self {
+            Self::Started(_) => "started",
+            Self::Missed => "missed",
+            Self::Overlapped => "overlapped",
+            Self::Refused(_) => "refused",
+        }
+    }
 }
 
 impl std::fmt::Display for SlotOutcome {

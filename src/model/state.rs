@@ -150,6 +150,11 @@ impl Phase {
         self.state() == State::Enqueued
     }
 
+    /// It is enqueued, and its time has come.
+    pub(crate) fn is_due(self) -> bool {
+        (Self::Paused..=Self::Ready).contains(&self)
+    }
+
     pub(crate) fn is_running(self) -> bool {
         self.state() == State::Running
     }

@@ -112,7 +112,8 @@ impl Options {
 
     /// `None` is no limit.
     pub(crate) fn max_attempts(&self) -> Option<u32> {
-        Some(self.max_attempts.unwrap_or(DEFAULT_ATTEMPTS)).filter(|&limit| limit != u32::MAX)
+        let usual = if self.at_most_once { 1 } else { DEFAULT_ATTEMPTS };
+        Some(self.max_attempts.unwrap_or(usual)).filter(|&limit| limit != u32::MAX)
     }
 }
 
@@ -208,7 +209,7 @@ impl Work {
     }
 
     /// It fails when it is interrupted by a shutdown, a lost condition or a crash, and does not
-    /// start again. Add `max_attempts(1)` to rule out a second attempt after an error too.
+    /// start again. It has one attempt, unless [`max_attempts`](Self::max_attempts) gives more.
     pub fn at_most_once(mut self) -> Self {
         self.options_mut().at_most_once = true;
         self

@@ -125,16 +125,6 @@ impl WorkerInfo {
         self.record.concurrency
     }
 
-    /// Whether it is over its CPU or memory level, and so claims nothing.
-    pub fn is_overloaded(&self) -> bool {
-        self.record.overloaded
-    }
-
-    /// Whether it is shutting down.
-    pub fn is_leaving(&self) -> bool {
-        self.record.is_leaving
-    }
-
     /// `false` once it has died or its lease has ended. Another worker then takes its work, and
     /// removes it from the list.
     pub fn is_alive(&self) -> bool {
@@ -147,13 +137,39 @@ impl WorkerInfo {
         self.last_seen.map(time::system_time)
     }
 
-    /// In one word: `lost`, `leaving`, `overloaded`, or else `alive`.
-    pub fn standing(&self) -> &'static str {
+    /// Whether it takes work, and if not, why.
+    pub fn state(&self) -> WorkerState {
         match () {
-            () if !self.is_alive() => "lost",
-            () if self.is_leaving() => "leaving",
-            () if self.is_overloaded() => "overloaded",
-            () => "alive",
+            () if !self.is_alive => WorkerState::Lost,
+            () if self.record.is_leaving => WorkerState::Leaving,
+            () if self.record.overloaded => WorkerState::Overloaded,
+            () => WorkerState::Alive,
+        }
+    }
+}
+
+/// How a worker stands.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum WorkerState {
+    /// It takes work.
+    Alive,
+    /// It is over its CPU or memory level, and so claims nothing.
+    Overloaded,
+    /// It is shutting down.
+    Leaving,
+    /// It has died, or its lease has ended.
+    Lost,
+}
+
+impl WorkerState {
+    /// Its name in lower case.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Alive => "alive",
+            Self::Overloaded => "overloaded",
+            Self::Leaving => "leaving",
+            Self::Lost => "lost",
         }
     }
 }

@@ -88,11 +88,17 @@ impl<Q> QueueBuilder<Q> {
 
 impl QueueBuilder {
     /// See [`Queue::open`].
+    ///
+    /// # Errors
+    /// Those of [`Queue::open`].
     pub async fn open(self, path_or_url: impl AsRef<Path>) -> Result<Queue> {
         self.open_at(path_or_url.as_ref()).await
     }
 
     /// See [`Queue::temporary`]. Nothing in it outlives the process, so commits are not synced.
+    ///
+    /// # Errors
+    /// Those of [`Queue::open`].
     pub async fn temporary(self) -> Result<Queue> {
         self.open_scratch(None).await
     }

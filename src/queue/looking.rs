@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use serde::de::DeserializeOwned;
 
 use super::{Queue, Watch};
-use crate::engine::{check, look, overview, runs, why, workers};
+use crate::engine::{check, look, outputs, overview, runs, why, workers};
 use crate::model::{
     Activity, Backlog, Chain, Counts, Filter, LinkedWork, Listing, Page, Parent, QueueInfo, RunId,
     RunInfo, RunListing, Waiting, WorkDetail, WorkId, WorkerInfo, json, minute_of, time,
@@ -47,7 +47,7 @@ impl Queue {
     /// [`Error::TooLarge`] if the outputs are over 64 MiB together.
     pub async fn outputs(&self, ids: impl IntoIterator<Item = WorkId>) -> Result<Vec<Parent>> {
         let ids: Vec<WorkId> = ids.into_iter().collect();
-        self.engine.read(move |store| look::outputs(store, &ids)).await
+        self.engine.read(move |store| outputs::outputs(store, &ids)).await
     }
 
     /// One page of the work that matches: 100 works, oldest first, unless a [`Listing`] says otherwise.

@@ -25,6 +25,8 @@ use crate::worker::WorkerBuilder;
 /// when the last clone and the last worker are gone.
 ///
 /// A write that has been sent to the writer is made even if its future is dropped.
+///
+/// Besides the errors that a method names, any can fail as [`Error`](crate::Error) says.
 #[derive(Clone)]
 pub struct Queue {
     pub(crate) engine: Engine,
@@ -49,6 +51,9 @@ impl Queue {
     }
 
     /// A queue in a temporary folder, which is deleted when the queue closes.
+    ///
+    /// # Errors
+    /// Those of [`open`](Self::open).
     pub async fn temporary() -> Result<Self> {
         Self::builder().temporary().await
     }

@@ -110,7 +110,8 @@ impl Queue {
             .await
     }
 
-    /// Saves exactly these schedules, and removes every other, all in one commit.
+    /// Saves exactly these schedules, and removes every other that is not
+    /// [unlisted](Schedule::unlisted), all in one commit.
     ///
     /// # Errors
     /// Those of [`schedule`](Self::schedule), and [`Error::Invalid`] if two have one name.

@@ -127,11 +127,21 @@ impl Queue {
     pub async fn prune(&self, older_than: Duration) -> Result<u64> {
         let retention = Retention::new(older_than);
         retention.validate()?;
+        self.prune_by(Some(retention)).await
+    }
+
+    /// Deletes the runs that are past the [retention](Self::retention), as a live worker does by
+    /// itself, and returns how many.
+    pub async fn prune_expired(&self) -> Result<u64> {
+        self.prune_by(None).await
+    }
+
+    async fn prune_by(&self, retention: Option<Retention>) -> Result<u64> {
         let (mut sweep, mut goes_on) = (Sweep::default(), true);
         while goes_on {
             let batch = self.engine.write(0, move |txn| {
                 let mut sweep = sweep;
-                txn.prune(&mut sweep, Some(retention), 4096).map(|goes_on| (sweep, goes_on))
+                txn.prune(&mut sweep, retention, 4096).map(|goes_on| (sweep, goes_on))
             });
             (sweep, goes_on) = batch.await?;
         }

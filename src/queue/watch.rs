@@ -3,12 +3,13 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 
 use tokio::sync::watch::Receiver;
 
 use crate::engine::{Cursor, Engine};
+use crate::host::lock;
 use crate::model::{Filter, WorkInfo};
 use crate::{Error, Result};
 
@@ -43,10 +44,6 @@ struct Reader {
     engine: Engine,
     commits: Receiver<Result<()>>,
     cursor: Arc<Mutex<Cursor>>,
-}
-
-fn lock(cursor: &Mutex<Cursor>) -> MutexGuard<'_, Cursor> {
-    cursor.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Reader {

@@ -6,6 +6,17 @@ use serde::de::DeserializeOwned;
 use crate::model::{Json, Marks, Options, Phase, Place, RunRow, WorkRow, is_default};
 use crate::{Error, Result};
 
+macro_rules! select_runs {
+    ($($rest:literal)+) => {
+        concat!(
+            "SELECT id, root, size, unfinished, failed, cancelled, created_at, finished_at, gate, \
+             waiting, label, details FROM workchain_runs ",
+            $($rest),+
+        )
+    };
+}
+pub(super) use select_runs;
+
 pub(super) fn from_json<T: DeserializeOwned>(text: &str) -> Result<T> {
     serde_json::from_str(text).map_err(|error| Error::Corrupt(format!("stored JSON: {error}")))
 }

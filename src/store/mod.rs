@@ -175,9 +175,7 @@ pub(crate) trait Store {
     /// Every lane, with counts that include this transaction's writes.
     fn lanes(&self) -> &[Lane];
     fn lane(&self, id: LaneId) -> Result<&Lane>;
-    fn lane_for(&mut self, work: &Work) -> Result<LaneId> {
-        self.lane_with(work.lane_key())
-    }
+    fn lane_for(&mut self, work: &Work) -> Result<LaneId>;
     fn lane_with(&mut self, key: LaneKey) -> Result<LaneId>;
     fn delete_empty_lanes(&mut self) -> Result<()>;
 

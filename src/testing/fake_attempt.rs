@@ -6,9 +6,10 @@ use std::time::SystemTime;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::engine::Facts;
 use crate::engine::Token;
 use crate::model::{Json, Parent, RunId, State, StopReason, Work, WorkId, json, time};
-use crate::worker::{Context, Facts};
+use crate::worker::Context;
 use crate::{Error, Result};
 
 /// The first attempt of a work that is stored nowhere. Set it up, pass its

@@ -1,10 +1,11 @@
 //! The real engine under a clock that the test moves.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::host::Clock;
+use crate::host::lock;
 use crate::model::{Condition, time};
 use crate::{Queue, Result};
 
@@ -24,6 +25,9 @@ pub struct TestQueue {
 
 impl TestQueue {
     /// An empty queue. Its files are deleted when it, its clones and its workers are gone.
+    ///
+    /// # Errors
+    /// Those of [`Queue::open`].
     pub async fn new() -> Result<Self> {
         Self::open(None).await
     }
@@ -49,6 +53,9 @@ impl TestQueue {
     }
 
     /// The same queue as another process would have it: with a writer of its own, and this clock.
+    ///
+    /// # Errors
+    /// Those of [`Queue::open`].
     pub async fn open_again(&self) -> Result<Queue> {
         Ok(Queue { engine: self.queue.engine.open_again().await? })
     }
@@ -111,6 +118,9 @@ impl TestQueue {
     /// Process death, and then the queue is opened again. Handlers are dropped and nothing of them
     /// is recorded, until a new worker recovers their work. Workers and clones of the queue from
     /// before are dead, and fail with [`Error::Closed`](crate::Error::Closed).
+    ///
+    /// # Errors
+    /// Those of [`Queue::open`].
     pub async fn crash(&mut self) -> Result<()> {
         self.queue.engine.crash().await?;
         self.queue = self.open_again().await?;
@@ -136,7 +146,7 @@ impl TestQueue {
     }
 
     fn conditions(&self) -> MutexGuard<'_, BTreeMap<Condition, bool>> {
-        self.conditions.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.conditions)
     }
 
     fn clock(&self) -> &Clock {

@@ -10,9 +10,9 @@ use std::task::Poll;
 use tokio::runtime::Handle;
 use tracing::{Instrument, Span};
 
-use super::handler::{AsyncHandler, BlockingHandler, CustomMerger, Handler, Outcome, for_good};
+use super::Context;
+use super::handler::{AsyncHandler, BlockingHandler, CustomMerger, Handler, Outcome};
 use super::monitor::Monitor;
-use super::{Context, Facts};
 use crate::Result;
 use crate::engine::{Claim, Control, Crew, Ending, Engine, Needs, Reporter, Token};
 use crate::model::{Json, Merger, Parent, Retry, Setback, merge};
@@ -32,7 +32,8 @@ impl Crew for Arc<Workshop> {
     fn launch(&self, attempts: Vec<(Claim, Arc<Control>)>) {
         let mut tasks = Vec::with_capacity(attempts.len());
         for (claim, control) in attempts {
-            let is_async = matches!(self.handlers.get(&claim.lane.kind), Some(Handler::Async(_)));
+            let is_async =
+                matches!(self.handlers.get(&claim.facts.lane.kind), Some(Handler::Async(_)));
             let attempt = Attempt::new(self.clone(), claim, control);
             if is_async {
                 tasks.push(attempt)
@@ -93,19 +94,8 @@ impl Drop for Attempt {
 
 impl Attempt {
     fn new(workshop: Arc<Workshop>, claim: Claim, control: Arc<Control>) -> Self {
-        let Claim {
-            token, run, lane, options, attempt, input, parents, checkpoint, origin, ..
-        } = claim;
-        let (origin, params) = origin.map_or((None, None), |origin| (Some(origin.0), origin.1));
-        let facts = Facts {
-            token,
-            run,
-            lane,
-            options,
-            attempt,
-            slot: origin.and_then(|origin| origin.slot),
-            params,
-        };
+        let Claim { facts, input, parents, checkpoint, .. } = claim;
+        let token = facts.token;
         let context = Context::live(facts, checkpoint, control, workshop.engine.clone());
         let report =
             Report { reporter: workshop.engine.reporter(), token, ending: Ending::Dropped };
@@ -171,8 +161,8 @@ impl Attempt {
 
     fn merged_input(&mut self) -> Outcome {
         let own = self.input.own.take();
-        let parents = std::mem::replace(&mut self.input.parents, Ok(Vec::new()))
-            .map_err(|error| for_good(&error))?;
+        let parents =
+            std::mem::replace(&mut self.input.parents, Ok(Vec::new())).map_err(Setback::from)?;
         let merged = match &self.context.facts().options.merger {
             Merger::Custom(name) if let Some(merger) = self.workshop.mergers.get(name) => {
                 return merger(own.as_ref(), &parents);
@@ -181,7 +171,7 @@ impl Attempt {
             Merger::Arrays => merge::arrays(own, &parents),
             _ => merge::overwrite(own, &parents),
         };
-        merged.map_err(|error| for_good(&error))
+        merged.map_err(Setback::from)
     }
 
     /// Returns whether the device should be read before the end is reported: an error can come

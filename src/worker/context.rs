@@ -3,7 +3,7 @@
 use std::fmt;
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::Poll;
 use std::time::{Duration, SystemTime};
 
@@ -11,10 +11,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::block_on;
-use crate::engine::{Control, Engine, Success, Token, look};
+use crate::engine::{Control, Engine, Facts, Success, outputs};
+use crate::host::lock;
 use crate::model::{
-    Chain, Failure, Json, LaneKey, Millis, Options, Parent, Plan, RunId, StopReason, WorkId,
-    bounds, json, time,
+    Chain, Failure, Json, Parent, Plan, RunId, StopReason, WorkId, bounds, json, time,
 };
 use crate::store::Effect;
 use crate::{Error, Result};
@@ -30,17 +30,6 @@ struct Inner {
     control: Arc<Control>,
     queue: Backing,
     notes: Mutex<Notes>,
-}
-
-#[derive(Debug, Clone)]
-pub(crate) struct Facts {
-    pub token: Token,
-    pub run: RunId,
-    pub lane: Arc<LaneKey>,
-    pub options: Arc<Options>,
-    pub attempt: u32,
-    pub slot: Option<Millis>,
-    pub params: Option<Json>,
 }
 
 enum Backing {
@@ -217,9 +206,7 @@ impl Context {
     /// [`Error::TooLarge`] past 64 KiB.
     pub fn progress(&self, value: impl Serialize) -> Result<()> {
         let value = json::encode_within("the progress", &value, bounds::PROGRESS_BYTES)?;
-        if let (true, Some(engine)) = (self.0.control.set_progress(value), self.engine()) {
-            engine.reporter().progressed();
-        }
+        self.tell_writer_if(self.0.control.set_progress(value));
         Ok(())
     }
 
@@ -229,15 +216,15 @@ impl Context {
     /// A log keeps its first 8 MiB, and past that the last MiB of each attempt, up to 32 MiB in all.
     pub fn log(&self, line: impl fmt::Display) {
         let line = line.to_string();
-        self.note_log(self.0.control.log().line(&line));
+        self.tell_writer_if(self.0.control.log().line(&line));
     }
 
     /// Adds bytes to the [log](Self::log) as they are, such as a program's output.
     pub fn log_bytes(&self, bytes: &[u8]) {
-        self.note_log(self.0.control.log().write(bytes));
+        self.tell_writer_if(self.0.control.log().write(bytes));
     }
 
-    fn note_log(&self, is_news: bool) {
+    fn tell_writer_if(&self, is_news: bool) {
         if let (true, Some(engine)) = (is_news, self.engine()) {
             engine.reporter().progressed();
         }
@@ -248,7 +235,7 @@ impl Context {
     /// # Errors
     /// [`Error::TooLarge`] if the outputs are over 64 MiB together.
     pub async fn parents(&self) -> Result<Vec<Parent>> {
-        self.relatives(look::parents).await
+        self.relatives(outputs::parents).await
     }
 
     /// Every ancestor in the run, in the order in which they finished. Work in an expansion also
@@ -257,7 +244,7 @@ impl Context {
     /// # Errors
     /// [`Error::TooLarge`] if the outputs are over 64 MiB together.
     pub async fn ancestors(&self) -> Result<Vec<Parent>> {
-        self.relatives(look::ancestors).await
+        self.relatives(outputs::ancestors).await
     }
 
     /// If this attempt succeeds, only the direct children with these labels go on. The others are
@@ -330,31 +317,46 @@ impl Context {
     }
 
     /// [`sleep`](Self::sleep), for a plain function.
+    ///
+    /// # Errors
+    /// Those of its twin.
     pub fn blocking_sleep(&self, length: Duration) -> Result<(), StopReason> {
         block_on(self.sleep(length))
     }
 
     /// [`checkpoint`](Self::checkpoint), for a plain function.
+    ///
+    /// # Errors
+    /// Those of its twin.
     pub fn blocking_checkpoint(&self, value: impl Serialize) -> Result<()> {
         block_on(self.checkpoint(value))
     }
 
     /// [`clear_checkpoint`](Self::clear_checkpoint), for a plain function.
+    ///
+    /// # Errors
+    /// Those of its twin.
     pub fn blocking_clear_checkpoint(&self) -> Result<()> {
         block_on(self.clear_checkpoint())
     }
 
     /// [`parents`](Self::parents), for a plain function.
+    ///
+    /// # Errors
+    /// Those of its twin.
     pub fn blocking_parents(&self) -> Result<Vec<Parent>> {
         block_on(self.parents())
     }
 
     /// [`ancestors`](Self::ancestors), for a plain function.
+    ///
+    /// # Errors
+    /// Those of its twin.
     pub fn blocking_ancestors(&self) -> Result<Vec<Parent>> {
         block_on(self.ancestors())
     }
 
-    async fn relatives(&self, look: look::Relatives) -> Result<Vec<Parent>> {
+    async fn relatives(&self, look: outputs::Relatives) -> Result<Vec<Parent>> {
         let id = self.id();
         match &self.0.queue {
             Backing::Live(engine) => engine.read(move |store| look(store, id)).await,
@@ -370,7 +372,7 @@ impl Context {
     }
 
     fn notes(&self) -> MutexGuard<'_, Notes> {
-        self.0.notes.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0.notes)
     }
 
     pub(super) fn facts(&self) -> &Facts {

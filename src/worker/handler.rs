@@ -7,7 +7,6 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::Context;
-use crate::Error;
 use crate::model::{Failure, Json, Parent, Retry, Setback, bounds, json};
 
 pub(super) type Outcome = Result<Option<Json>, Setback>;
@@ -34,7 +33,7 @@ impl Handler {
                 let running = handler.clone()(context, input);
                 Box::pin(async move { outcome(running.await) })
             }
-            Err(error) => Box::pin(std::future::ready(Err(for_good(&error)))),
+            Err(error) => Box::pin(std::future::ready(Err(error.into()))),
         }))
     }
 
@@ -45,7 +44,7 @@ impl Handler {
         F: FnOnce(Context, I) -> Result<O, Failure> + Clone + Send + Sync + 'static,
     {
         Self::Blocking(Box::new(move |context, input| {
-            let input = json::decode_input(input.as_ref()).map_err(|error| for_good(&error))?;
+            let input = json::decode_input(input.as_ref()).map_err(Setback::from)?;
             outcome(handler.clone()(context, input))
         }))
     }
@@ -55,20 +54,15 @@ pub(super) fn custom_merger<O: Serialize>(
     merger: impl Fn(Value, &[Parent]) -> Result<O, Failure> + Send + Sync + 'static,
 ) -> CustomMerger {
     Box::new(move |own, parents| {
-        let own = json::decode("the input", own).map_err(|error| for_good(&error))?;
+        let own = json::decode("the input", own).map_err(Setback::from)?;
         let merged = merger(own, parents)
             .map_err(|failure| Setback { retry: Retry::Never, ..(&failure).into() })?;
         json::encode_within("the merged input", &merged, bounds::MERGED_BYTES)
-            .map_err(|error| for_good(&error))
+            .map_err(Setback::from)
     })
 }
 
 fn outcome(returned: Result<impl Serialize, Failure>) -> Outcome {
     let output = returned.map_err(|failure| Setback::from(&failure))?;
-    json::encode("the output", &output).map_err(|error| for_good(&error))
-}
-
-/// Another attempt would meet the same input, or repeat the work to make the same output.
-pub(super) fn for_good(error: &Error) -> Setback {
-    Setback::new(Retry::Never, error.to_string())
+    json::encode("the output", &output).map_err(Setback::from)
 }

@@ -12,7 +12,6 @@ use std::fmt;
 
 pub use builder::WorkerBuilder;
 pub use context::Context;
-pub(crate) use context::Facts;
 pub(crate) use threads::block_on;
 
 use crate::engine::Engine;
@@ -79,6 +78,9 @@ impl Worker {
 
     /// What [`run_until_idle`](WorkerBuilder::run_until_idle) does, for a worker that has started.
     /// If the future is dropped, say at a signal, the worker can still be [shut down](Self::shutdown).
+    ///
+    /// # Errors
+    /// [`Error::Closed`] if it has left already.
     pub async fn leave_when_idle(&mut self) -> Result<Remaining> {
         if self.has_left {
             return Err(Error::Closed);

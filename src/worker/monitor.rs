@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use crate::engine::{Engine, Needs, Readings, Reporter};
 use crate::host::device::{self, Load, LoadMeter};
+use crate::host::lock;
 use crate::model::{Condition, WorkerId};
 
 const DEVICE_PAUSE: Duration = Duration::from_secs(5);
@@ -100,7 +101,7 @@ impl Drop for Monitor {
 
 impl Shared {
     fn orders(&self) -> MutexGuard<'_, Orders> {
-        self.orders.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.orders)
     }
 
     /// What to watch, or `None` if the thread is to end.
@@ -147,7 +148,7 @@ impl Shared {
         if needs.is_empty() {
             return;
         }
-        let _in_order = self.reading.lock().unwrap_or_else(PoisonError::into_inner);
+        let _in_order = lock(&self.reading);
         let conditions =
             needs.iter().map(|condition| (condition.clone(), self.holds(condition))).collect();
         self.reporter.readings(self.worker, Readings { conditions, overloaded: None });

@@ -115,7 +115,7 @@ pub async fn shown(queue: &Queue) -> Value {
         let times = [Some(work.created_at()), work.due_at(), work.started_at(), work.finished_at()];
         shown["works"][work.id().to_string()] = json!({
             "state": [work.state().as_str(), work.is_stopping()],
-            "names": [work.kind(), work.label(), work.queue(), work.name(), work.key(), work.tags()],
+            "names": [work.kind(), work.label(), work.queue(), work.unique_name(), work.key(), work.tags()],
             "requires": work.requires().iter().map(Condition::as_str).collect::<Vec<_>>(),
             "options": [work.priority(), format!("{:?}", work.when()), work.max_attempts()],
             "attempts": [work.attempts(), work.generation(), work.error()],

@@ -340,7 +340,7 @@ impl Lockstep {
         }
         for (name, ours) in &model.works {
             let theirs = &works[name];
-            same!(model.unique_name(ours), theirs.name(), "unique name: of {name}");
+            same!(model.unique_name(ours), theirs.unique_name(), "unique name: of {name}");
             if ours.is_dead() {
                 same!(ours.cause, theirs.cause().and_then(|id| real.name(id)), "cause: of {name}");
             }

@@ -215,7 +215,7 @@ impl Real {
         match target {
             Target::Work(name) => self.ids[&name].into(),
             Target::Run(run) => self.run_ids[&run].into(),
-            Target::Unique(unique) => Filter::all().name(unique),
+            Target::Unique(unique) => Filter::all().unique_name(unique),
             Target::Tagged => Filter::all().tag("tagged"),
         }
     }

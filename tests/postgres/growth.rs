@@ -23,7 +23,7 @@ async fn use_a_little(queue: &Queue) {
     worker.run_until_idle().await.unwrap();
     let some = [
         Filter::all().tag("many"),
-        Filter::all().name("long"),
+        Filter::all().unique_name("long"),
         Filter::all().run(run),
         Filter::all().kind("job"),
     ];

@@ -288,7 +288,7 @@ async fn every_kind_of_request_at_once_leaves_the_queue_sound() {
         for _ in 0..250 {
             let (name, key) = (format!("n{}", random.u8(..3)), format!("k{}", random.u8(..2)));
             let (some, other) = (
-                Filter::all().name(&name),
+                Filter::all().unique_name(&name),
                 WorkId::from(i64::from(last.work()) - random.i64(..20)),
             );
             let chain = Chain::begin_with([job("A").key(key), job("B").delay(MILLI)]);

@@ -56,7 +56,7 @@ async fn the_garden_sample_runs() -> anyhow::Result<()> {
 
     let receipt = queue.enqueue(chain).await?;
     let run = queue.wait(receipt.run()).await?;
-    assert_eq!((run.state(), run.name()), (State::Succeeded, Some("garden-sync")));
+    assert_eq!((run.state(), run.unique_name()), (State::Succeeded, Some("garden-sync")));
     assert_eq!(queue.output::<Value>(receipt.work()).await?, json!({ "cache": 3 }));
     worker.shutdown().await?;
     Ok(())

@@ -210,7 +210,10 @@ async fn a_file_from_a_newer_format_is_left_untouched() {
     let migrate = "UPDATE workchain_format SET version = 99; PRAGMA journal_mode = DELETE";
     rusqlite::Connection::open(&path).unwrap().execute_batch(migrate).unwrap();
     let before = std::fs::read(&path).unwrap();
-    assert!(matches!(Queue::open(&path).await, Err(Error::NewerFormat { found: 99, known: 1 })));
+    assert!(matches!(
+        Queue::open(&path).await,
+        Err(Error::NewerFormat { found: 99, known: 1, .. })
+    ));
     assert!(std::fs::read(&path).unwrap() == before);
 }
 

@@ -62,7 +62,8 @@ async fn cancel_by_name_tag_run_or_everything_spares_what_has_finished() {
         let chain = Chain::begin_with([job("A").tag("t"), job("B").tag("t").delay(days(1))])
             .unique("n", Existing::Keep);
         let run = rig.run(chain).await.run();
-        let filter = [Filter::all().name("n"), Filter::all().tag("t"), run.into(), Filter::all()];
+        let filter =
+            [Filter::all().unique_name("n"), Filter::all().tag("t"), run.into(), Filter::all()];
         assert_eq!(rig.cancel(&filter[by]).await.unwrap(), 1);
         assert_eq!(rig.states().await, "A:succeeded B:cancelled");
     }

@@ -41,7 +41,7 @@ async fn two_coalesced_runs_that_are_retried_together_still_take_turns() {
     rig.fails("second");
     rig.run(job("second").unique("n", Coalesce)).await;
     rig.cancel_work("first").await;
-    rig.retry(Filter::all().name("n")).await.unwrap();
+    rig.retry(Filter::all().unique_name("n")).await.unwrap();
     rig.drain().await.unwrap();
     assert_eq!(rig.states().await, "first:running second:enqueued");
     rig.pass(secs(1)).await;
@@ -76,7 +76,7 @@ async fn a_run_that_is_cancelled_whole_is_cancelled_even_if_its_work_fell_and_ma
     let rig = Rig::new().await;
     rig.run(waits("A").unique("n", Append)).await;
     let appended = rig.run(job("B").may_fail().unique("n", Append)).await;
-    rig.cancel(Filter::all().name("n")).await.unwrap();
+    rig.cancel(Filter::all().unique_name("n")).await.unwrap();
     assert_eq!(rig.states().await, "A:cancelled B:cancelled");
     assert_eq!(rig.run_state(appended).await, State::Cancelled);
 }

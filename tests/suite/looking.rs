@@ -21,10 +21,10 @@ async fn values_of_a_sort_are_alternatives_and_sorts_must_all_match() {
         (all().state(State::Failed).state(State::Succeeded), "B D"),
         (all().unfinished().kind("job"), "A"),
         (all().queue("q"), "C"),
-        (all().name("n").name("none").kind("job"), "D"),
-        (all().name("n").tag("z"), "C"),
+        (all().unique_name("n").unique_name("none").kind("job"), "D"),
+        (all().unique_name("n").tag("z"), "C"),
         (all().run(first.run()).tag("x"), "A"),
-        (all().run(first.run()).name("n"), ""),
+        (all().run(first.run()).unique_name("n"), ""),
         (all().id(first.work()).id(99.into()), "B"),
         (all().ids(first.works()).run(99.into()), ""),
         (all().created_since(rig.now()), "C D"),
@@ -60,7 +60,7 @@ async fn pages_go_either_way_and_miss_nothing() {
     for filter in [
         Filter::all(),
         Filter::all().tag("t"),
-        Filter::all().name("n"),
+        Filter::all().unique_name("n"),
         Filter::all().ids(ids.clone()),
         every_state,
     ] {
@@ -171,7 +171,7 @@ async fn a_reader_that_falls_far_behind_still_sees_every_final_state() {
 async fn watched_work_is_followed_to_its_end_after_it_stops_matching() {
     let rig = Rig::new().await;
     rig.run(job("old").delay(days(1)).unique("n", Existing::Keep)).await;
-    let mut watch = rig.watch(Filter::all().name("n").unfinished());
+    let mut watch = rig.watch(Filter::all().unique_name("n").unfinished());
     assert_eq!(next(&mut watch).await, "old:enqueued");
     rig.run(job("new").delay(days(1)).unique("n", Existing::Replace)).await;
     assert_eq!([next(&mut watch).await, next(&mut watch).await], ["old:cancelled", "new:enqueued"]);

@@ -73,7 +73,10 @@ async fn a_run_gives_back_its_chain_without_its_name_or_its_outside_parents() {
     let first = rig.run(chain.label("job").params(json!({ "n": 1 })).scheduled_for(slot)).await;
     let again = rig.run(rig.chain_of_run(first.run()).await.unwrap()).await;
     let run = rig.get_run(again.run()).await.unwrap().unwrap();
-    assert_eq!((run.label(), run.name(), run.scheduled_for()), (Some("job"), None, Some(slot)));
+    assert_eq!(
+        (run.label(), run.unique_name(), run.scheduled_for()),
+        (Some("job"), None, Some(slot))
+    );
     assert_eq!((rig.parents("A").await.as_str(), rig.parents("C").await.as_str()), ("", "A B"));
     assert_eq!((rig.work("B").await.queue(), rig.work("B").await.priority()), ("q", 3));
     assert_eq!(rig.input("A"), json!({ "x": 1 }));
@@ -91,7 +94,7 @@ async fn a_definition_gives_its_chain_and_the_source_of_each_version() {
     let version = rig.version("report", 2).await.unwrap();
     assert_eq!(Vec::from_iter(version.params()), [("n", Some(&1.into()))]);
     assert_eq!(
-        Vec::from_iter(version.works().map(|(label, _, parents)| (label, parents.len()))),
+        Vec::from_iter(version.works().map(|work| (work.label, work.parents.len()))),
         [("A", 0)]
     );
     assert_says(rig.version("report", 3).await, "versions 1 to 2, not 3");

@@ -52,7 +52,7 @@ async fn cell(before: Before, existing: Existing) -> String {
         first.label(),
         first.state(),
         rig.parents(first.label()).await,
-        rig.labels(Filter::all().name("n")).await,
+        rig.labels(Filter::all().unique_name("n")).await,
         if c == Some(State::Cancelled) { ", C cancelled" } else { "" },
     )
 }
@@ -199,7 +199,7 @@ async fn a_stopping_handler_fences_its_name() {
         let old = rig.enqueue(job("old").unique("n", Keep)).await.unwrap().work();
         rig.started("old").await;
         rig.enqueue(job("first").unique("n", Replace)).await.unwrap();
-        rig.cancel(Filter::all().name("n")).await.unwrap();
+        rig.cancel(Filter::all().unique_name("n")).await.unwrap();
         let new = rig.enqueue(job("new").unique("n", existing)).await.unwrap();
         rig.wait(rig.enqueue(job("free")).await.unwrap().run()).await.unwrap();
         assert_eq!(rig.states().await, "old:stopping first:cancelled new:enqueued free:succeeded");
@@ -234,7 +234,7 @@ async fn coalesce_keeps_one_started_and_the_newest_waiting() {
     let third = rig.run(job("third").unique("n", Coalesce)).await;
     assert_eq!((second.outcome(), third.outcome()), (Enqueued::Stored, Enqueued::Replaced));
     assert_eq!(rig.states().await, "first:running second:cancelled more:cancelled third:enqueued");
-    assert_eq!(rig.labels(Filter::all().name("n")).await, "first third");
+    assert_eq!(rig.labels(Filter::all().unique_name("n")).await, "first third");
     assert_eq!(rig.why_not("third").await, [Waiting::EarlierRun(first.run())]);
 
     let (waited, ()) = tokio::join!(rig.wait(second.run()), rig.pass(secs(10)));

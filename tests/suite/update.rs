@@ -64,7 +64,7 @@ async fn state_edges_name_and_attempts_are_kept() {
         (rig.calls("A2")[0].attempt, rig.times("A2"), rig.input("A2")),
         (2, vec![30], json!("x".repeat(1000)))
     );
-    assert_eq!(rig.labels(Filter::all().name("n").state(State::Succeeded)).await, "A2 B2");
+    assert_eq!(rig.labels(Filter::all().unique_name("n").state(State::Succeeded)).await, "A2 B2");
 }
 
 /// Case 60.

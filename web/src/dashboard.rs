@@ -41,7 +41,8 @@ impl Dashboard {
         }
     }
 
-    /// A second token, which can look at all but the editor and the workflows' files, and change nothing.
+    /// A second token, which can change nothing and open no editor. It sees all else, logs and the
+    /// text of workflows included.
     pub fn read_only_token(mut self, token: Token) -> Self {
         self.keys.read_only = Some(token);
         self

@@ -29,5 +29,7 @@ mod refusal;
 mod token;
 mod view;
 
+/// The version whose router [`Dashboard::router`] gives.
+pub use axum;
 pub use dashboard::Dashboard;
 pub use token::{Token, TokenError};

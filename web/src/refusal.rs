@@ -83,7 +83,7 @@ impl From<workchain_flow::Error> for Refusal {
     fn from(error: workchain_flow::Error) -> Self {
         match error {
             workchain_flow::Error::Queue(error) => error.into(),
-            workchain_flow::Error::Invalid(problems) => {
+            workchain_flow::Error::InvalidWorkflow(problems) => {
                 let lines =
                     problems.iter().map(|it| format!("line {}: {}", it.place().0, it.message()));
                 Self::new(StatusCode::BAD_REQUEST, Vec::from_iter(lines).join("; "))

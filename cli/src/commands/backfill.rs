@@ -27,8 +27,8 @@ pub struct Arguments {
 impl Arguments {
     pub async fn run(self, app: &App) -> Result<Exit> {
         let (queue, name) = (app.open().await?, &self.name);
-        let range = (&self.from, &self.to);
-        let receipts = Flow::new().backfill(&queue, name, range, self.parallel).await?;
+        let receipts =
+            Flow::new().backfill(&queue, name, &self.from, &self.to, self.parallel).await?;
         let runs: Vec<_> = receipts.iter().map(Receipt::run).collect();
         let Some(&first) = runs.first() else { return Ok(Exit::Done) };
         app.out.either(

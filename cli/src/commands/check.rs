@@ -32,7 +32,7 @@ impl Arguments {
                 Err(error) => {
                     let error = anyhow::Error::from(error);
                     match error.downcast_ref() {
-                Some(Error::Invalid(all)) => problems.extend(all.iter().map(as_json)),
+                Some(Error::InvalidWorkflow(all)) => problems.extend(all.iter().map(as_json)),
                 _ => problems.push(json!({ "file": file.to_string_lossy(), "message": format!("{error:#}") })),
             }
                     app.out.error(&error);

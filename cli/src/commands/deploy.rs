@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use serde_json::json;
-use workchain_flow::Flow;
+use workchain_flow::{Flow, Source};
 
 use crate::app::{App, Exit};
 use crate::output::{timestamp, zoned_clock};
@@ -13,6 +13,9 @@ use crate::output::{timestamp, zoned_clock};
 pub struct Arguments {
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
+    /// Also replace a workflow of the same name that came from another file
+    #[arg(long)]
+    force: bool,
 }
 
 impl Arguments {
@@ -26,6 +29,22 @@ impl Arguments {
             }
         }
         let queue = app.open_or_create().await?;
+        for saved in if self.force { Vec::new() } else { queue.definitions().await? } {
+            let Some(workflow) = workflows.iter().find(|it| it.name() == saved.name()) else {
+                continue;
+            };
+            let (name, old) = (saved.name(), queue.version(saved.name(), saved.version()).await?);
+            // Another folder is another project, unless this one has moved from there.
+            let is_other = |old: &Source| {
+                old.path().parent() != workflow.source().path().parent() && old.path().exists()
+            };
+            if let Some(old) = Source::of(&old).filter(is_other) {
+                bail!(
+                    "`{name}` was deployed from {}; give this one another `name`, or replace that with `--force`",
+                    old.path().display()
+                );
+            }
+        }
         for workflow in &workflows {
             let (name, version) = (workflow.name(), workflow.deploy(&queue).await?);
             let next = queue

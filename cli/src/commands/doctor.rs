@@ -23,7 +23,7 @@ impl Arguments {
         match checked.await {
             Ok((counts, warnings)) => {
                 let (tasks, unfinished) = (counts.total(), counts.unfinished());
-                let answer = json!({ "path": path, "sound": true, "tasks": tasks, "unfinished": unfinished, "warnings": warnings });
+                let answer = json!({ "address": path, "sound": true, "tasks": tasks, "unfinished": unfinished, "warnings": warnings });
                 app.out.either(
                     &answer,
                     format_args!(
@@ -46,7 +46,7 @@ impl Arguments {
                     Some(Error::Corrupt(_) | Error::NotADatabase(_))
                 ) =>
             {
-                let answer = json!({ "path": path, "sound": false, "error": error.to_string() });
+                let answer = json!({ "address": path, "sound": false, "error": error.to_string() });
                 app.out
                     .either(
                         &answer,

@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 
 use anyhow::{Context as _, Result};
-use workchain::Queue;
+use workchain::{Listing, Queue};
 use workchain_flow::{Flow, Role, Workflow, type_of};
 
 use crate::app::{App, Exit};
 use crate::draw::{self, Vertex};
-use crate::target::{Target, definition, is_file, works_of};
+use crate::target::{Target, definition, is_file};
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
@@ -67,10 +67,9 @@ async fn of_run(queue: &Queue, id: i64) -> Result<Vec<Vertex>> {
     let run = Target::find(queue, id, None).await?.run;
     // For each work, the vertices that stand for it.
     let (mut graph, mut places) = (Vec::new(), HashMap::<_, Vec<usize>>::new());
-    for work in works_of(queue, &run).await? {
-        let Some(detail) = queue.get(work.id()).await? else { continue };
-        let holder = detail.expanded_from().filter(|_| detail.parents().is_empty());
-        let mut needs: Vec<usize> = detail
+    for work in queue.list_linked(Listing::new(run.id()).limit(usize::MAX)).await? {
+        let holder = work.expanded_from().filter(|_| work.parents().is_empty());
+        let mut needs: Vec<usize> = work
             .parents()
             .iter()
             .chain(&holder)

@@ -29,7 +29,7 @@ impl Arguments {
         let (tasks, unfinished) = (counts.total(), counts.unfinished());
         let (workflows, schedules) = (old.definitions().await?.len(), old.schedules().await?.len());
         app.out.either(
-            &json!({ "to": to, "tasks": tasks, "unfinished": unfinished, "workflows": workflows, "schedules": schedules }),
+            &json!({ "to": to, "tasks": tasks, "unfinished": unfinished, "definitions": workflows, "schedules": schedules }),
             format_args!(
                 "moved {} ({unfinished} unfinished), {} and {} to {to}, and checked the copy\n\
                  give that as --db or WORKCHAIN_DB from now on; {} can only be read",

@@ -18,6 +18,7 @@ mod pause;
 mod prune;
 mod rerun;
 mod resume;
+mod retention;
 mod retry;
 mod rollback;
 mod run;
@@ -96,6 +97,8 @@ pub enum Command {
     Rerun(rerun::Arguments),
     /// Delete finished runs, with their logs
     Prune(prune::Arguments),
+    /// Show or set how long finished runs are kept
+    Retention(retention::Arguments),
     /// Check workflow files without running them
     Check(check::Arguments),
     /// Turn an export of Apache DolphinScheduler into workflow files
@@ -149,6 +152,7 @@ impl Command {
             Self::Rerun(arguments) => arguments.run(app).await,
             Self::Prune(arguments) => arguments.run(app).await,
             Self::Import(arguments) => arguments.run(app),
+            Self::Retention(arguments) => arguments.run(app).await,
             Self::Check(arguments) => arguments.run(app),
             Self::Deploy(arguments) => arguments.run(app).await,
             Self::Versions(arguments) => arguments.run(app).await,

@@ -21,14 +21,23 @@ pub struct Arguments {
     all: bool,
 }
 
+pub(super) fn answer(scope: &Scope, is_paused: bool) -> serde_json::Value {
+    let (run, queue) = match scope {
+        Scope::Run(run) => (Some(run), None),
+        Scope::Queue(queue) => (None, Some(queue)),
+        _ => (None, None),
+    };
+    json!({ "run": run, "queue": queue, "paused": is_paused })
+}
+
 impl Arguments {
     pub async fn run(self, app: &App) -> Result<Exit> {
         let queue = app.open().await?;
         let (scope, name) = self.scope(&queue).await?;
-        queue.pause(scope).await?;
+        queue.pause(scope.clone()).await?;
         app.out
             .either(
-                &json!({ "paused": name }),
+                &answer(&scope, true),
                 format_args!("paused {name}; what is running will finish"),
             )
             .map(|()| Exit::Done)

@@ -9,18 +9,20 @@ use crate::output::counted;
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
-    /// Only runs that finished at least this long ago. 0 is all that have finished
-    #[arg(long, value_name = "DURATION", default_value = "7d")]
-    older_than: Length,
+    /// The runs that finished at least this long ago, in place of those past the retention. 0 is all
+    #[arg(long, value_name = "DURATION")]
+    older_than: Option<Length>,
 }
 
 impl Arguments {
     pub async fn run(self, app: &App) -> Result<Exit> {
         let queue = app.open().await?;
-        let count = queue.prune(self.older_than.0).await?;
+        let (count, which) = match self.older_than {
+            Some(age) => (queue.prune(age.0).await?, format!("that finished over {age} ago")),
+            None => (queue.prune_expired().await?, "past the retention".into()),
+        };
         Files::of(&queue).tidy().await?;
-        let line =
-            format!("deleted {} that finished over {} ago", counted(count, "run"), self.older_than);
+        let line = format!("deleted {} {which}", counted(count, "run"));
         app.out.either(&json!({ "deleted": count }), line).map(|()| Exit::Done)
     }
 }

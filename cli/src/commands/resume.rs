@@ -1,7 +1,6 @@
 //! `workchain resume`.
 
 use anyhow::{Result, bail};
-use serde_json::json;
 use workchain::Scope;
 
 use crate::app::{App, Exit};
@@ -30,7 +29,7 @@ impl Arguments {
             (_, true) => bail!("--work needs a run; for all work, use `{}`", app.command("worker")),
             _ => resume.await?,
         }
-        app.out.either(&json!({ "resumed": name }), format_args!("resumed {name}"))?;
+        app.out.either(&super::pause::answer(&scope, false), format_args!("resumed {name}"))?;
         if let Scope::Run(run) = scope {
             note_if_unworked(app, &queue, run).await?;
         }

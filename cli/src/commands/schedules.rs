@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use serde_json::json;
+use workchain::SlotOutcome;
 use workchain_flow::Length;
 
 use crate::app::{App, Exit};
@@ -25,7 +26,6 @@ impl Arguments {
                 |every| format!("every {every}"),
             );
             let last = schedule.history().next_back();
-            let last = last.map(|slot| (slot.last_slot(), slot.outcome().to_string()));
             let next = schedule
                 .next_slot()
                 .map_or_else(|| if enabled { "ended" } else { "disabled" }.to_owned(), zoned_clock);
@@ -33,16 +33,21 @@ impl Arguments {
                 schedule.name().to_owned(),
                 timing,
                 next,
-                last.as_ref()
-                    .map(|(slot, outcome)| format!("{}: {outcome}", zoned_clock(*slot)))
+                last.map(|slot| format!("{}: {}", zoned_clock(slot.last_slot()), slot.outcome()))
                     .unwrap_or_default(),
             ]);
-            let (last_slot, last_outcome) =
-                last.map(|(slot, outcome)| (timestamp(slot), outcome)).unzip();
+            let (last_run, last_error) = match last.map(|slot| slot.outcome()) {
+                Some(SlotOutcome::Started(run)) => (Some(run), None),
+                Some(SlotOutcome::Refused(error)) => (None, Some(error)),
+                _ => (None, None),
+            };
             answer.push(json!({
-        "name": schedule.name(), "cron": cron, "zone": zone, "every": every, "enabled": enabled,
-        "next_slot": schedule.next_slot().map(timestamp), "last_slot": last_slot, "last_outcome": last_outcome,
-    }));
+                "name": schedule.name(), "cron": cron, "zone": zone, "every": every, "enabled": enabled,
+                "next_slot": schedule.next_slot().map(timestamp),
+                "last_slot": last.map(|slot| timestamp(slot.last_slot())),
+                "last_outcome": last.map(|slot| slot.outcome().as_str()),
+                "last_run": last_run, "last_error": last_error,
+            }));
         }
         app.out
             .list(&answer, ["NAME", "WHEN", "NEXT", "LAST"], rows, "no schedules")

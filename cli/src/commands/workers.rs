@@ -22,7 +22,7 @@ impl Arguments {
                 worker.process().to_string(),
                 groups.join(", "),
                 format!("{} of {}", worker.running(), worker.concurrency()),
-                worker.standing().to_owned(),
+                worker.state().as_str().to_owned(),
                 match ago.map(|ago| ago.as_secs()) {
                     None => String::new(),
                     Some(0) => "now".to_owned(),
@@ -33,7 +33,7 @@ impl Arguments {
             ]);
             answer.push(json!({
                 "id": worker.id(), "host": worker.host(), "process": worker.process(), "groups": groups,
-                "running": worker.running(), "concurrency": worker.concurrency(), "state": worker.standing(),
+                "running": worker.running(), "concurrency": worker.concurrency(), "state": worker.state().as_str(),
                 "last_seen": worker.last_seen().map(timestamp),
             }));
         }

@@ -7,7 +7,7 @@ use workchain::{Chain, Queue, RunId, RunInfo, Worker, WorkerBuilder};
 use workchain_flow::{Files, Flow};
 
 use self::progress::Progress;
-use crate::app::{App, Exit};
+use crate::app::{App, Exit, TOKEN_VARIABLES};
 use crate::explain;
 use crate::report::{RunReport, RunSummary};
 use crate::signals::Signals;
@@ -28,8 +28,12 @@ pub struct WorkerOptions {
 
 impl WorkerOptions {
     pub async fn worker(&self, app: &App, queue: &Queue) -> Result<WorkerBuilder> {
-        let worker =
-            Flow::new().keep_scratch(self.debug).mask(app.passwords()).worker(queue).await?;
+        let worker = Flow::new()
+            .keep_scratch(self.debug)
+            .mask(app.passwords())
+            .withhold(TOKEN_VARIABLES)
+            .worker(queue)
+            .await?;
         let worker =
             self.groups.iter().fold(worker, |worker, group| worker.condition(group.as_str(), true));
         Ok(self.concurrency.iter().fold(worker, |worker, &most| worker.concurrency(most as usize)))

@@ -61,3 +61,34 @@ fn a_backfill_has_both_days_in_the_schedules_zone_and_runs_in_order() {
         home.refuses("backfill nightly --from 2026-03-30 --to 2026-03-28", "ends before it starts");
     }
 }
+
+#[test]
+fn another_projects_workflow_is_not_replaced_by_chance() {
+    let home = Home::new();
+    ["one", "two"].iter().for_each(|it| {
+        home.write(&format!("{it}/backup.yaml"), "tasks: { a: { command: 'true' } }")
+    });
+    home.ok("deploy one/backup.yaml");
+    home.refuses("deploy two/backup.yaml", "`backup` was deployed from");
+    assert_eq!(home.json("deploy two/backup.yaml --force")["version"], 2);
+    std::fs::rename(home.path("two"), home.path("moved")).unwrap();
+    assert_eq!(home.json("deploy moved/backup.yaml")["version"], 3);
+}
+
+#[test]
+fn prune_keeps_to_the_stored_retention() {
+    let home = Home::with("tasks: { a: { command: 'false' } }");
+    home.run("run w.yaml");
+    assert_eq!(home.json("retention --keep 0"), json!({ "keep": "0s", "keep_failed": "30d" }));
+    assert_eq!(home.json("prune")["deleted"], 0);
+    home.ok("retention --keep-failed 0");
+    assert_eq!(home.json("prune")["deleted"], 1);
+}
+
+#[test]
+fn no_task_inherits_the_dashboards_token() {
+    let home = Home::with("tasks: { a: { shell: 'echo ${WORKCHAIN_TOKEN-none}' } }")
+        .env("WORKCHAIN_TOKEN", "0123456789abcdef");
+    home.ok("run w.yaml");
+    assert_eq!(home.ok("logs 1 a"), "none\n");
+}

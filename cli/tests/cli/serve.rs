@@ -63,7 +63,8 @@ fn a_token_from_the_environment_is_kept_out_of_the_logs_of_its_tasks() {
     let (home, token) = (Home::new(), "a-token-that-is-kept");
     let (_server, address, printed) = serve(&home, &[("WORKCHAIN_TOKEN", token)]);
     assert_eq!(printed, token);
-    home.ok("add -- env");
+    home.write("leak", &format!("WORKCHAIN_TOKEN={token}\n"));
+    home.ok("add -- cat leak");
     home.ok("wait 1");
     assert_holds(get(&address, token, "/api/tasks/2/log"), "WORKCHAIN_TOKEN=***\n");
     let ended = Running::of(

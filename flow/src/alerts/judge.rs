@@ -85,7 +85,7 @@ impl TaskType for Judge {
             ("alert.error", error),
             ("alert.summary", &summary),
         ] {
-            task.set_output(name, value);
+            task.store_output(name, value);
         }
         Ok(())
     }

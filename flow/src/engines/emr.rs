@@ -15,7 +15,7 @@ use workchain::Failure;
 
 use super::api::{self, Api};
 use super::documents::{self, items};
-use super::{failed, going, gone, one_of};
+use super::{failed, going, one_of, unless_unsure};
 use crate::run::{RemoteJob, RemoteState, RemoteType, Submitted, Task, for_good};
 use crate::text::{JsonTemplate, Mistake, Template};
 
@@ -196,14 +196,20 @@ impl RemoteType for Emr {
         )?;
         let own_name = request["Name"].as_str().unwrap_or_default();
         request["Name"] = format!("{own_name:.190} {}", job.name()).trim_start().into();
-        let id = match self.cluster_id(task)? {
+        let (answer, path) = match self.cluster_id(task)? {
             Some(cluster) => {
                 let request = json!({ "JobFlowId": cluster, "Steps": [request] });
-                self.call(task, "AddJobFlowSteps", request).await?["StepIds"][0].clone()
+                (self.call(task, "AddJobFlowSteps", request).await, "/StepIds/0")
             }
-            None => self.call(task, "RunJobFlow", request).await?["JobFlowId"].clone(),
+            None => (self.call(task, "RunJobFlow", request).await, "/JobFlowId"),
         };
-        Ok(Submitted::As(id.as_str().ok_or("EMR's answer has no id")?.to_owned()))
+        unless_unsure(answer.and_then(|answer| {
+            Ok(answer
+                .pointer(path)
+                .and_then(Value::as_str)
+                .ok_or("EMR's answer has no id")?
+                .to_owned())
+        }))
     }
 
     async fn poll(&self, task: &Task, job: &RemoteJob) -> Result<RemoteState, Failure> {
@@ -218,7 +224,11 @@ impl RemoteType for Emr {
         };
         // EMR forgets a cluster two months after its end.
         state.or_else(|error| {
-            if error.to_string().contains("is not valid") { Ok(gone()) } else { Err(error) }
+            if error.to_string().contains("is not valid") {
+                Ok(RemoteState::Gone)
+            } else {
+                Err(error)
+            }
         })
     }
 

@@ -2,6 +2,7 @@
 //! follows it.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, UNIX_EPOCH};
 
 use reqwest::Method;
 use schemars::JsonSchema;
@@ -12,7 +13,7 @@ use super::api::{self, Api};
 use super::arguments::{Arguments, program};
 use super::documents::{self, items};
 use super::scripts::{self, Language};
-use super::{failed, going, gone, one_of, only_with, root_cause};
+use super::{failed, going, one_of, only_with, root_cause};
 use crate::run::{RemoteJob, RemoteState, RemoteType, Submitted, Task, for_good};
 use crate::text::{Mistake, Template};
 
@@ -46,8 +47,7 @@ pub(crate) struct Flink {
 }
 
 fn id_of(job: &RemoteJob) -> String {
-    let seconds =
-        job.named_at().duration_since(std::time::UNIX_EPOCH).unwrap_or_default().as_secs();
+    let seconds = job.named_at().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
     format!("{:016x}{seconds:016x}", job.number())
 }
 
@@ -127,7 +127,16 @@ impl Flink {
             }
             (Some(trace), _) if is_program => root_cause(trace).map(str::to_owned),
             (Some(trace), _) => Some(Vec::from_iter(trace.lines().take(2)).join(" ")),
-            (None, ended) => ended.err().map(|error| format!("its client {error:?}")),
+            (None, Err(_)) if let Some((said, _)) = printed.split_once("Use the help option") => {
+                said.trim().lines().next_back().map(str::to_owned)
+            }
+            (None, Err(error)) => Some(format!("its client {error:?}")),
+            (None, Ok(())) => {
+                let has_job =
+                    printed.contains("submitted with JobID") || printed.contains("Job ID:");
+                let is_lost = has_job && self.state(task, job).await?.is_none();
+                is_lost.then(|| "its client started a job that is not at `url` under the task's id, so it cannot be followed".into())
+            }
         })
     }
 }
@@ -135,6 +144,7 @@ impl Flink {
 impl RemoteType for Flink {
     const NAME: &'static str = "flink";
     const TAKES_RESOURCES: bool = true;
+    const MEMORY: Duration = Duration::from_secs(3600);
 
     fn check(&self) -> Result<(), Mistake> {
         let (has_jar, has_python) = (self.jar.is_some(), self.python.is_some());
@@ -147,6 +157,15 @@ impl RemoteType for Flink {
                 ("file", self.file.is_some()),
             ],
         )?;
+        let elsewhere = ["-m", "--jobmanager", "-t", "--target", "-e", "--executor"];
+        let is_elsewhere =
+            |it: &String| elsewhere.contains(&it.split('=').next().unwrap_or_default());
+        if let Some(option) = self.options.iter().map(Template::to_string).find(is_elsewhere) {
+            return Err(Mistake::new(format!(
+                "with `{option}` the job would not go to `url`, where it is followed"
+            ))
+            .under("options"));
+        }
         only_with("jar", has_jar, &[("class", self.class.is_some())])?;
         only_with("jar` or `python", has_jar || has_python, &[("args", !self.args.is_empty())])
     }
@@ -164,7 +183,7 @@ impl RemoteType for Flink {
 
     async fn poll(&self, task: &Task, job: &RemoteJob) -> Result<RemoteState, Failure> {
         Ok(match self.state(task, job).await?.as_deref() {
-            None => gone(),
+            None => RemoteState::Gone,
             Some("FINISHED") => RemoteState::Succeeded,
             Some(state @ ("FAILED" | "CANCELED")) => {
                 let trace = self.trace(task, job).await.ok().flatten();

@@ -43,7 +43,7 @@ impl TaskType for Hive {
     }
 
     async fn run(self, task: &Task) -> Result<(), Failure> {
-        let (process, mut arguments) = (task.process().await?, Arguments::new(task, &[]));
+        let (mut process, mut arguments) = (task.process().await?, Arguments::new(task, &[]));
         let pieces = task.pieces(&documents::text(task, &self.sql, &self.file)?)?;
         let script = scripts::fill(&pieces, Language::Hive).map_err(for_good)?;
         arguments.option("-u", &self.url)?;
@@ -56,6 +56,16 @@ impl TaskType for Hive {
         arguments.path("-f", &process.script("script.sql", &(script + "\n"))?);
         let client =
             program(task, "HIVE_HOME", if self.url.is_some() { "beeline" } else { "hive" });
-        process.run(client, arguments.words).await
+        if let Err(failure) = process.step(client, arguments.words).await {
+            // Both clients say more after the error.
+            let is_error =
+                |line: &&str| line.starts_with("Error: ") || line.starts_with("FAILED: ");
+            return Err(process
+                .printed()
+                .lines()
+                .rfind(is_error)
+                .map_or(failure, |line| format!("{line:.1000}").into()));
+        }
+        process.finish().await
     }
 }

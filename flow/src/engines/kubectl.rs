@@ -5,7 +5,7 @@ use workchain::Failure;
 
 use super::arguments::Arguments;
 use super::documents::items;
-use crate::run::Task;
+use crate::run::{RemoteJob, Task};
 use crate::text::Template;
 
 /// The label whose value is the job's name.
@@ -26,6 +26,22 @@ impl<'a> Kubectl<'a> {
         options.option("--context=", context)?;
         options.option("--namespace=", namespace)?;
         Ok(Self { task, options: options.words })
+    }
+
+    /// The options that say what the context and the namespace are now. Inside a pod there may be none.
+    pub(super) async fn place(&self) -> Result<Vec<String>, Failure> {
+        let words = self.words(&["config", "view", "--minify", "--output=json"]);
+        let answer = self.task.client().await?.answer("kubectl", words).await.unwrap_or_default();
+        let config: Value = serde_json::from_str(&answer).unwrap_or_default();
+        let Some(context) = config["contexts"][0]["name"].as_str() else { return Ok(Vec::new()) };
+        let namespace = config["contexts"][0]["context"]["namespace"].as_str().unwrap_or("default");
+        Ok(vec![format!("--context={context}"), format!("--namespace={namespace}")])
+    }
+
+    /// Its own options come later, and so go over those of the place.
+    pub(super) fn at(mut self, job: &RemoteJob) -> Self {
+        self.options.splice(..0, job.place().iter().cloned());
+        self
     }
 
     fn words<'w>(&'w self, own: &[&'w str]) -> Vec<&'w str> {

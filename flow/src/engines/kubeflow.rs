@@ -7,7 +7,7 @@ use workchain::Failure;
 
 use super::documents::{self, items, merge};
 use super::kubectl::{Kubectl, LABEL, id_of, reason_of, trouble_of};
-use super::{failed, going, gone, one_of};
+use super::{failed, going, one_of, unless_unsure};
 use crate::run::{RemoteJob, RemoteState, RemoteType, Submitted, Task, for_good};
 use crate::text::{JsonTemplate, Mistake, Template};
 
@@ -41,9 +41,11 @@ impl Kubeflow {
     fn kubectl<'a, 'i>(
         &self,
         task: &'a Task,
+        job: &RemoteJob,
         id: &'i str,
     ) -> Result<(Kubectl<'a>, &'i str), Failure> {
-        let mut kubectl = Kubectl::new(task, [&self.kubeconfig, &self.context, &self.namespace])?;
+        let mut kubectl =
+            Kubectl::new(task, [&self.kubeconfig, &self.context, &self.namespace])?.at(job);
         let mut parts = id.rsplit('/').skip(1);
         let kind = parts.next().unwrap_or_default();
         kubectl.options.extend(parts.next().map(|namespace| format!("--namespace={namespace}")));
@@ -79,9 +81,8 @@ impl Kubeflow {
             signs.iter().find(|(sign, _)| words.iter().any(|word| word.eq_ignore_ascii_case(sign)))
         };
         // Tekton and Knative have one condition, which is false for a failure.
-        let denied = items(&status["conditions"]).find(|it| {
-            it["type"] == "Succeeded" && it["status"] == "False" && it["reason"] == "Failed"
-        });
+        let denied = items(&status["conditions"])
+            .find(|it| it["type"] == "Succeeded" && it["status"] == "False");
         if let Some((sign, told)) = first(&self.failed, &["Failed", "Error", "Submission_Failed"]) {
             failed(sign, trouble_of(resource).or(reason_of(told)).as_deref())
         } else if let Some(told) = denied {
@@ -118,22 +119,30 @@ impl RemoteType for Kubeflow {
         }
     }
 
+    async fn place(&self, task: &Task) -> Result<Vec<String>, Failure> {
+        Kubectl::new(task, [&self.kubeconfig, &self.context, &self.namespace])?.place().await
+    }
+
     async fn find(&self, task: &Task, job: &RemoteJob) -> Result<Option<String>, Failure> {
         let (_, id) = self.manifest(task, job)?;
-        let (kubectl, kind) = self.kubectl(task, &id)?;
+        let (kubectl, kind) = self.kubectl(task, job, &id)?;
         let is_there = !kubectl.list(kind, job.name()).await?.is_empty();
         Ok(is_there.then_some(id))
     }
 
     async fn submit(&self, task: &Task, job: &RemoteJob) -> Result<Submitted, Failure> {
         let (manifest, id) = self.manifest(task, job)?;
-        self.kubectl(task, &id)?.0.create(&manifest).await?;
-        Ok(Submitted::As(id))
+        let created = self.kubectl(task, job, &id)?.0.create(&manifest).await;
+        unless_unsure(created.map(|_| id))
     }
 
     async fn poll(&self, task: &Task, job: &RemoteJob) -> Result<RemoteState, Failure> {
-        let (kubectl, kind) = self.kubectl(task, job.id())?;
-        Ok(kubectl.list(kind, job.name()).await?.first().map_or_else(gone, |it| self.judge(it)))
+        let (kubectl, kind) = self.kubectl(task, job, job.id())?;
+        Ok(kubectl
+            .list(kind, job.name())
+            .await?
+            .first()
+            .map_or(RemoteState::Gone, |it| self.judge(it)))
     }
 
     async fn fetch_logs(
@@ -144,7 +153,7 @@ impl RemoteType for Kubeflow {
         has_ended: bool,
     ) -> Result<u64, Failure> {
         if has_ended {
-            let (kubectl, kind) = self.kubectl(task, job.id())?;
+            let (kubectl, kind) = self.kubectl(task, job, job.id())?;
             let selector = match self.pod_label.as_deref() {
                 None if kind == "pod" => format!("{LABEL}={}", job.name()),
                 label => {
@@ -158,7 +167,7 @@ impl RemoteType for Kubeflow {
     }
 
     async fn cancel(&self, task: &Task, job: &RemoteJob) -> Result<(), Failure> {
-        let (kubectl, kind) = self.kubectl(task, job.id())?;
+        let (kubectl, kind) = self.kubectl(task, job, job.id())?;
         kubectl.delete(kind, job.name()).await
     }
 }

@@ -9,7 +9,7 @@ use workchain::Failure;
 
 use super::documents::{items, merge};
 use super::kubectl::{Kubectl, LABEL, id_of, reason_of, trouble_of};
-use super::{failed, going, gone};
+use super::{failed, going, unless_unsure};
 use crate::run::{RemoteJob, RemoteState, RemoteType, Submitted, Task};
 use crate::text::{JsonTemplate, Mistake, Piece, Template};
 
@@ -46,8 +46,8 @@ pub(crate) struct Kubernetes {
 }
 
 impl Kubernetes {
-    fn kubectl<'a>(&self, task: &'a Task) -> Result<Kubectl<'a>, Failure> {
-        Kubectl::new(task, [&self.kubeconfig, &self.context, &self.namespace])
+    fn kubectl<'a>(&self, task: &'a Task, job: &RemoteJob) -> Result<Kubectl<'a>, Failure> {
+        Ok(Kubectl::new(task, [&self.kubeconfig, &self.context, &self.namespace])?.at(job))
     }
 
     fn manifest(&self, task: &Task, name: &str) -> Result<Value, Failure> {
@@ -113,18 +113,22 @@ impl RemoteType for Kubernetes {
         }
     }
 
+    async fn place(&self, task: &Task) -> Result<Vec<String>, Failure> {
+        Kubectl::new(task, [&self.kubeconfig, &self.context, &self.namespace])?.place().await
+    }
+
     async fn find(&self, task: &Task, job: &RemoteJob) -> Result<Option<String>, Failure> {
-        Ok(self.kubectl(task)?.list("jobs.batch", job.name()).await?.first().and_then(id_of))
+        Ok(self.kubectl(task, job)?.list("jobs.batch", job.name()).await?.first().and_then(id_of))
     }
 
     async fn submit(&self, task: &Task, job: &RemoteJob) -> Result<Submitted, Failure> {
-        self.kubectl(task)?.create(&self.manifest(task, job.name())?).await.map(Submitted::As)
+        unless_unsure(self.kubectl(task, job)?.create(&self.manifest(task, job.name())?).await)
     }
 
     async fn poll(&self, task: &Task, job: &RemoteJob) -> Result<RemoteState, Failure> {
-        let objects = self.kubectl(task)?.list("jobs.batch,pods", job.name()).await?;
+        let objects = self.kubectl(task, job)?.list("jobs.batch,pods", job.name()).await?;
         let Some(found) = objects.iter().find(|object| object["kind"] == "Job") else {
-            return Ok(gone());
+            return Ok(RemoteState::Gone);
         };
         let pod = objects.iter().rfind(|object| object["kind"] == "Pod").unwrap_or(&Value::Null);
         let holds = |kind: &str| {
@@ -150,12 +154,12 @@ impl RemoteType for Kubernetes {
         has_ended: bool,
     ) -> Result<u64, Failure> {
         if has_ended {
-            self.kubectl(task)?.logs(&format!("{LABEL}={}", job.name())).await?;
+            self.kubectl(task, job)?.logs(&format!("{LABEL}={}", job.name())).await?;
         }
         Ok(0)
     }
 
     async fn cancel(&self, task: &Task, job: &RemoteJob) -> Result<(), Failure> {
-        self.kubectl(task)?.delete("jobs.batch", job.name()).await
+        self.kubectl(task, job)?.delete("jobs.batch", job.name()).await
     }
 }

@@ -80,7 +80,7 @@ impl TaskType for Mlflow {
         after
             .and_then(|it| it.split('\'').next())
             .into_iter()
-            .for_each(|id| task.offer("run_id", id));
+            .for_each(|id| task.set_output("run_id", id));
         process.finish().await
     }
 }

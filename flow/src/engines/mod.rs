@@ -33,7 +33,9 @@ pub(crate) use {
 #[cfg(feature = "http")]
 pub(crate) use {flink::Flink, seatunnel::SeaTunnel, spark::Spark, zeppelin::Zeppelin};
 
-use crate::run::RemoteState;
+use workchain::Failure;
+
+use crate::run::{RemoteState, Submitted};
 use crate::text::Mistake;
 
 /// Each key comes with whether it is given.
@@ -53,8 +55,22 @@ fn only_with(other: &str, is_there: bool, keys: &[(&str, bool)]) -> Result<(), M
     }
 }
 
-fn gone() -> RemoteState {
-    RemoteState::Failed("is no longer known to its system, so its result is not known".into())
+/// For an error that leaves it open whether the system took the job.
+fn unless_unsure(submitted: Result<String, Failure>) -> Result<Submitted, Failure> {
+    const SIGNS: [&str; 8] = [
+        "could not reach",
+        "answered 502",
+        "answered 503",
+        "answered 504",
+        "(Timeout)",
+        "(InternalError)",
+        "(ServiceUnavailable)",
+        "Unable to connect",
+    ];
+    submitted.map(Submitted::As).or_else(|error| match format!("{error:?}") {
+        said if SIGNS.iter().any(|sign| said.contains(sign)) => Ok(Submitted::Unsure(said)),
+        _ => Err(error),
+    })
 }
 
 /// From the system's own word for the state.

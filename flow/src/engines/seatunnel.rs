@@ -1,5 +1,7 @@
 //! The task type `seatunnel`, on the REST API of its own engine, under a job id that we choose.
 
+use std::time::Duration;
+
 use reqwest::{Method, RequestBuilder};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -9,7 +11,7 @@ use workchain::Failure;
 use super::api::{self, Api};
 use super::documents::{self, items};
 use super::scripts::{self, Language};
-use super::{failed, going, gone, one_of, only_with, root_cause};
+use super::{failed, going, one_of, only_with, root_cause, unless_unsure};
 use crate::net;
 use crate::run::{RemoteJob, RemoteState, RemoteType, Submitted, Task, for_good};
 use crate::text::{JsonTemplate, Mistake, Template};
@@ -51,14 +53,21 @@ impl SeaTunnel {
 
     /// That of an unknown job has no `jobStatus`.
     async fn info(&self, task: &Task, job: &RemoteJob) -> Result<Value, Failure> {
-        api::ask(self.request(task, Method::GET, &["job-info", &job.number().to_string()], &[])?)
-            .await
+        let request =
+            self.request(task, Method::GET, &["job-info", &job.number().to_string()], &[])?;
+        let info = api::ask(request).await?;
+        if info["jobId"].is_null() {
+            Err(format!("that is no job's description: {:.200}", info.to_string()).into())
+        } else {
+            Ok(info)
+        }
     }
 }
 
 impl RemoteType for SeaTunnel {
     const NAME: &'static str = "seatunnel";
     const TAKES_RESOURCES: bool = true;
+    const MEMORY: Duration = Duration::from_secs(86_400);
 
     fn check(&self) -> Result<(), Mistake> {
         one_of(
@@ -92,14 +101,15 @@ impl RemoteType for SeaTunnel {
         let content_type =
             if format == "json" { "application/json" } else { "text/plain; charset=utf-8" };
         let request = self.request(task, Method::POST, &["submit-job"], &query)?;
-        api::ask(request.header("content-type", content_type).body(body)).await?;
-        Ok(Submitted::As(id))
+        unless_unsure(
+            api::ask(request.header("content-type", content_type).body(body)).await.map(|_| id),
+        )
     }
 
     async fn poll(&self, task: &Task, job: &RemoteJob) -> Result<RemoteState, Failure> {
         let info = self.info(task, job).await?;
         Ok(match info["jobStatus"].as_str() {
-            None | Some("UNKNOWABLE") => gone(),
+            None | Some("UNKNOWABLE") => RemoteState::Gone,
             Some("FINISHED") => RemoteState::Succeeded,
             Some(state @ ("FAILED" | "CANCELED" | "SAVEPOINT_DONE")) => {
                 info["errorMsg"].as_str().into_iter().for_each(|trace| task.log(trace));

@@ -12,7 +12,7 @@ use workchain::Failure;
 
 use super::api::{self, Api};
 use super::documents::items;
-use super::{failed, going, gone, only_with};
+use super::{failed, going, only_with, unless_unsure};
 use crate::net;
 use crate::run::{RemoteJob, RemoteState, RemoteType, Submitted, Task, for_good};
 use crate::text::{Mistake, Template};
@@ -184,16 +184,16 @@ impl RemoteType for Zeppelin {
         let paragraph = task.fill_all(self.paragraph.as_slice())?;
         let path =
             Vec::from_iter(["job", &id].into_iter().chain(paragraph.iter().map(String::as_str)));
-        server
+        let started = server
             .ask(Method::POST, &path, &[("blocking", "false"), ("isolated", "true")], Some(body))
-            .await?;
-        Ok(Submitted::As(id))
+            .await;
+        unless_unsure(started.map(|_| id))
     }
 
     async fn poll(&self, task: &Task, job: &RemoteJob) -> Result<RemoteState, Failure> {
         let server = self.log_in(task).await?;
         match server.copy(job).await? {
-            None => Ok(gone()),
+            None => Ok(RemoteState::Gone),
             Some((_, status)) if is_running(&status) => Ok(going("running")),
             Some((id, _)) => self.judge(task, &server.ask(Method::GET, &[&id], &[], None).await?),
         }

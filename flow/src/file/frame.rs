@@ -8,7 +8,7 @@ use serde_json::Value;
 use workchain::WorkId;
 
 use super::{Params, Secret, is_default};
-use crate::text::Template;
+use crate::text::{Mistake, Template};
 
 /// The parameters of a run or expansion, in the library's sense: stored once, and read by each task.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -102,4 +102,30 @@ pub(crate) struct Outcome {
     /// The work that set each output of its ancestors. With these, a task reads its parents and
     /// not all that came before them, and no value is stored twice.
     pub upstream: BTreeMap<String, WorkId>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub flaws: BTreeMap<String, Flaw>,
+}
+
+/// Why a later task must not use an output.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Flaw {
+    /// It was declared, and has no value.
+    Unset,
+    /// It held a secret, so what is stored is not its value.
+    Masked,
+}
+
+impl Flaw {
+    pub(crate) fn of(self, name: &str) -> Mistake {
+        match self {
+            Self::Unset => {
+                Mistake::new(format!("`{name}` has no value: no earlier task has set it"))
+            }
+            Self::Masked => Mistake::new(format!(
+                "the output `{name}` held a secret, and is stored only masked"
+            ))
+            .help("pass it in a file in $WORKCHAIN_RUN_DIR"),
+        }
+    }
 }

@@ -10,7 +10,7 @@ pub(crate) use format::{
     AlertOptions, Backoff, Event, File, Missed, Nested, OnInterrupt, Overlap, Param, Params,
     Resource, Secret, TaskOptions, Timing, When,
 };
-pub(crate) use frame::{Frame, Item, Outcome, Settings, Within};
+pub(crate) use frame::{Flaw, Frame, Item, Outcome, Settings, Within};
 pub(crate) use logic::{Case, ForEach, Loop, SubWorkflow};
 pub(crate) use plan::{
     Body, END, GROUP, Inner, JUDGE, Judged, NEXT, Planned, PlannedAlert, Policy, REMOTE, Step,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use jiff::ZonedDateTime;
 
-use super::Params;
+use super::{Flaw, Params};
 use crate::text::Mistake;
 
 pub(crate) type Values = BTreeMap<String, String>;
@@ -75,9 +75,7 @@ impl<'a> Resolver<'a> {
             return match (self.built_in)(name) {
                 Some(value) if first == 0 || BUILT_IN_NAMES.contains(&name) => Ok(value),
                 _ if first > 0 => Err(Mistake::new(format!("`{name}` is made from itself"))),
-                _ => {
-                    Err(Mistake::new(format!("`{name}` has no value: no earlier task has set it")))
-                }
+                _ => Err(Flaw::Unset.of(name)),
             };
         };
         if let Some(value) = self.known.get(&place) {

@@ -23,6 +23,9 @@ pub(super) fn failing(reason: &str) -> Typed {
 
 impl Conversion<'_> {
     pub(super) fn typed(&mut self) -> Converts<Typed> {
+        if self.task.locals().iter().any(|param| param.name == "PATH") {
+            return Err("its parameter `PATH` would replace the worker's own".into());
+        }
         if self.task.is_disabled() {
             self.note(
                 NoteKind::Differs,
@@ -67,42 +70,37 @@ impl Conversion<'_> {
                 format!("these are not carried over: {}", unread.join(", ")),
             );
         }
+        let written = typed.1.to_string().to_lowercase();
+        if ["password", "authorization", "secretkey"].iter().any(|it| written.contains(it))
+            && typed.0 != "zeppelin"
+        {
+            self.note(NoteKind::ToMap, "it seems to hold a password, which a run would store; make that one of its `secrets`");
+        }
         Ok(typed)
     }
 
     /// Those that hold also for a task that was not converted.
     pub(super) fn placement(&self) -> Keys {
-        let mut needs =
-            Vec::from_iter(self.task.parents.iter().map(|&it| &self.workflow.tasks[it].name));
-        self.needs.iter().for_each(|name| {
-            if !needs.contains(&name) {
-                needs.push(name)
-            }
-        });
+        let parents = self.task.parents.iter().map(|&it| &self.workflow.tasks[it].name);
+        let mut seen = std::collections::HashSet::new();
+        let needs = Vec::from_iter(parents.chain(&self.needs).filter(|name| seen.insert(*name)));
         let description =
             Some(text(&self.task.definition["description"])).filter(|it| !it.is_empty());
         vec![("description", json!(description)), ("needs", json!(needs))]
     }
 
     pub(super) fn outputs(&self, task_type: &str) -> Vec<String> {
-        let held = self.export.workflow(&text(renamed(&self.task.params, "DefinitionCode")));
+        let held = self.task.held_code().and_then(|code| self.export.workflow(&code));
         let declared = match (task_type, held) {
             ("workflow", Some(held)) => {
-                let set = Vec::from_iter(
-                    held.tasks
-                        .iter()
-                        .flat_map(|it| it.locals())
-                        .filter(|it| it.is_output)
-                        .map(|it| it.name),
-                );
-                held.globals().into_iter().filter(|it| set.contains(&it.name)).collect()
+                held.globals().into_iter().filter(|it| held.outputs.contains(&it.name)).collect()
             }
             ("switch" | "for_each" | "wait", _) => Vec::new(),
             _ => self.task.locals(),
         };
         declared
             .into_iter()
-            .filter(|it| it.is_output && self.scope.known.contains_key(&it.name))
+            .filter(|it| it.is_output && self.scope.type_of(&it.name).is_some())
             .map(|it| it.name)
             .collect()
     }
@@ -110,7 +108,7 @@ impl Conversion<'_> {
     pub(super) fn params(&mut self) -> Value {
         let mut params = Map::new();
         for param in self.task.locals().into_iter().filter(|param| !param.is_output) {
-            if self.scope.known.contains_key(&param.name) {
+            if self.scope.type_of(&param.name).is_some() {
                 params.insert(param.name, self.scope.template(&param.value).into());
             }
         }
@@ -191,7 +189,8 @@ impl Conversion<'_> {
         {
             keys.push(("may_fail", true.into()));
         }
-        if !self.resources.is_empty() {
+        // DolphinScheduler gave each attempt an empty folder, and scripts count on that.
+        if !self.resources.is_empty() || ["shell", "python", "java"].contains(&task_type) {
             let resources = Vec::from_iter(
                 self.resources
                     .iter()

@@ -37,7 +37,7 @@ const SIGNS: [(&str, Token); 18] = [
 ];
 
 fn name(placeholder: &str, scope: &mut Scope) -> Token {
-    let declared = scope.known.get(&placeholder[2..placeholder.len() - 1]).cloned();
+    let declared = scope.type_of(&placeholder[2..placeholder.len() - 1]).map(str::to_owned);
     Token::Name(scope.variable(placeholder), declared.unwrap_or_default())
 }
 

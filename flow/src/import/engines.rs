@@ -126,7 +126,7 @@ impl Conversion<'_> {
             .globals()
             .into_iter()
             .chain(self.task.locals())
-            .filter(|it| !it.is_output && self.scope.known.contains_key(&it.name));
+            .filter(|it| !it.is_output && self.scope.type_of(&it.name).is_some());
         let env: Value = inputs.map(|it| (it.name.clone(), format!("${{{}}}", it.name))).collect();
         let labels: Value = items(self.fields.get("customizedLabels"))
             .map(|it| (text(&it["label"]), text(&it["value"])))
@@ -266,7 +266,16 @@ impl Conversion<'_> {
         let jvm = Vec::from_iter(sizes.iter().filter_map(|(option, key)| {
             Some(format!("{option}{}g", positive(self.fields.get(key))?))
         }));
-        Ok(("datax", object([("job", self.document("json")?["job"].clone()), ("jvm", json!(jvm))])))
+        let document = self.document("json")?;
+        for key in
+            document.as_object().into_iter().flatten().map(|it| it.0).filter(|key| *key != "job")
+        {
+            self.note(
+                NoteKind::Differs,
+                format!("the `{key}` of its JSON is not carried over; a `file` can have it"),
+            );
+        }
+        Ok(("datax", object([("job", document["job"].clone()), ("jvm", json!(jvm))])))
     }
 
     pub(super) fn jupyter(&mut self) -> Converts<Typed> {

@@ -11,6 +11,8 @@ use crate::text::Mistake;
 
 pub(super) struct Export {
     pub workflows: Vec<Workflow>,
+    /// By their codes.
+    places: HashMap<String, usize>,
 }
 
 pub(super) struct Workflow {
@@ -20,6 +22,14 @@ pub(super) struct Workflow {
     pub definition: Value,
     pub schedule: Value,
     pub tasks: Vec<Task>,
+    /// Of its tasks, by their codes.
+    places: HashMap<String, usize>,
+    /// The names that its tasks set.
+    pub outputs: HashSet<String>,
+    /// Each name that stands in a `${ }` anywhere in it.
+    pub mentioned: HashSet<String>,
+    /// The names that it uses and that the workflows which hold it hand down.
+    pub handed_down: BTreeSet<String>,
 }
 
 pub(super) struct Task {
@@ -31,10 +41,12 @@ pub(super) struct Task {
     pub params: Value,
     /// Places in the workflow.
     pub parents: Vec<usize>,
+    children: Vec<usize>,
     pub has_edge_condition: bool,
 }
 
 /// One of a workflow's or a task's own parameters.
+#[derive(Default)]
 pub(super) struct Param {
     pub name: String,
     pub value: String,
@@ -102,16 +114,52 @@ impl Export {
             return Err(Mistake::new("it holds no workflow"));
         }
         let (mut names, mut stems) = Default::default();
-        Ok(Self {
-            workflows: all
-                .iter()
-                .map(|it| Workflow::read(it, &mut names, &mut stems))
-                .collect::<Result<_, _>>()?,
-        })
+        let workflows = all.iter().map(|it| Workflow::read(it, &mut names, &mut stems));
+        let workflows: Vec<_> = workflows.collect::<Result<_, _>>()?;
+        let places =
+            workflows.iter().zip(0..).map(|(it, place)| (it.code.clone(), place)).collect();
+        let mut export = Self { workflows, places };
+        export.hand_down();
+        Ok(export)
     }
 
     pub(super) fn workflow(&self, code: &str) -> Option<&Workflow> {
-        self.workflows.iter().find(|workflow| workflow.code == code)
+        self.workflows.get(*self.places.get(code)?)
+    }
+
+    /// The places of the workflows that a task holds, and of those that they hold.
+    pub(super) fn held_by(&self, task: &Task) -> BTreeSet<usize> {
+        let place = |task: &Task| self.places.get(&task.held_code()?).copied();
+        let (mut open, mut held) = (Vec::from_iter(place(task)), BTreeSet::new());
+        while let Some(next) = open.pop() {
+            if held.insert(next) {
+                open.extend(self.workflows[next].tasks.iter().filter_map(place));
+            }
+        }
+        held
+    }
+
+    /// There a held workflow sees all its holder's values, and here only those that it declares.
+    fn hand_down(&mut self) {
+        let mut all = Vec::new();
+        for holder in &self.workflows {
+            for task in holder.tasks.iter().filter(|task| task.held_code().is_some()) {
+                let held = self.held_by(task);
+                let lists = items(&task.params["listParameters"]).map(|list| text(&list["name"]));
+                let own = holder.globals().into_iter().chain(task.locals()).map(|it| it.name);
+                let is_used = |name: &String| {
+                    held.iter().any(|&it| self.workflows[it].mentioned.contains(name))
+                };
+                let names = Vec::from_iter(
+                    own.chain(lists).chain(holder.outputs.iter().cloned()).filter(is_used),
+                );
+                all.push((held, names));
+            }
+        }
+        for (held, names) in all {
+            held.into_iter()
+                .for_each(|place| self.workflows[place].handed_down.extend(names.iter().cloned()));
+        }
     }
 }
 
@@ -147,6 +195,7 @@ impl Workflow {
             params: unwrapped(&task["taskParams"]),
             definition: task.clone(),
             parents: Vec::new(),
+            children: Vec::new(),
             has_edge_condition: false,
         }));
         let places: HashMap<String, usize> =
@@ -160,6 +209,7 @@ impl Workflow {
                 "{name} has no `processTaskRelationList` or `workflowTaskRelationList`"
             )));
         }
+        let mut linked = HashSet::new();
         for edge in items(edges).filter(|edge| positive(&edge["preTaskCode"]).is_some()) {
             let place = |end: &str| {
                 let lost = || {
@@ -170,30 +220,42 @@ impl Workflow {
                 };
                 places.get(&text(&edge[end])).copied().ok_or_else(lost)
             };
-            let (parent, child) = (place("preTaskCode")?, &mut tasks[place("postTaskCode")?]);
-            if !child.parents.contains(&parent) {
-                child.parents.push(parent);
+            let (parent, child) = (place("preTaskCode")?, place("postTaskCode")?);
+            if linked.insert((parent, child)) {
+                tasks[child].parents.push(parent);
+                tasks[parent].children.push(child);
             }
-            child.has_edge_condition |= !["", "NONE"].contains(&&*text(&edge["conditionType"]));
+            tasks[child].has_edge_condition |=
+                !["", "NONE"].contains(&&*text(&edge["conditionType"]));
         }
+        let whole = bundle.to_string();
+        let mentioned =
+            whole.split("${").skip(1).filter_map(|rest| Some(rest.split_once('}')?.0.to_owned()));
         Ok(Self {
             code: text(&definition["code"]),
             file_name: unique(stem, stems) + ".yaml",
             name,
             definition: definition.clone(),
             schedule: bundle["schedule"].clone(),
+            outputs: tasks
+                .iter()
+                .flat_map(Task::locals)
+                .filter(|it| it.is_output)
+                .map(|it| it.name)
+                .collect(),
+            mentioned: mentioned.collect(),
+            handed_down: BTreeSet::new(),
+            places,
             tasks,
         })
     }
 
     pub(super) fn task(&self, code: &str) -> Option<&Task> {
-        self.tasks.iter().find(|task| task.code == code)
+        self.tasks.get(*self.places.get(code)?)
     }
 
     pub(super) fn children_of<'a>(&'a self, task: &'a Task) -> impl Iterator<Item = &'a Task> {
-        self.tasks
-            .iter()
-            .filter(|it| it.parents.iter().any(|&parent| self.tasks[parent].code == task.code))
+        task.children.iter().map(|&child| &self.tasks[child])
     }
 
     pub(super) fn globals(&self) -> Vec<Param> {
@@ -205,6 +267,11 @@ impl Workflow {
 impl Task {
     pub(super) fn locals(&self) -> Vec<Param> {
         params(&self.params["localParams"])
+    }
+
+    /// That of the workflow which it holds, if it holds one.
+    pub(super) fn held_code(&self) -> Option<String> {
+        Some(text(renamed(&self.params, "DefinitionCode"))).filter(|code| !code.is_empty())
     }
 
     pub(super) fn is_disabled(&self) -> bool {

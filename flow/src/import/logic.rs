@@ -1,21 +1,14 @@
 //! The types that steer other tasks, wait for other runs, or hold other workflows.
 
-use std::collections::HashSet;
-
 use serde_json::{Value, json};
 
-use super::export::{Task, Workflow, items, positive, renamed, text, unwrapped};
+use super::export::{Workflow, items, positive, text, unwrapped};
 use super::task::{Conversion, Typed, object};
 use super::{Converts, NoteKind, condition};
 
 /// A task that does nothing, and passes its parents' values on.
 pub(super) fn nothing() -> Typed {
     ("wait", "0s".into())
-}
-
-/// The workflow that a task holds, if it holds one.
-fn held_code(task: &Task) -> String {
-    text(renamed(&task.params, "DefinitionCode"))
 }
 
 fn is_any(group: &Value) -> bool {
@@ -187,20 +180,16 @@ impl<'a> Conversion<'a> {
 
     pub(super) fn sub_workflow(&mut self) -> Converts<Typed> {
         self.fields.pass_over(&["processDefinitionCode", "workflowDefinitionCode"]);
-        let code = Some(held_code(self.task))
-            .filter(|code| !code.is_empty())
-            .ok_or("it names no workflow")?;
-        let (other, mut open, mut seen) =
-            (self.export.workflow(&code), vec![code.clone()], HashSet::new());
-        while let Some(code) = open.pop() {
-            if code == self.workflow.code {
-                return Err("it holds its own workflow".into());
-            }
-            let held = self.export.workflow(&code).filter(|_| seen.insert(code.clone()));
-            open.extend(
-                held.iter().flat_map(|it| &it.tasks).map(held_code).filter(|it| !it.is_empty()),
-            );
+        let code = self.task.held_code().ok_or("it names no workflow")?;
+        if self
+            .export
+            .held_by(self.task)
+            .iter()
+            .any(|&it| self.export.workflows[it].code == self.workflow.code)
+        {
+            return Err("it holds its own workflow".into());
         }
+        let other = self.export.workflow(&code);
         Ok(match other.filter(|_| self.names_files) {
             Some(other) => ("workflow", json!({ "file": other.file_name })),
             None => ("workflow", json!({ "name": self.name_of(&code, other) })),

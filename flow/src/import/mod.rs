@@ -100,7 +100,7 @@ fn valid_file(
         let (text, parts) = Converted::of(export, workflow, &refused, false).render();
         let problems = match load_edited(kit, Source::new(&workflow.file_name, &text)) {
             Ok(_) => break,
-            Err(Error::Invalid(problems)) => problems,
+            Err(Error::InvalidWorkflow(problems)) => problems,
             Err(error) => return Err(Mistake::new(format!("{}: {error}", workflow.name))),
         };
         let earlier: HashSet<_> = refused.keys().cloned().collect();

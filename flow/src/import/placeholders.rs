@@ -1,6 +1,7 @@
 //! The `${name}` and `$[time]` that DolphinScheduler would paste into a task's text.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use crate::file::BUILT_IN_NAMES;
 use crate::text::{Piece, Template, is_name};
@@ -15,17 +16,28 @@ pub(super) enum Part<'t> {
 /// The names that one task can see.
 #[derive(Default)]
 pub(super) struct Scope {
-    /// With the type of each.
-    pub known: BTreeMap<String, String>,
+    /// The workflow's, with the type of each.
+    pub shared: Rc<BTreeMap<String, String>>,
+    /// The task's.
+    pub own: BTreeMap<String, String>,
     /// Parameters that stand for placeholders which no variable can be called after.
     pub aliases: BTreeMap<String, String>,
     /// What looks like a placeholder and is none.
     pub unknown: BTreeSet<String>,
 }
 
+fn is_plain(letter: char) -> bool {
+    letter.is_ascii_alphanumeric() || letter == '_'
+}
+
 impl Scope {
+    /// Of a parameter.
+    pub(super) fn type_of(&self, name: &str) -> Option<&str> {
+        self.own.get(name).or(self.shared.get(name)).map(String::as_str)
+    }
+
     fn is_known(&self, name: &str) -> bool {
-        self.known.contains_key(name)
+        self.type_of(name).is_some()
             || (name.starts_with("system.") && BUILT_IN_NAMES.contains(&name))
     }
 
@@ -86,15 +98,21 @@ impl Scope {
 
     /// A name that holds the placeholder's value, and that any language can have.
     pub(super) fn variable(&mut self, placeholder: &str) -> String {
-        let inside = &placeholder[2..placeholder.len() - 1];
-        let is_plain = |it: char| it.is_ascii_alphanumeric() || it == '_';
-        let is_name = placeholder.starts_with("${");
-        if is_name
-            && inside.chars().all(is_plain)
-            && !inside.starts_with(|it: char| it.is_ascii_digit())
-        {
-            return inside.to_owned();
+        match placeholder.strip_prefix("${").and_then(|it| it.strip_suffix('}')) {
+            Some(name)
+                if name.chars().all(is_plain)
+                    && !name.starts_with(|it: char| it.is_ascii_digit()) =>
+            {
+                name.to_owned()
+            }
+            _ => self.alias(placeholder),
         }
+    }
+
+    /// As [`variable`](Self::variable), but never the parameter's own name.
+    pub(super) fn alias(&mut self, placeholder: &str) -> String {
+        let (inside, is_name) =
+            (&placeholder[2..placeholder.len() - 1], placeholder.starts_with("${"));
         let words = Vec::from_iter(inside.split(|it| !is_plain(it)).filter(|it| !it.is_empty()));
         let start = if !is_name {
             "time_"
@@ -105,7 +123,7 @@ impl Scope {
         };
         let stem = format!("{start}{:.60}", words.join("_"));
         let is_free = |name: &String| {
-            !self.known.contains_key(name)
+            self.type_of(name).is_none()
                 && self.aliases.get(name).is_none_or(|it| it == placeholder)
         };
         let mut names =

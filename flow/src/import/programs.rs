@@ -31,7 +31,7 @@ impl Conversion<'_> {
                         "its source has placeholders; read them with `System.getenv`".into()
                     );
                 }
-                java.extend([("source", source.into()), ("classpath", json!(classpath))]);
+                java.extend([("script", source.into()), ("classpath", json!(classpath))]);
             }
             "NORMAL_JAR" => {
                 classpath.push(self.resource(self.fields.get("mainJar"))?);
@@ -53,7 +53,12 @@ impl Conversion<'_> {
                 "BODY" => &mut body,
                 _ => &mut query,
             };
-            place.insert(text(&param["prop"]), self.scope.template(&text(&param["value"])).into());
+            if place
+                .insert(text(&param["prop"]), self.scope.template(&text(&param["value"])).into())
+                .is_some()
+            {
+                return Err(format!("it gives {} twice", param["prop"]));
+            }
         }
         let mut json = self.document("httpBody")?;
         if let Some(fields) = json.as_object_mut() {
@@ -73,12 +78,7 @@ impl Conversion<'_> {
         if let Some(milliseconds) = waits.into_iter().flatten().reduce(u64::saturating_add) {
             self.options.insert("timeout", format!("{}s", milliseconds.div_ceil(1000)).into());
         }
-        if self
-            .workflow
-            .tasks
-            .iter()
-            .any(|it| it.params.to_string().contains(&format!("${{{}.response}}", self.task.name)))
-        {
+        if self.workflow.mentioned.contains(&format!("{}.response", self.task.name)) {
             self.note(
                 NoteKind::Differs,
                 "its response is the output `response`: declare that, and use it in later tasks",

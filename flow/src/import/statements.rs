@@ -1,11 +1,16 @@
 //! The types that talk to a data source, which an export names only by its number.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use super::export::{items, text};
 use super::placeholders::Part;
 use super::task::{Conversion, Typed};
 use super::{Converts, NoteKind};
+use crate::run::Dialect;
+use crate::sql::split;
+use crate::text::Piece;
 
 impl Conversion<'_> {
     fn source(&mut self, kind: &str, id: &str) -> Converts<String> {
@@ -69,13 +74,28 @@ impl Conversion<'_> {
         if script.contains("!{") {
             return Err("it pastes a value into its SQL with `!{...}`".into());
         }
-        for (name, declared) in &self.scope.known {
-            if declared == "LIST" && script.contains(&format!("${{{name}}}")) {
-                return Err(format!("it expands the list `{name}` in its SQL"));
+        let mut placeholders = BTreeSet::new();
+        for part in self.scope.split(&script) {
+            if let Part::Placeholder(placeholder) = part {
+                placeholders.insert(placeholder.to_owned());
             }
-            script = script.replace(&format!("\"${{{name}}}\""), &format!("'${{{name}}}'"));
         }
-        self.fields.pass_over(&["sqlType", "displayRows", "segmentSeparator"]);
+        for placeholder in placeholders.iter().filter(|it| it.starts_with("${")) {
+            if self.scope.type_of(&placeholder[2..placeholder.len() - 1]) == Some("LIST") {
+                return Err(format!("it expands the list `{placeholder}` in its SQL"));
+            }
+            script = script.replace(&format!("\"{placeholder}\""), &format!("'{placeholder}'"));
+        }
+        let query = split(&[Piece::Text(self.fields.script("sql")?)], Dialect::MySql);
+        if self.fields.choice("sqlType") == "0"
+            && query.is_ok_and(|statements| statements.len() > 1)
+        {
+            return Err(
+                "it is a query of several statements, of which DolphinScheduler ran only the first"
+                    .into(),
+            );
+        }
+        self.fields.pass_over(&["displayRows", "segmentSeparator"]);
         let (kind, id) = (self.fields.choice("type"), self.fields.needed("datasource")?);
         if ["HIVE", "SPARK", "KYUUBI"].contains(&&*kind) {
             let url = self.unmapped(
@@ -178,7 +198,7 @@ impl Conversion<'_> {
         };
         let (source, on_fail) = (
             self.source(kind, &field("src_datasource_id"))?,
-            if field("failure_strategy") == "1" { "block" } else { "warn" },
+            if field("failure_strategy") == "1" { "fail" } else { "warn" },
         );
         let (table, query) = (self.scope.template(&table), self.scope.template(&query));
         Ok((

@@ -78,6 +78,16 @@ impl Conversion<'_> {
             .filter(|words| !words.iter().any(is_shell) && !line.contains(MARK));
         let words = words
             .ok_or_else(|| format!("its `{key}` needs a shell or an unknown parameter: {line}"))?;
+        for param in self.workflow.globals().into_iter().chain(self.task.locals()) {
+            if param.value.trim().contains(' ')
+                && placeholders.contains(&&*format!("${{{}}}", param.name))
+            {
+                self.note(
+                    NoteKind::Differs,
+                    format!("`{}` stays one argument, though it holds spaces", param.name),
+                );
+            }
+        }
         let mut placeholders = placeholders.into_iter();
         let mut restored = |letter: char| {
             if letter == MARK {

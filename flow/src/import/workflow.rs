@@ -1,11 +1,12 @@
 //! One workflow of an export as the keys of a file, and those as text.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::rc::Rc;
 
 use serde_json::{Map, Value, json};
 
 use super::common::{Keys, failing};
-use super::export::{self, Export, Fields, Param, Workflow, positive, renamed, text};
+use super::export::{self, Export, Fields, Param, Workflow, positive, text};
 use super::placeholders::Scope;
 use super::task::{Conversion, is_empty, object};
 use super::{Converts, Note, NoteKind, logic, quartz};
@@ -53,13 +54,10 @@ impl<'a> Converted<'a> {
         for task in &workflow.tasks {
             let start = || {
                 let locals = task.locals().into_iter().filter(|param| !param.is_output);
-                let known = known
-                    .clone()
-                    .into_iter()
-                    .chain(locals.map(|it| (it.name, it.value_type)))
-                    .collect();
+                let own = locals.map(|it| (it.name, it.value_type)).collect();
                 let (notes, needs, options, helpers, sources, resources) = Default::default();
-                let (fields, scope) = (Fields::of(task), Scope { known, ..Scope::default() });
+                let (fields, scope) =
+                    (Fields::of(task), Scope { shared: known.clone(), own, ..Scope::default() });
                 Conversion {
                     export,
                     workflow,
@@ -111,19 +109,28 @@ impl<'a> Converted<'a> {
         &mut self,
         export: &Export,
         refused: &BTreeMap<Part, String>,
-    ) -> BTreeMap<String, String> {
+    ) -> Rc<BTreeMap<String, String>> {
         let tasks = self.workflow.tasks.iter();
-        let held = tasks
-            .clone()
-            .filter_map(|task| export.workflow(&text(renamed(&task.params, "DefinitionCode"))));
+        let held = tasks.clone().filter_map(|task| export.workflow(&task.held_code()?));
         let outputs = held
             .flat_map(Workflow::globals)
             .chain(tasks.flat_map(export::Task::locals))
             .filter(|it| it.is_output);
+        let handed_down = self
+            .workflow
+            .handed_down
+            .iter()
+            .map(|name| Param { name: name.clone(), ..Param::default() });
         let mut all = BTreeMap::from_iter(
-            outputs.chain(self.workflow.globals()).map(|it| (it.name.clone(), it)),
+            handed_down
+                .chain(outputs)
+                .chain(self.workflow.globals())
+                .map(|it| (it.name.clone(), it)),
         );
-        for (part, why) in refused {
+        let path = (Part::Param("PATH".into()), "it would replace the worker's own".to_owned());
+        for (part, why) in
+            refused.iter().chain(all.contains_key("PATH").then_some((&path.0, &path.1)))
+        {
             if let Part::Param(name) = part {
                 let value = all.remove(name).map(|param| param.value).unwrap_or_default();
                 self.note(
@@ -132,14 +139,15 @@ impl<'a> Converted<'a> {
                 );
             }
         }
-        let known = all.values().map(|it| (it.name.clone(), it.value_type.clone())).collect();
-        let mut scope = Scope { known, ..Scope::default() };
+        let shared =
+            Rc::new(all.values().map(|it| (it.name.clone(), it.value_type.clone())).collect());
+        let mut scope = Scope { shared, ..Scope::default() };
         for param in all.values() {
             self.params.insert(param.name.clone(), scope.template(&param.value).into());
             self.notes.extend(note_on_value(param, None));
         }
         self.notes.extend(scope.unknown.iter().map(|it| unknown(it, None)));
-        scope.known
+        scope.shared
     }
 
     fn add_task(
@@ -168,19 +176,12 @@ impl<'a> Converted<'a> {
             [conversion.placement(), own, policy].concat(),
         ));
 
-        let is_output = |name: &str| {
-            self.workflow
-                .tasks
-                .iter()
-                .flat_map(export::Task::locals)
-                .any(|it| it.is_output && it.name == name)
-        };
         for param in task.locals() {
             self.notes.extend(note_on_value(&param, Some(&task.name)));
             if !param.is_output
                 && !param.value.is_empty()
                 && !param.value.contains(&format!("${{{}}}", param.name))
-                && is_output(&param.name)
+                && self.workflow.outputs.contains(&param.name)
             {
                 conversion.note(
                     NoteKind::Differs,
@@ -282,8 +283,12 @@ fn unknown(placeholder: &str, task: Option<&str>) -> Note {
 }
 
 fn note_on_value(param: &Param, task: Option<&str>) -> Option<Note> {
-    let message = if param.value.contains("$(") || param.value.contains('`') {
-        format!("the parameter `{}` is text, so no shell runs what is in it", param.name)
+    let plain = param.value.replace("${", "").replace("$[", "");
+    let message = if plain.contains(['$', '`', '\'', '"', '\\']) || plain.starts_with('~') {
+        format!(
+            "the parameter `{}` is text, so its quotes, `$` and `~` mean nothing to a script or to SQL",
+            param.name
+        )
     } else if param.value_type == "FILE" {
         format!("the file `{}` is not handed on; put it in $WORKCHAIN_RUN_DIR", param.name)
     } else {
@@ -300,6 +305,11 @@ fn without_passwords(value: &Value) -> Value {
         Value::Object(fields) => {
             let kept = fields.iter().filter(|(key, value)| !is_secret(key) && !is_empty(value));
             kept.map(|(key, value)| (key.clone(), without_passwords(value))).collect()
+        }
+        Value::String(text)
+            if ["password", "authorization"].iter().any(|it| text.to_lowercase().contains(it)) =>
+        {
+            "(left out, since it seems to hold a password)".into()
         }
         other => other.clone(),
     }

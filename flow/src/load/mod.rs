@@ -98,7 +98,7 @@ fn load(kit: &Kit, source: Source, reads_disk: bool, given: &[&str]) -> Result<W
         }
         _ => {
             problems.sort_by_cached_key(|problem| (problem.path.clone(), problem.place()));
-            Err(Error::Invalid(Problems(problems)))
+            Err(Error::InvalidWorkflow(Problems(problems)))
         }
     }
 }

@@ -184,6 +184,9 @@ impl Checker<'_, '_> {
         let (timeout, deadline) =
             if matches!(entry.shape, Shape::Wait | Shape::Logic | Shape::Remote) {
                 (None, timeout)
+            } else if task_type == "http" {
+                // A server that stalls would hold up its run, and its schedule, for ever.
+                (timeout.or(Some(crate::Length::seconds(600))), None)
             } else {
                 (timeout, None)
             };

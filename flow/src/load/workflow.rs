@@ -8,8 +8,8 @@ use workchain::{Chain, Definition, Queue, Schedule};
 
 use super::Source;
 use crate::Result;
-use crate::deployed::system_time;
 use crate::file::{Body, Frame, Missed, Overlap, Settings, Timing};
+use crate::text::system_time;
 use crate::text::{Mistake, did_you_mean};
 
 /// A workflow that has passed its checks. From [`Flow::load`](crate::Flow::load).
@@ -77,7 +77,7 @@ impl Workflow {
     /// Checks the values that a start is to give.
     ///
     /// # Errors
-    /// [`Error::Refused`](crate::Error::Refused) for a name that the workflow does not have, or a
+    /// [`Error::Invalid`](crate::Error::Invalid) for a name that the workflow does not have, or a
     /// parameter that has no value.
     pub fn check_params(&self, params: &BTreeMap<String, String>) -> Result<()> {
         let known = self.params();
@@ -111,7 +111,7 @@ impl Workflow {
     /// version is there already, it becomes the current one.
     ///
     /// # Errors
-    /// [`Error::Refused`](crate::Error::Refused) if it has a schedule and a parameter with no
+    /// [`Error::Invalid`](crate::Error::Invalid) if it has a schedule and a parameter with no
     /// value, or would include itself; and [`Error::Queue`](crate::Error::Queue).
     pub async fn deploy(&self, queue: &Queue) -> Result<u32> {
         if self.schedule.is_some() {
@@ -196,6 +196,7 @@ impl Workflow {
             .fold(start.into_iter().fold(schedule, Schedule::starting), Schedule::ending);
         let schedule = schedule
             .definition(self.name(), ())
+            .unlisted()
             .missed(timing.missed.into())
             .overlap(timing.overlap.into());
         let slots = schedule

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use workchain::{Context, Queue, Result, State, WorkId};
 
-use crate::file::{Outcome, Values};
+use crate::file::{Flaw, Outcome, Values};
 
 /// Each name with the work that set it last, and its value.
 #[derive(Debug, Default)]
 pub(super) struct Inherited {
     pub origins: BTreeMap<String, WorkId>,
     pub values: Values,
+    pub flaws: BTreeMap<String, Flaw>,
 }
 
 pub(super) async fn from_ancestors(context: &Context, queue: &Queue) -> Result<Inherited> {
@@ -19,9 +20,11 @@ pub(super) async fn from_ancestors(context: &Context, queue: &Queue) -> Result<I
     let mut ids: Vec<WorkId> = found.iter().map(|parent| parent.id()).collect();
     while !ids.is_empty() {
         for work in found.iter().filter(|work| work.state() == State::Succeeded) {
-            let Outcome { outputs, upstream } = work.output::<Option<_>>()?.unwrap_or_default();
+            let Outcome { outputs, upstream, flaws } =
+                work.output::<Option<_>>()?.unwrap_or_default();
             candidates.extend(upstream.into_iter().map(|(name, id)| (id, name)));
-            candidates.extend(outputs.into_keys().map(|name| (work.id(), name)));
+            candidates
+                .extend(outputs.into_keys().chain(flaws.into_keys()).map(|name| (work.id(), name)));
             seen.insert(work.id());
         }
         // Work that did not succeed has passed nothing on, so the walk goes on behind it.
@@ -55,7 +58,17 @@ async fn read(queue: &Queue, candidates: BTreeSet<(WorkId, String)>) -> Result<I
             let key = (work.id(), name);
             if candidates.contains(&key) {
                 inherited.origins.insert(key.1.clone(), work.id());
+                inherited.flaws.remove(&key.1);
                 inherited.values.insert(key.1, value);
+            }
+        }
+        for (name, flaw) in outcome.flaws {
+            let key = (work.id(), name);
+            if candidates.contains(&key)
+                && (flaw == Flaw::Masked || !inherited.values.contains_key(&key.1))
+            {
+                inherited.origins.insert(key.1.clone(), work.id());
+                inherited.flaws.insert(key.1, flaw);
             }
         }
     }

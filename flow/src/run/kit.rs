@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::pin::Pin;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -20,7 +21,7 @@ use crate::text::{Mistake, Node, Reader};
 /// A field that is a [`Template`](crate::Template), an [`Expression`](crate::Expression) or a
 /// [`SourceName`](crate::SourceName) has its names checked with the file. A file can write one
 /// value for a list of one, and for a struct whose first field that is. serde's `flatten` and
-/// `untagged` lose all of this.
+/// `untagged` lose all of this. `JsonSchema` is that of [`schemars`](crate::schemars).
 pub trait TaskType: DeserializeOwned + JsonSchema + Send + 'static {
     /// Its key in a task. Work is stored under the kind `flow.<NAME>`.
     const NAME: &'static str;
@@ -37,6 +38,9 @@ pub trait TaskType: DeserializeOwned + JsonSchema + Send + 'static {
 
     /// One attempt. It can return a [`Verdict`](workchain::Verdict), as any handler can. When it is
     /// told to [stop](Task::unless_stopped), it has ten seconds before it is dropped.
+    ///
+    /// # Errors
+    /// A failed attempt, which the task's `retries` repeat unless it is a `Verdict::fail`.
     fn run(self, task: &Task) -> impl Future<Output = Result<(), Failure>> + Send;
 }
 
@@ -70,7 +74,10 @@ pub trait AlertChannel: DeserializeOwned + JsonSchema + Send + 'static {
         Ok(())
     }
 
-    /// Sends it. After an error or a crash it is called again.
+    /// Sends it. After a crash it is called again.
+    ///
+    /// # Errors
+    /// A failed attempt, which the alert's `retries` repeat unless it is a `Verdict::fail`.
     fn send(self, alert: Alert, task: &Task) -> impl Future<Output = Result<(), Failure>> + Send;
 }
 
@@ -98,7 +105,10 @@ pub trait DataSource: Send + Sync + 'static {
     /// The SQL that it speaks, or the nearest.
     fn dialect(&self) -> Dialect;
 
-    /// `dir` is what a relative path counts from. An error must not show the URL's password.
+    /// `dir` is what a relative path counts from.
+    ///
+    /// # Errors
+    /// Fails the task's attempt. It must not show the URL's password.
     async fn connect(&self, url: &str, dir: &Path) -> Result<Box<dyn Connection>, Failure>;
 }
 
@@ -128,10 +138,16 @@ pub struct Bound {
 pub type OnRow<'a> =
     &'a mut (dyn FnMut(&[String], Vec<Option<String>>) -> Result<(), Failure> + Send);
 
+/// What [`Connection::canceller`] gives.
+pub type Canceller = Pin<Box<dyn Future<Output = Result<(), Failure>> + Send>>;
+
 /// One connection to a [`DataSource`]. Dropping it rolls back any open transaction.
 #[async_trait]
 pub trait Connection: Send {
     /// Runs one statement, and returns how many rows it gave or changed.
+    ///
+    /// # Errors
+    /// Fails the task's attempt.
     async fn run(
         &mut self,
         sql: &str,
@@ -140,7 +156,7 @@ pub trait Connection: Send {
     ) -> Result<u64, Failure>;
 
     /// A future that, when it is awaited, makes the server stop the statement that is running then.
-    fn canceller(&self) -> BoxFuture<'static, Result<(), Failure>>;
+    fn canceller(&self) -> Canceller;
 }
 
 /// A place that `resources` are fetched from, for the URLs with its scheme.
@@ -150,6 +166,9 @@ pub trait ResourceStore: Send + Sync + 'static {
     fn settings(&self) -> Option<&[&str]>;
 
     /// Makes the file or folder `to`, which does not exist yet.
+    ///
+    /// # Errors
+    /// Fails the task's attempt.
     async fn fetch(
         &self,
         from: &Url,

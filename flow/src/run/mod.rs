@@ -1,5 +1,6 @@
 //! One attempt of one task: its values, folders, log and processes, and the traits that it calls.
 
+mod disk;
 mod files;
 mod inherit;
 mod kit;
@@ -11,8 +12,8 @@ mod task;
 
 pub use files::Files;
 pub use kit::{
-    Alert, AlertChannel, Bound, Connection, DataSource, Dialect, OnRow, ResourceStore, Shape,
-    TaskType,
+    Alert, AlertChannel, Bound, Canceller, Connection, DataSource, Dialect, OnRow, ResourceStore,
+    Shape, TaskType,
 };
 pub use process::Process;
 pub use remote::{RemoteJob, RemoteState, RemoteType, Submitted};
@@ -24,4 +25,4 @@ pub(crate) use location::scheme_of;
 #[cfg(feature = "http")]
 pub(crate) use process::Detached;
 pub(crate) use process::{LONGEST_VARIABLE, PYTHON};
-pub(crate) use task::{Shop, for_good, usual_pause};
+pub(crate) use task::{Shop, for_good, time_of, usual_pause};

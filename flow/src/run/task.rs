@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
@@ -17,7 +17,7 @@ use super::process::Places;
 use super::remote::{self, Tracked};
 use super::secrets::{self, Mask};
 use super::{Desk, Entry, Files, Kit, Process, Shape, inherit, location};
-use crate::file::{BUILT_IN_NAMES, Frame, Outcome, Resolver, Settings, Step, Values, Within};
+use crate::file::{BUILT_IN_NAMES, Flaw, Frame, Outcome, Resolver, Settings, Step, Values, Within};
 use crate::text::{Expression, JsonTemplate, Mistake, Node, Piece, Reader, Template};
 
 /// What the attempts of one worker share.
@@ -28,6 +28,7 @@ pub(crate) struct Shop {
     pub desk: Desk,
     pub keeps_scratch: bool,
     pub masked: Vec<String>,
+    pub withheld: Vec<String>,
     /// The runs whose shared folder this worker will remove when they succeed.
     pub watched: Mutex<HashSet<RunId>>,
 }
@@ -47,6 +48,7 @@ pub struct Task {
     run_folder: OnceLock<Result<PathBuf, String>>,
     /// Parameters and outputs, without built-ins and secrets.
     pub(crate) values: Values,
+    pub(crate) flaws: BTreeMap<String, Flaw>,
     pub(super) secrets: Values,
     pub(super) mask: Mask,
     outcome: Mutex<Outcome>,
@@ -55,6 +57,11 @@ pub struct Task {
 /// A failure that another attempt would only repeat.
 pub(crate) fn for_good(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Failure {
     Verdict::fail(cause).into()
+}
+
+/// The time that a run stands for, which its dates are worked out from.
+pub(crate) fn time_of(run: &RunInfo) -> SystemTime {
+    run.scheduled_for().unwrap_or(run.created_at())
 }
 
 /// The pause between looks at something that has been awaited for this long.
@@ -85,6 +92,9 @@ impl Task {
         if matches!(entry.shape, Shape::Process | Shape::Remote) {
             for name in task.unset_outputs() {
                 task.warn(format_args!("the task did not set its output `{name}`"));
+                if task.value(name).is_none() {
+                    lock(&task.outcome).flaws.insert(name.clone(), Flaw::Unset);
+                }
             }
         }
         let outcome = std::mem::take(&mut *lock(&task.outcome));
@@ -145,20 +155,26 @@ impl Task {
         let run = shop.queue.get_run(context.run()).await?.ok_or("its run has gone")?;
         let zone =
             frame.settings.zone.as_deref().map_or_else(|| Ok(TimeZone::system()), TimeZone::get)?;
-        let base = Timestamp::try_from(crate::time_of(&run))?.to_zoned_datetime(zone);
+        let base = Timestamp::try_from(time_of(&run))?.to_zoned_datetime(zone);
 
         let as_text =
             |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         let given = frame.given.iter().filter(|(_, value)| !value.is_null());
         let mut settled: Values =
             given.map(|(name, value)| (name.clone(), as_text(value))).collect();
-        settled.extend(inherit::from_origins(&shop.queue, &frame.within.upstream).await?.values);
+        let of_holder = inherit::from_origins(&shop.queue, &frame.within.upstream).await?;
+        let mut flaws = of_holder.flaws;
+        settled.extend(of_holder.values);
         settled.extend(frame.within.fixed.clone());
         let inherited = if step.inherits {
             inherit::from_ancestors(&context, &shop.queue).await?
         } else {
             Default::default()
         };
+        flaws.retain(|name, _| {
+            !inherited.values.contains_key(name) && !frame.within.fixed.contains_key(name)
+        });
+        flaws.extend(inherited.flaws);
         settled.extend(inherited.values);
 
         let mut secrets = Values::new();
@@ -190,6 +206,7 @@ impl Task {
             upstream: inherited.origins,
             run_folder: OnceLock::new(),
             values: Values::new(),
+            flaws,
             context,
             shop,
             frame,
@@ -270,13 +287,18 @@ impl Task {
         })
     }
 
-    /// Those that only other tasks' secrets come from.
+    /// Those that only other tasks' secrets come from, or that the worker withholds.
     pub(super) fn foreign_secret_variables(&self) -> impl Iterator<Item = &String> {
         let own = self.frame.settings.secrets.iter().chain(&self.step.secrets);
         let is_own = move |variable: &str| {
             own.clone().any(|(name, secret)| secret.variable(name) == Some(variable))
         };
-        self.frame.settings.secret_variables.iter().filter(move |variable| !is_own(variable))
+        self.frame
+            .settings
+            .secret_variables
+            .iter()
+            .chain(&self.shop.withheld)
+            .filter(move |variable| !is_own(variable))
     }
 
     /// All but the secrets, for `$WORKCHAIN_INPUT`.
@@ -343,7 +365,7 @@ impl Task {
         &self.dir
     }
 
-    /// The time that the run stands for: its slot, or else its start, in the workflow's zone.
+    /// The time that the run stands for: its slot, or else when it was enqueued, in the workflow's zone.
     pub fn base_time(&self) -> &ZonedDateTime {
         &self.base
     }
@@ -359,6 +381,9 @@ impl Task {
     /// A failure for good if no earlier task has set a name that it uses.
     pub fn pieces(&self, template: &Template) -> Result<Vec<Piece>, Failure> {
         let mut value_of = |name: &str| match self.secrets.get(name).or(self.values.get(name)) {
+            Some(_) if self.flaws.get(name) == Some(&Flaw::Masked) && !self.step.is_lenient => {
+                Err(Flaw::Masked.of(name))
+            }
             Some(value) => Ok(value.into()),
             None => self.built_in(name).map(Cow::Owned).ok_or_else(|| self.missing(name)),
         };
@@ -370,7 +395,7 @@ impl Task {
         match secret.and_then(|secret| secrets::read(name, secret, &self.frame.settings.dir).err())
         {
             Some(error) => Mistake::new(format!("{error:#}")),
-            None => Mistake::new(format!("`{name}` has no value: no earlier task has set it")),
+            None => Flaw::Unset.of(name),
         }
     }
 
@@ -445,12 +470,12 @@ impl Task {
     }
 
     /// The names in its `outputs`.
-    pub fn outputs(&self) -> &[String] {
+    pub fn output_names(&self) -> &[String] {
         &self.step.outputs
     }
 
     pub(super) fn unset_outputs(&self) -> impl Iterator<Item = &String> {
-        self.outputs().iter().filter(|name| !lock(&self.outcome).outputs.contains_key(*name))
+        self.output_names().iter().filter(|name| !lock(&self.outcome).outputs.contains_key(*name))
     }
 
     pub(super) fn outputs_so_far(&self) -> BTreeMap<String, String> {
@@ -458,16 +483,19 @@ impl Task {
     }
 
     /// Sets an output, if the task declares it.
-    pub fn offer(&self, name: &str, value: &str) {
-        if self.outputs().iter().any(|declared| declared == name) {
-            self.set_output(name, value);
+    pub fn set_output(&self, name: &str, value: &str) {
+        if self.output_names().iter().any(|declared| declared == name) {
+            self.store_output(name, value);
         }
     }
 
-    pub(crate) fn set_output(&self, name: &str, value: &str) {
+    pub(crate) fn store_output(&self, name: &str, value: &str) {
         let masked = self.mask.text(value);
         if masked != value {
             self.warn(format_args!("the output `{name}` held a secret, which is masked in it"));
+            lock(&self.outcome).flaws.insert(name.to_owned(), Flaw::Masked);
+        } else {
+            lock(&self.outcome).flaws.remove(name);
         }
         lock(&self.outcome).outputs.insert(name.to_owned(), masked);
     }

@@ -3,13 +3,12 @@
 use std::path::Path;
 
 use async_trait::async_trait;
-use futures_util::future::BoxFuture;
 use mysql_async::consts::ColumnType;
 use mysql_async::prelude::{Protocol, Queryable};
 use mysql_async::{Column, Conn, Opts, OptsBuilder, QueryResult, Value};
 use workchain::Failure;
 
-use crate::run::{Bound, Connection, DataSource, Dialect, OnRow};
+use crate::run::{Bound, Canceller, Connection, DataSource, Dialect, OnRow};
 
 pub(crate) struct MySql;
 
@@ -47,7 +46,7 @@ impl Connection for Open {
         read(self.0.exec_iter(sql, params).await.map_err(plain)?, on_row).await
     }
 
-    fn canceller(&self) -> BoxFuture<'static, Result<(), Failure>> {
+    fn canceller(&self) -> Canceller {
         let (options, id) = (self.0.opts().clone(), self.0.id());
         Box::pin(async move {
             let mut second = Conn::new(options).await.map_err(plain)?;

@@ -6,7 +6,6 @@ use std::path::Path;
 use async_trait::async_trait;
 use bytes::BytesMut;
 use futures_util::TryStreamExt;
-use futures_util::future::BoxFuture;
 use workchain::Failure;
 use workchain::postgres::Url;
 use workchain::postgres::tokio_postgres::types::{
@@ -14,7 +13,7 @@ use workchain::postgres::tokio_postgres::types::{
 };
 use workchain::postgres::tokio_postgres::{self, Client, Column, Row};
 
-use crate::run::{Bound, Connection, DataSource, Dialect, OnRow};
+use crate::run::{Bound, Canceller, Connection, DataSource, Dialect, OnRow};
 
 type Outcome<T> = Result<T, Box<dyn Error + Sync + Send>>;
 
@@ -85,7 +84,7 @@ impl Connection for Open {
         }
     }
 
-    fn canceller(&self) -> BoxFuture<'static, Result<(), Failure>> {
+    fn canceller(&self) -> Canceller {
         let (token, url) = (self.client.cancel_token(), self.url.clone());
         Box::pin(async move { Ok(url.cancel(&token).await?) })
     }

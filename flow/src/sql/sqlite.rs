@@ -5,7 +5,6 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures_util::future::BoxFuture;
 use regex::Regex;
 use rusqlite::InterruptHandle;
 use rusqlite::functions::FunctionFlags;
@@ -13,7 +12,7 @@ use rusqlite::types::{Value, ValueRef};
 use tokio::sync::mpsc;
 use workchain::Failure;
 
-use crate::run::{Bound, Connection, DataSource, Dialect, OnRow};
+use crate::run::{Bound, Canceller, Connection, DataSource, Dialect, OnRow};
 
 pub(crate) struct Sqlite;
 
@@ -78,7 +77,7 @@ impl Connection for Open {
         Ok(running.await?.map_err(|error| error.to_string())?)
     }
 
-    fn canceller(&self) -> BoxFuture<'static, Result<(), Failure>> {
+    fn canceller(&self) -> Canceller {
         let interrupt = self.interrupt.clone();
         Box::pin(async move {
             interrupt.interrupt();
@@ -119,13 +118,15 @@ fn run(
 }
 
 /// SQLite takes any text for greater than any number, so a bare value that is a number is bound as
-/// one, provided that it reads back as typed.
+/// one, provided that it reads back as typed, but for zeros that end its decimals.
 fn as_value(Bound { text, is_quoted }: &Bound) -> Value {
     let number = text.parse().map(Value::Integer).or_else(|_| text.parse().map(Value::Real)).ok();
+    let short = if text.contains('.') { text.trim_end_matches('0') } else { text };
+    let is_typed = |back: String| back == short || back.strip_suffix('0') == Some(short);
     let is_exact = |number: &Value| {
         text.len() <= 20
             && text.ends_with(|it: char| it.is_ascii_digit())
-            && as_text(number.into()).as_ref() == Some(text)
+            && as_text(number.into()).is_some_and(is_typed)
     };
     number.filter(|number| !is_quoted && is_exact(number)).unwrap_or_else(|| text.clone().into())
 }

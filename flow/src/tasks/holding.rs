@@ -89,15 +89,15 @@ impl TaskType for End {
             .iter()
             .map(|parent| parent.output::<Option<crate::file::Outcome>>())
             .collect::<Result<Vec<_>, _>>()?;
-        for name in task.outputs() {
+        for name in task.output_names() {
             if self.gathers {
                 let each = gathered.iter().map(|it| {
                     it.as_ref().and_then(|it| it.outputs.get(name)).map_or("", String::as_str)
                 });
-                task.set_output(name, &Value::from_iter(each).to_string());
+                task.store_output(name, &Value::from_iter(each).to_string());
             } else if let (true, Some(value)) = (task.upstream.contains_key(name), task.value(name))
             {
-                task.set_output(name, value);
+                task.store_output(name, value);
             }
         }
         task.pass_on(self.upstream);
@@ -127,8 +127,13 @@ impl TaskType for Group {
     async fn run(self, task: &Task) -> Result<(), Failure> {
         let context = task.context();
         let item = Item { prefix: format!("{}/", context.label()), fixed: self.fixed };
-        let chain =
-            chain(&inner(task)?.body, &task.frame, Some(&item), task.outputs(), &BTreeMap::new());
+        let chain = chain(
+            &inner(task)?.body,
+            &task.frame,
+            Some(&item),
+            task.output_names(),
+            &BTreeMap::new(),
+        );
         self.at_once
             .map_or_else(
                 || context.expand(&chain),
@@ -167,7 +172,7 @@ impl TaskType for SubWorkflow {
         settings.guest = outer.guest.clone().or(settings.guest);
         settings.secret_variables.extend(outer.secret_variables.iter().cloned());
         let frame = Frame { given: self.given(task, &body, &settings)?, settings, within };
-        let chain = chain(&body, &frame, None, task.outputs(), &task.upstream);
+        let chain = chain(&body, &frame, None, task.output_names(), &task.upstream);
         task.context().expand(chain.params(&frame)).map_err(for_good)
     }
 }
@@ -224,7 +229,7 @@ async fn deployed_now(task: &Task, name: &str, around: &mut Vec<String>) -> Resu
     let source: Source = version.and_then(|version| version.source()).map_err(for_good)?;
     let workflow = load::load_source(&task.shop.kit, source).map_err(for_good)?;
     if let Some(missing) =
-        task.outputs().iter().find(|output| !workflow.body.outputs().contains(output))
+        task.output_names().iter().find(|output| !workflow.body.outputs().contains(output))
     {
         return Err(for_good(format!("no task of `{name}` has the output `{missing}`")));
     }

@@ -146,9 +146,9 @@ impl Http {
         if !(wanted.contains(&status.as_u16()) || (wanted.is_empty() && status.is_success())) {
             return Err(net::refusal(response).await);
         }
-        task.offer("status", status.as_str());
+        task.set_output("status", status.as_str());
         let from_body: Vec<&String> = task
-            .outputs()
+            .output_names()
             .iter()
             .filter(|name| *name != "status" || self.pick.contains_key(*name))
             .collect();
@@ -178,7 +178,7 @@ impl Http {
                     format!("the answer has no JSON field `{}`", path.unwrap_or(name))
                 })?,
             };
-            task.offer(name, &value);
+            task.set_output(name, &value);
         }
         Ok(())
     }

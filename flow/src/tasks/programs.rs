@@ -110,12 +110,12 @@ impl TaskType for Python {
     }
 }
 
-/// A Java program. Give one of `source`, `jar` and `class`. It runs on `$JAVA_HOME`, or else `java`.
+/// A Java program. Give one of `script`, `jar` and `class`. It runs on `$JAVA_HOME`, or else `java`.
 #[derive(Debug, Deserialize, JsonSchema)]
-#[schemars(extend("x-short" = "source"))]
+#[schemars(extend("x-short" = "script"))]
 pub(crate) struct Java {
     /// The text of a source file, whose first class has `main`.
-    source: Option<String>,
+    script: Option<String>,
     /// A jar that names its main class.
     jar: Option<Template>,
     /// A main class on the `classpath`.
@@ -136,14 +136,14 @@ impl TaskType for Java {
     const SHAPE: Shape = Shape::Process;
 
     fn check(&self) -> Result<(), Mistake> {
-        match (&self.source, &self.jar, &self.class) {
+        match (&self.script, &self.jar, &self.class) {
             (None, Some(_), None) if !self.classpath.is_empty() => {
                 Err(Mistake::new("Java ignores the classpath of a `jar`")
                     .help("put the jar on it, and give `class`")
                     .under("classpath"))
             }
             (Some(_), None, None) | (None, Some(_), None) | (None, None, Some(_)) => Ok(()),
-            _ => Err(Mistake::new("a `java` task has one of `source`, `jar` and `class`")),
+            _ => Err(Mistake::new("a `java` task has one of `script`, `jar` and `class`")),
         }
     }
 
@@ -155,7 +155,7 @@ impl TaskType for Java {
             arguments
                 .extend(["-cp".into(), std::env::join_paths(task.fill_all(&self.classpath)?)?]);
         }
-        if let Some(source) = &self.source {
+        if let Some(source) = &self.script {
             arguments.push(process.script("Main.java", source)?.into());
         }
         if let Some(jar) = &self.jar {

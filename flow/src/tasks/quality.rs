@@ -34,7 +34,7 @@ pub(crate) struct Quality {
 #[schemars(inline)]
 enum OnFail {
     #[default]
-    Block,
+    Fail,
     Warn,
 }
 
@@ -151,12 +151,12 @@ impl TaskType for Quality {
         for check in &self.checks {
             faults.extend(self.faults(check, &mut rows).await?);
         }
-        task.offer("failed", &faults.len().to_string());
-        task.offer("report", &faults.join("\n"));
+        task.set_output("failed", &faults.len().to_string());
+        task.set_output("report", &faults.join("\n"));
         match (faults.is_empty(), self.on_fail) {
             (true, _) => task.log("every check passed"),
             (false, OnFail::Warn) => faults.iter().for_each(|fault| task.warn(fault)),
-            (false, OnFail::Block) => {
+            (false, OnFail::Fail) => {
                 faults.iter().for_each(|fault| task.log(fault));
                 return Err(faults.join("; ").into());
             }

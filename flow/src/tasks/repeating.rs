@@ -33,7 +33,7 @@ impl TaskType for ForEach {
     async fn run(self, task: &Task) -> Result<(), Failure> {
         let (items, label) = (self.items(task)?, task.context().label());
         if items.is_empty() {
-            task.outputs().iter().for_each(|name| task.set_output(name, "[]"));
+            task.output_names().iter().for_each(|name| task.store_output(name, "[]"));
             return Ok(());
         }
         let mut seen = HashSet::new();
@@ -49,7 +49,7 @@ impl TaskType for ForEach {
             };
             let group =
                 Group { fixed: [(name.to_owned(), item.clone())].into(), at_once: self.parallel };
-            let work = group.work(label, body, task.outputs());
+            let work = group.work(label, body, task.output_names());
             // Turns go to the oldest expansion, so for a strict order these must expand in order.
             if self.parallel == Some(1) {
                 work.key(format!("for-each {}", task.context().id()))
@@ -58,8 +58,9 @@ impl TaskType for ForEach {
             }
         });
         let end = End { upstream: task.upstream.clone(), gathers: true }
-            .work(task.outputs(), &format!("{label}/"));
-        let chain = Chain::begin_with(groups).then((!task.outputs().is_empty()).then_some(end));
+            .work(task.output_names(), &format!("{label}/"));
+        let chain =
+            Chain::begin_with(groups).then((!task.output_names().is_empty()).then_some(end));
         task.context().expand(chain.params(self.frame(task)?)).map_err(for_good)
     }
 }
@@ -160,7 +161,7 @@ impl Next {
             &inner.body.outputs(),
         );
         let round = round.delay(self.every.filter(|_| self.round > 1).unwrap_or_default().0);
-        let (outputs, inner) = (task.outputs().to_vec(), task.step.inner.clone());
+        let (outputs, inner) = (task.output_names().to_vec(), task.step.inner.clone());
         let next = Step { spec: json!(self), outputs, inherits: true, inner, ..Step::default() }
             .work(NEXT, format!("{label}/(next)"));
         task.context().expand(round.then(next).params(frame)).map_err(for_good)
@@ -180,7 +181,7 @@ impl TaskType for Next {
         let carried: Values =
             inner(task)?.body.outputs().into_iter().filter(is_set).filter_map(value).collect();
         if self.until.as_ref().map_or(Ok(self.round == self.max), |until| task.holds(until))? {
-            carried.iter().for_each(|(name, value)| task.offer(name, value));
+            carried.iter().for_each(|(name, value)| task.set_output(name, value));
             Ok(())
         } else if self.round == self.max {
             Err(for_good(format!("`until` still did not hold after {} rounds", self.max)))

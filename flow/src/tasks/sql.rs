@@ -36,7 +36,7 @@ impl TaskType for Sql {
 
     async fn run(self, task: &Task) -> Result<(), Failure> {
         let mut database = Database::connect(task, &self.source).await?;
-        let mut table = Table::up_to(if task.outputs().is_empty() {
+        let mut table = Table::up_to(if task.output_names().is_empty() {
             0
         } else {
             self.limit.unwrap_or(Table::USUAL_LIMIT)
@@ -50,7 +50,7 @@ impl TaskType for Sql {
 /// A column of one row is its value, and of any other number of rows a JSON array. A failure here
 /// is for good, since the statements have had their effect.
 pub(super) fn keep_outputs(task: &Task, table: &Table, as_lists: bool) -> Result<(), Failure> {
-    for name in task.outputs() {
+    for name in task.output_names() {
         let is_twice =
             |column: &&String| table.columns.iter().filter(|other| other == column).count() > 1;
         let mut taken = table
@@ -92,7 +92,7 @@ pub(super) fn keep_outputs(task: &Task, table: &Table, as_lists: bool) -> Result
                 ));
             }
         };
-        task.offer(name, &value);
+        task.set_output(name, &value);
     }
     Ok(())
 }

@@ -10,7 +10,7 @@ use workchain::{Failure, Filter, Listing, RunInfo, RunListing, State, Verdict};
 use super::sql::keep_outputs;
 use super::window::Window;
 use crate::file::Outcome;
-use crate::run::{Shape, Task, TaskType, for_good, usual_pause};
+use crate::run::{Shape, Task, TaskType, for_good, time_of, usual_pause};
 use crate::sql::{Database, Table, check_script};
 use crate::text::{Length, Mistake, Moment, SourceName, Template};
 
@@ -22,14 +22,12 @@ pub(crate) struct Wait {
     #[serde(rename = "for")]
     length: Option<Length>,
     /// A time, or a time of day such as `06:00` on the run's own day.
-    #[serde(alias = "time")]
     until: Option<Template>,
     /// A file or folder to exist.
     file: Option<Template>,
     /// A URL to answer a GET with a status of 2xx.
     url: Option<Template>,
     /// A query on `source` to give a row whose first value is not `0`, false or NULL.
-    #[serde(alias = "sql")]
     query: Option<Template>,
     /// The database of `query`.
     source: Option<SourceName>,
@@ -171,7 +169,7 @@ impl Wait {
             let Some(last) = runs.last() else { break };
             listing = listing.before(last.id());
             for run in runs.into_iter().filter(|run| run.id() != task.context().run()) {
-                let time = Timestamp::try_from(crate::time_of(&run))?;
+                let time = Timestamp::try_from(time_of(&run))?;
                 let place = stretches.iter().position(|(from, to)| (from..to).contains(&&time));
                 place
                     .into_iter()
@@ -179,10 +177,22 @@ impl Wait {
             }
         }
         let mut look = Look::Done;
-        for (run, (from, _)) in latest.iter().zip(&stretches) {
+        let kept = task.queue().retention().await?.kept_for();
+        let forgotten =
+            task.context().now().checked_sub(kept).and_then(|it| Timestamp::try_from(it).ok());
+        for (run, (from, to)) in latest.iter().zip(&stretches) {
             let from =
                 from.to_zoned_datetime(base.time_zone().clone()).strftime("%F %H:%M").to_string();
             let Some(run) = run else {
+                // A run that stands for an old time may yet come from a backfill, if this one did.
+                if forgotten
+                    .is_some_and(|forgotten| *to < forgotten && base.timestamp() >= forgotten)
+                {
+                    let kept = Length(kept);
+                    return Err(for_good(format!(
+                        "there is no run of {name} in the stretch from {from}, and runs are kept for only {kept}; `workchain retention` changes that"
+                    )));
+                }
                 look =
                     Look::NotYet(format!("waits for a run of {name} in the stretch from {from}"));
                 continue;
@@ -216,10 +226,10 @@ impl Wait {
                 None => (state, Vec::new()),
             };
         }
-        if state == State::Succeeded && !task.outputs().is_empty() {
+        if state == State::Succeeded && !task.output_names().is_empty() {
             for work in task.queue().outputs(works).await? {
                 let outcome = work.output::<Option<Outcome>>().ok().flatten().unwrap_or_default();
-                outcome.outputs.iter().for_each(|(name, value)| task.offer(name, value));
+                outcome.outputs.iter().for_each(|(name, value)| task.set_output(name, value));
             }
         }
         Ok(state)
@@ -241,7 +251,8 @@ async fn look_at_query(
                 .map(|()| Look::NotYet(format!("waits, and {error:?}")))?);
         }
     };
-    let mut table = Table::up_to(if task.outputs().is_empty() { 1 } else { Table::USUAL_LIMIT });
+    let mut table =
+        Table::up_to(if task.output_names().is_empty() { 1 } else { Table::USUAL_LIMIT });
     database.script(query, true, &mut table).await?;
     let first = table.rows.first().and_then(|row| row.first()?.as_deref());
     if first.is_none_or(|value| value == "false" || value.parse() == Ok(0.0)) {

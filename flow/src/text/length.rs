@@ -53,6 +53,10 @@ impl FromStr for Length {
 
 impl fmt::Display for Length {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let days = self.0.as_secs() / 86_400;
+        if days > 1 && self.0 == Duration::from_secs(days * 86_400) {
+            return write!(f, "{days}d");
+        }
         write!(f, "{:#}", SignedDuration::try_from(self.0).unwrap_or(SignedDuration::MAX))
     }
 }

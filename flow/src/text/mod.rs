@@ -20,6 +20,7 @@ pub use reader::SourceName;
 pub use template::{JsonTemplate, Piece, Template};
 
 pub(crate) use mistake::{did_you_mean, render};
+pub(crate) use moment::system_time;
 pub(crate) use node::{Form, Node, Span, json_as_text, same_word};
 pub(crate) use reader::{Reader, Reference, Refers};
 pub(crate) use template::{has_word, is_name};

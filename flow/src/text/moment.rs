@@ -10,6 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Mistake;
 
+pub(crate) fn system_time(at: Timestamp) -> Result<std::time::SystemTime, Mistake> {
+    at.try_into().map_err(<Mistake as serde::de::Error>::custom)
+}
+
 /// A day or a time, such as `2026-01-02`, `2026-01-02 03:30` or `2026-01-02T03:30:00Z`. One with no
 /// offset takes its zone from where it is used.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -24,8 +24,9 @@ enum Part {
 }
 
 /// A part of a filled [`Template`], for a caller that must keep values apart from the text around
-/// them.
+/// them. Treat a piece that you do not know as a [`Value`](Self::Value).
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Piece {
     /// What the file says.
     Text(String),

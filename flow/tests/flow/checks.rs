@@ -114,7 +114,7 @@ fn each_kind_of_mistake_names_its_cause() {
 
 #[test]
 fn all_the_mistakes_of_a_file_are_reported_together_in_order() {
-    let Err(Error::Invalid(problems)) = load(&[(
+    let Err(Error::InvalidWorkflow(problems)) = load(&[(
         "w.yaml",
         "tasks:\n  a: { shell: x, retrys: 1 }\n  b: { shell: x, delay: soon }\n",
     )]) else {

@@ -256,3 +256,23 @@ tasks:
         "rows where n is out of range: 3"
     );
 }
+
+#[tokio::test]
+async fn on_sqlite_a_price_is_a_number_and_a_code_is_text() {
+    let rig = Rig::new().await;
+    let yaml = "params: { v: }\nsources: { db: ':memory:' }\ntasks: { a: { sql: { source: db, query: 'select typeof(${v}) as t' }, outputs: t } }";
+    for (value, expected) in [
+        ("10.50", "real"),
+        ("10.00", "real"),
+        ("10.5", "real"),
+        ("100", "integer"),
+        ("007", "text"),
+        ("10.", "text"),
+    ] {
+        assert_eq!(
+            rig.run_with(yaml, &[("v", value)]).await.outputs("a").await["t"],
+            expected,
+            "{value}"
+        );
+    }
+}

@@ -145,7 +145,8 @@ fn a_workflow_can_be_built_from_nothing() {
     draft.connect(&first, &second).unwrap();
     draft.set(Some(&first), "shell", "echo a\necho b").unwrap();
     draft.set(Some(&second), "sql.query", "select 1").unwrap();
-    let Err(Error::Invalid(problems)) = flow.load_source(Source::new("/new.yaml", draft.text()))
+    let Err(Error::InvalidWorkflow(problems)) =
+        flow.load_source(Source::new("/new.yaml", draft.text()))
     else {
         panic!()
     };
@@ -159,7 +160,8 @@ fn a_workflow_can_be_built_from_nothing() {
          query: select 1\n      source: db\n    needs: [shell-1]\nsources:\n  db: a.db\n"
     );
     draft.set(Some(&first), "retries", "many").unwrap();
-    let Err(Error::Invalid(problems)) = flow.load_source(Source::new("/new.yaml", draft.text()))
+    let Err(Error::InvalidWorkflow(problems)) =
+        flow.load_source(Source::new("/new.yaml", draft.text()))
     else {
         panic!()
     };

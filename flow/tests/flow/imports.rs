@@ -75,6 +75,24 @@ async fn scripts_read_their_placeholders_as_text_in_any_quotes() {
 }
 
 #[tokio::test]
+async fn a_script_keeps_its_own_variables_folder_and_quoting() {
+    let script = r#"n=$((${n} + 1)); k=1; echo $n ${n} $((1<<k)) '${v}' $(ls | wc -l)
+echo "`echo '${v}'`" "$(case a in a) echo '${v}';; esac)"
+cat <<END
+$(echo '${v}') it's
+END
+"#;
+    let rig = Rig::new().await;
+    let imported = import(
+        &rig,
+        workflow(1, "w", &[param("v", "V"), param("n", "4")], vec![shell("a", &[], script)]),
+    );
+    assert_eq!(rig.run(&imported.text).await.log("a").await, "5 4 2 V 0\nV V\nV it's\n");
+    let run = rig.run_with(&imported.text, &[("n", "x[$(echo ran >&2)]")]).await;
+    assert_eq!(run.log("a").await, "param_n is not a whole number\n");
+}
+
+#[tokio::test]
 async fn outputs_choose_the_branch_of_a_switch() {
     let cases = json!([
         { "condition": "${rows} > 100 && ${region} === 'eu'", "nextNode": 3 },
@@ -162,24 +180,20 @@ async fn sub_workflows_lists_and_dependents_name_the_other_workflows() {
             &[2],
             json!({ "dependence": { "dependTaskList": [{ "dependItemList": [leaf(1, "today"), leaf(0, "currentHour")] }] } }),
         ),
-        shell("last", &[3], "echo ${made} >> seen"),
+        shell("last", &[3], "echo ${made} >> ${seen}"),
     ];
     let inner = task(
         "say",
         "SHELL",
         &[],
-        json!({ "rawScript": "echo ${x}${y} >> seen; echo '#{setValue(made=yes)}'", "localParams": [output("made")] }),
+        json!({ "rawScript": "echo ${x}${y} >> ${seen}; echo '#{setValue(made=yes)}'", "localParams": [output("made")] }),
     );
-    let export = json!([
-        workflow(10, "outer", &[param("x", "0"), param("ys", "1;2")], tasks),
-        workflow(
-            20,
-            "../inner one",
-            &[param("x", ""), param("y", ""), output("made")],
-            vec![inner]
-        ),
-    ]);
     let rig = Rig::new().await;
+    let seen = param("seen", &rig.write("seen", "").to_string_lossy());
+    let export = json!([
+        workflow(10, "outer", &[param("x", "0"), param("ys", "1;2"), seen], tasks),
+        workflow(20, "../inner one", &[output("made")], vec![inner]),
+    ]);
     // As the versions from 3.3 on write it.
     let renamed =
         export.to_string().replace("process", "workflow").replace("SUB_PROCESS", "SUB_WORKFLOW");
@@ -188,7 +202,7 @@ async fn sub_workflows_lists_and_dependents_name_the_other_workflows() {
     assert!(imported.notes.is_empty(), "{:?}", imported.notes);
     let run = rig.run(&imported.text).await;
     assert_eq!(rig.read("seen"), "0\na1\na2\nb1\nb2\n");
-    rig.run(&rig.read("inner-one.yaml")).await.succeeded().await;
+    rig.run_with(&rig.read("inner-one.yaml"), &[("seen", "elsewhere")]).await.succeeded().await;
     rig.pass(20).await;
     run.succeeded().await;
     assert!(rig.read("seen").ends_with("\nyes\n"));
@@ -250,6 +264,14 @@ async fn what_cannot_be_converted_is_named_kept_and_fails_when_run() {
         ("SQL", sql("MYSQL", "select * from !{v}"), "`!{...}`"),
         ("SQL", sql("MYSQL", "begin; select 1"), "never ends"),
         ("SHELL", json!({ "rawScript": "cat <<'E'\n${v}\nE" }), "quoted here-document"),
+        ("SHELL", json!({ "rawScript": "echo {1..${v}}" }), "range in braces"),
+        ("SHELL", json!({ "rawScript": "echo ${db_${v}}" }), "in another's name"),
+        (
+            "SQL",
+            json!({ "type": "MYSQL", "datasource": 1, "sqlType": "0", "sql": "select 1; delete from t" }),
+            "only the first",
+        ),
+        ("SQOOP", json!({ "customShell": "sqoop --password hunter2" }), "SQOOP"),
         ("PYTHON", json!({ "rawScript": "table_${v} = 1" }), "part of a word"),
         (
             "SWITCH",
@@ -268,8 +290,8 @@ async fn what_cannot_be_converted_is_named_kept_and_fails_when_run() {
     let mut tasks = Vec::from_iter(
         cases.iter().zip(0..).map(|(case, n)| task(&format!("t{n}"), case.0, &[], case.1.clone())),
     );
-    tasks.extend([shell("off", &[], "exit 1"), shell("off", &[12], "true")]);
-    tasks[11]["flag"] = json!("NO");
+    tasks.extend([shell("off", &[], "exit 1"), shell("off", &[16], "true")]);
+    tasks[15]["flag"] = json!("NO");
     let rig = Rig::new().await;
     let imported =
         import(&rig, workflow(1, "w", &[param("v", "1"), param("bad name", "2")], tasks));

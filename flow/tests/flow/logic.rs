@@ -244,3 +244,27 @@ async fn the_dir_of_a_holder_moves_its_tasks_and_not_the_workflows_sources() {
         [true, true, false]
     );
 }
+
+#[tokio::test]
+async fn a_programs_own_list_of_schedules_leaves_those_of_deployed_workflows() {
+    let rig = Rig::new().await;
+    rig.load("schedule: '0 4 * * *'\ntasks: { a: { command: 'true' } }")
+        .deploy(&rig.queue)
+        .await
+        .unwrap();
+    rig.queue.set_schedules([]).await.unwrap();
+    assert_eq!(rig.queue.schedules().await.unwrap().len(), 1);
+}
+
+#[tokio::test]
+async fn what_an_embedder_holds_can_go_to_other_threads() {
+    fn is_shared(_: &(impl Send + Sync + std::fmt::Debug)) {}
+    let (rig, flow) = (Rig::new().await, Flow::new());
+    let workflow = rig.load("tasks: { a: { command: 'true' } }");
+    is_shared(&(&flow, &workflow, flow.load("missing.yaml").unwrap_err()));
+    let queue = workchain::Queue::clone(&rig.queue);
+    let deployed = tokio::spawn(async move {
+        flow.worker(&queue).await.map(drop).and(workflow.deploy(&queue).await)
+    });
+    assert_eq!(deployed.await.unwrap().unwrap(), 1);
+}

@@ -165,7 +165,7 @@ async fn java_runs_a_source_a_class_and_a_jar() {
         "params: {{ who: ' a b' }}
 tasks:
   build: {{ shell: 'javac -d out Hello.java; jar cfe hello.jar Hello -C out .' }}
-  source: {{ java: {{ source: '{source}', {rest}
+  source: {{ java: {{ script: '{source}', {rest}
   class: {{ needs: build, java: {{ class: Hello, classpath: [lib, out], {rest}
   jar: {{ needs: build, java: {{ jar: hello.jar, {rest}"
     );

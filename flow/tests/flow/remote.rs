@@ -35,6 +35,11 @@ impl RemoteType for Folder {
 
     async fn submit(&self, task: &Task, job: &RemoteJob) -> Result<Submitted, Failure> {
         std::fs::write(self.reach(task, "submit", job)?, "running")?;
+        if self.reach(task, "late", job).is_err() {
+            std::fs::rename(task.dir().join(job.name()), task.dir().join("late"))?;
+            std::fs::write(task.dir().join("name"), job.name())?;
+            return Ok(Submitted::Unsure("504".into()));
+        }
         // Its answer is lost, and then the system is down.
         self.reach(task, "answer", job)
             .inspect_err(|_| std::fs::write(task.dir().join("trouble"), "find").unwrap())?;
@@ -44,6 +49,7 @@ impl RemoteType for Folder {
     async fn poll(&self, task: &Task, job: &RemoteJob) -> Result<RemoteState, Failure> {
         Ok(match &*std::fs::read_to_string(self.reach(task, "poll", job)?)? {
             "running" => RemoteState::Going("is running".into()),
+            "gone" => RemoteState::Gone,
             "done" => RemoteState::Succeeded,
             other => RemoteState::Failed(other.into()),
         })
@@ -57,7 +63,7 @@ impl RemoteType for Folder {
         _: bool,
     ) -> Result<u64, Failure> {
         self.reach(task, "logs", job)?;
-        task.offer(if from == 0 { "early" } else { "late" }, "set");
+        task.set_output(if from == 0 { "early" } else { "late" }, "set");
         Ok(1)
     }
 
@@ -147,6 +153,33 @@ async fn a_submission_whose_answer_is_lost_is_found_and_not_repeated() {
 }
 
 #[tokio::test]
+async fn a_job_that_appears_late_is_not_submitted_again_also_by_a_retry() {
+    for (seconds, attempts) in [(30, 1), (100, 2)] {
+        let (rig, run) = started("retries: 1, backoff: 5m", "late").await;
+        rig.pass(seconds).await;
+        rig.write("trouble", "");
+        rig.write(&rig.read("name"), "done");
+        rig.pass(400).await;
+        let task = rig.at(run).succeeded().await.task("a").await;
+        assert_eq!((task.attempts(), jobs(&rig).len()), (attempts, 1));
+    }
+}
+
+#[tokio::test]
+async fn a_job_that_is_denied_once_is_still_followed_and_one_that_stays_gone_is_cancelled() {
+    let (rig, run) = started("", "").await;
+    rig.write(&job_files(&rig)[0], "gone");
+    rig.queue.run_now(run).await.unwrap();
+    rig.queue.drain().await.unwrap();
+    end_last(&rig, "running").await;
+    assert_holds(rig.at(run).log("a").await, "is not to be found");
+    assert!(!rig.at(run).state().await.is_finished());
+    end_last(&rig, "gone").await;
+    assert_holds(rig.at(run).error("a").await, "is not known to its system");
+    assert_eq!(jobs(&rig), ["cancelled by ann s3cret"]);
+}
+
+#[tokio::test]
 async fn a_system_that_refuses_before_there_is_a_job_fails_the_attempt() {
     for call in ["find", "submit"] {
         let (rig, run) = started("", call).await;
@@ -219,6 +252,7 @@ fn keys_that_cannot_work_are_refused_with_the_file() {
             "spark: { app: a.jar, options: [--deploy-mode, cluster] }",
             "give `--deploy-mode` under `deploy_mode`",
         ),
+        ("flink: { jar: a.jar, options: [-t, yarn-per-job] }", "would not go to `url`"),
         ("kubeflow: { manifest: { kind: Pod } }", "needs an `apiVersion`"),
         ("emr: { step: {} }", "`step` and `cluster_id` go together"),
         ("datax: { file: a.json, jvm: '-Da=$(b)' }", "to a shell"),

@@ -189,3 +189,29 @@ async fn a_task_does_not_inherit_a_secret_that_it_does_not_declare() {
     let run = rig.run("tasks: { a: { secrets: CARGO_PKG_NAME, outputs: n, shell: 'echo \"#{setValue(n=$CARGO_PKG_NAME)}\"' } }").await;
     assert_holds(run.log("a").await, "the output `n` held a secret");
 }
+
+#[tokio::test]
+async fn a_script_does_not_go_on_with_an_output_that_is_unset_or_masked() {
+    let rig = Rig::new().await;
+    rig.write("key", "test");
+    let yaml = r#"
+secrets: { key: { file: key } }
+tasks:
+  set: { shell: 'echo file=latest.csv > "$WORKCHAIN_OUTPUT"', outputs: [file, folder] }
+  between: { needs: set, command: 'true' }
+  unset: { needs: between, shell: 'echo "out/$folder"' }
+  optional: { needs: between, shell: 'echo "${folder:-none}"' }
+  own: { needs: between, shell: 'folder=mine; echo "$folder"' }
+  masked: { needs: between, shell: 'echo "$file"' }
+  argument: { needs: between, command: [echo, "${file}"] }
+"#;
+    let run = rig.run(yaml).await;
+    assert_holds(run.error("unset").await, "`folder` has no value");
+    assert_eq!(
+        (run.log("optional").await, run.log("own").await),
+        ("none\n".into(), "mine\n".into())
+    );
+    for task in ["masked", "argument"] {
+        assert_holds(run.error(task).await, "the output `file` held a secret");
+    }
+}

@@ -96,3 +96,12 @@ tasks:
         (State::Succeeded, "n=1")
     );
 }
+
+#[tokio::test]
+async fn a_window_that_reaches_past_the_retention_fails_and_does_not_wait_for_ever() {
+    let (rig, yaml) =
+        (Rig::new().await, "tasks: { a: { wait: { workflow: load, window: last-20-days } } }");
+    assert_holds(rig.run(yaml).await.error("a").await, "runs are kept for only");
+    rig.queue.set_retention(workchain::Retention::forever()).await.unwrap();
+    assert!(!rig.run(yaml).await.state().await.is_finished());
+}

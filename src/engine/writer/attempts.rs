@@ -73,12 +73,12 @@ impl Attempts {
         let control = Arc::new(Control::default());
         *control.log() = Log::after(claim.log_length.unsigned_abs());
         let attempt = Attempt {
-            lane: claim.lane.clone(),
+            lane: claim.facts.lane.clone(),
             is_suspect: claim.is_suspect,
             has_ended: false,
             control: control.clone(),
             grace,
-            timeout_at: claim.options.timeout.map(|timeout| now + time::duration(timeout)),
+            timeout_at: claim.facts.options.timeout.map(|timeout| now + time::duration(timeout)),
             deadline_at: claim.deadline_at,
             drop_at: None,
             sleeps: Vec::new(),
@@ -86,7 +86,7 @@ impl Attempts {
             log: Vec::new(),
             log_start: claim.log_length,
         };
-        self.0.insert(claim.token, attempt);
+        self.0.insert(claim.facts.token, attempt);
         control
     }
 

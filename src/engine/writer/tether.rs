@@ -2,9 +2,10 @@
 //!
 //! The lookout's thread does it, since the writer may be waiting on the very network that has gone.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use crate::engine::Control;
+use crate::host::lock;
 use crate::model::StopReason;
 use crate::store::News;
 
@@ -49,6 +50,6 @@ impl Tether {
     }
 
     fn tied(&self) -> MutexGuard<'_, Tied> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }

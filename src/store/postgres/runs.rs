@@ -10,20 +10,11 @@ use super::{locks, values, work_writes, works};
 use crate::Result;
 use crate::model::{Json, RunId, RunRow, Slot, WorkId};
 use crate::store::SelectRuns;
+use crate::store::columns::select_runs;
 use crate::store::columns::{details_column, from_json};
 
-macro_rules! select {
-    ($($rest:literal)+) => {
-        concat!(
-            "SELECT id, root, size, unfinished, failed, cancelled, created_at, finished_at, gate, \
-             waiting, label, details FROM workchain_runs ",
-            $($rest),+
-        )
-    };
-}
-
-pub(super) const LOCK: &str = select!("WHERE id = ANY ($1) ORDER BY id FOR UPDATE");
-pub(super) const TRY_LOCK: &str = select!("WHERE id = $1 FOR UPDATE SKIP LOCKED");
+pub(super) const LOCK: &str = select_runs!("WHERE id = ANY ($1) ORDER BY id FOR UPDATE");
+pub(super) const TRY_LOCK: &str = select_runs!("WHERE id = $1 FOR UPDATE SKIP LOCKED");
 
 #[derive(Default)]
 pub(super) struct Runs {
@@ -86,7 +77,7 @@ pub(super) fn fetch(session: &mut Session<'_>, ids: &[RunId]) -> Result<()> {
     if !runs.deleted.is_empty() {
         session.flushed()?;
     }
-    let rows = session.ask(sql!(select!("WHERE id = ANY ($1)"), ids.clone()))?;
+    let rows = session.ask(sql!(select_runs!("WHERE id = ANY ($1)"), ids.clone()))?;
     let found = decode_all(session, &rows)?;
     session.runs.seen.extend(ids.iter().map(|&id| (RunId(id), None)));
     session.runs.seen.extend(found.into_iter().map(|run| (run.id, Some(run))));
@@ -102,7 +93,7 @@ pub(super) fn selected(
 ) -> Result<Vec<RunRow>> {
     let statement = match select {
         SelectRuns::Gated { gate, waiting } => sql!(
-            select!(
+            select_runs!(
                 "WHERE gate = $1 AND waiting = $2 AND finished_at IS NULL ORDER BY id + 0 LIMIT $3"
             ),
             gate,
@@ -110,12 +101,14 @@ pub(super) fn selected(
         ),
         SelectRuns::Labelled { label, before } => {
             sql!(
-                select!("WHERE label = $1 AND id + 0 < $2 ORDER BY id + 0 DESC LIMIT $3"),
+                select_runs!("WHERE label = $1 AND id + 0 < $2 ORDER BY id + 0 DESC LIMIT $3"),
                 sought(label),
                 before.0
             )
         }
-        SelectRuns::Within(run) => sql!(select!("WHERE root = $1 ORDER BY id + 0 LIMIT $2"), run.0),
+        SelectRuns::Within(run) => {
+            sql!(select_runs!("WHERE root = $1 ORDER BY id + 0 LIMIT $2"), run.0)
+        }
         SelectRuns::Finished { failed, after, until } => {
             return finished(session, failed, after, until, limit);
         }
@@ -131,7 +124,7 @@ fn finished(
     until: i64,
     limit: usize,
 ) -> Result<Vec<RunRow>> {
-    let with_rows = select!(
+    let with_rows = select_runs!(
         "WHERE root IS NULL AND (failed > 0) = $1 AND (finished_at, id) > ($2, $3) AND finished_at <= $4 "
         "ORDER BY finished_at, id LIMIT $5 FOR UPDATE SKIP LOCKED"
     );

@@ -9,27 +9,19 @@ use crate::Result;
 use crate::model::{Json, RunId, RunRow, Slot, WorkId};
 use crate::store::SelectRuns;
 use crate::store::columns::details_column;
+use crate::store::columns::select_runs;
 
-macro_rules! select {
-    ($($rest:literal)+) => {
-        concat!(
-            "SELECT id, root, size, unfinished, failed, cancelled, created_at, finished_at, gate, \
-             waiting, label, details FROM workchain_runs ",
-            $($rest),+
-        )
-    };
-}
-
-pub(super) const ONE: &str = select!("WHERE id = ?");
-pub(super) const GATED: &str = select!(
+pub(super) const ONE: &str = select_runs!("WHERE id = ?");
+pub(super) const GATED: &str = select_runs!(
     "INDEXED BY workchain_runs_gate WHERE gate = ? AND waiting = ? AND finished_at IS NULL "
     "ORDER BY id LIMIT ?"
 );
-pub(super) const LABELLED: &str =
-    select!("INDEXED BY workchain_runs_label WHERE label = ? AND id < ? ORDER BY id DESC LIMIT ?");
+pub(super) const LABELLED: &str = select_runs!(
+    "INDEXED BY workchain_runs_label WHERE label = ? AND id < ? ORDER BY id DESC LIMIT ?"
+);
 pub(super) const WITHIN: &str =
-    select!("INDEXED BY workchain_runs_root WHERE root = ? ORDER BY id LIMIT ?");
-pub(super) const FINISHED: &str = select!(
+    select_runs!("INDEXED BY workchain_runs_root WHERE root = ? ORDER BY id LIMIT ?");
+pub(super) const FINISHED: &str = select_runs!(
     "INDEXED BY workchain_runs_finished WHERE (failed > 0) = ?1 AND root IS NULL "
     "AND finished_at BETWEEN ?2 AND ?4 AND (finished_at > ?2 OR id > ?3) "
     "ORDER BY finished_at, id LIMIT ?5"

@@ -172,7 +172,8 @@ impl Model {
         let work = self.work(name);
         work.used_attempts += 1;
         let used = work.used_attempts;
-        if used >= option!(work.plan, Attempts).unwrap_or(10) {
+        let usual = if work.plan.has(Opt::AtMostOnce) { 1 } else { 10 };
+        if used >= option!(work.plan, Attempts).unwrap_or(usual) {
             self.reached.push("out of attempts");
             return self.fail(name, Value::Null);
         }

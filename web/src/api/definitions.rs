@@ -189,8 +189,7 @@ pub(super) async fn backfill(
     if !(1..=1000).contains(&at_once) {
         return Err(Refusal::invalid("parallel", "it must be from 1 to 1000"));
     }
-    let receipts =
-        app.flow.backfill(&app.queue, &path.name, (&range.from, &range.to), at_once).await;
+    let receipts = app.flow.backfill(&app.queue, &path.name, &range.from, &range.to, at_once).await;
     let receipts = receipts.map_err(|error| match &error {
         workchain_flow::Error::Queue(workchain::Error::Invalid { what: "parameters", .. }) => {
             Refusal::from(error)

@@ -76,7 +76,7 @@ pub(super) async fn get_metrics(State(app): Shop) -> Result<impl IntoResponse> {
     for state in ["alive", "overloaded", "leaving", "lost"] {
         out.sample(
             &[("state", state)],
-            workers.iter().filter(|worker| worker.standing() == state).count(),
+            workers.iter().filter(|worker| worker.state().as_str() == state).count(),
         );
     }
     let slots =

@@ -42,7 +42,7 @@ impl Page {
     /// Each with its link, and whether it is chosen.
     fn states(&self) -> Vec<(&'static str, String, bool)> {
         let tab = |(state, name)| {
-            let link = self.link(|query| (query.state, query.task) = (state, None));
+            let link = self.link(|query| (query.state, query.task_state) = (state, None));
             (name, link, state == self.query.state)
         };
         STATES.map(tab).into()
@@ -66,8 +66,8 @@ impl Page {
         };
         let task = self
             .query
-            .task
-            .map(|state| ("task", state.name().into(), self.link(|it| it.task = None)));
+            .task_state
+            .map(|state| ("task", state.name().into(), self.link(|it| it.task_state = None)));
         places.into_iter().filter_map(filter).chain(task).collect()
     }
 

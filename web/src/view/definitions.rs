@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use similar::{ChangeTag, TextDiff};
 use utoipa::ToSchema;
-use workchain::{DefinitionInfo, VersionDetail};
+use workchain::{DefinitionInfo, VersionDetail, VersionWork};
 use workchain_flow::Source;
 
 use super::{Time, without_passwords};
@@ -136,11 +136,13 @@ impl Version {
                 view.params.extend(
                     params.map(|(name, it)| param(name, it.is_none(), it.map(Value::to_string))),
                 );
-                view.tasks.extend(stored.works().map(|(label, kind, parents)| PlannedTask {
-                    name: label.to_owned(),
-                    task_type: kind.to_owned(),
-                    needs: parents.iter().map(|&parent| parent as usize).collect(),
-                }));
+                view.tasks.extend(stored.works().map(
+                    |VersionWork { label, kind, parents, .. }| PlannedTask {
+                        name: label.to_owned(),
+                        task_type: kind.to_owned(),
+                        needs: parents.iter().map(|&parent| parent as usize).collect(),
+                    },
+                ));
             }
             Err(error) => view.problem = Some(without_passwords(&Refusal::from(error).error)),
         }
@@ -155,7 +157,7 @@ fn text_of(stored: &VersionDetail) -> Result<String> {
     let params = Value::from_iter(stored.params().map(|(name, default)| (name, json!(default))));
     let works = stored
         .works()
-        .map(|(label, kind, needs)| json!({ "label": label, "kind": kind, "needs": needs }));
+        .map(|work| json!({ "label": work.label, "kind": work.kind, "needs": work.parents }));
     let outline = json!({ "params": params, "works": Vec::from_iter(works), "source": stored.source::<Value>()? });
     Ok(without_passwords(&format!("{outline:#}\n")))
 }

@@ -180,7 +180,7 @@ fn problems(app: &App, draft: &workchain_flow::Draft, source: Source) -> Result<
     let own = source.path().to_owned();
     let problems = match app.flow.load_source(source) {
         Ok(_) => return Ok(Vec::new()),
-        Err(workchain_flow::Error::Invalid(problems)) => problems,
+        Err(workchain_flow::Error::InvalidWorkflow(problems)) => problems,
         Err(error) => return Err(Refusal::from(error).of("text")),
     };
     let view = |(problem, (task, key)): (&workchain_flow::Problem, _)| Problem {

@@ -47,7 +47,12 @@ pub(crate) struct Backlog {
 pub(crate) struct NamedQueue {
     pub name: String,
     pub paused: bool,
-    /// Its limits, in words.
+    /// The most of its tasks that run at once.
+    pub most_running: Option<u32>,
+    /// The most that start in `period_seconds`.
+    pub most_starts: Option<u32>,
+    pub period_seconds: Option<f64>,
+    #[serde(skip)]
     pub limits: Vec<String>,
     pub counts: Counts,
 }
@@ -69,14 +74,23 @@ pub(crate) struct Worker {
 #[derive(Debug, Serialize, ToSchema)]
 pub(crate) struct Schedule {
     pub name: String,
-    /// Its cron expression and zone, or its interval.
+    pub cron: Option<String>,
+    pub zone: Option<String>,
+    /// Its interval, such as `15m`.
+    pub every: Option<String>,
+    #[serde(skip)]
     pub timing: String,
     /// Whether the schedule itself is. A disabled definition stops it too.
     pub enabled: bool,
     pub definition: Option<String>,
     pub next_slot: Option<Time>,
     pub last_slot: Option<Time>,
-    pub last_outcome: Option<String>,
+    /// `started`, `missed`, `overlapped` or `refused`.
+    pub last_outcome: Option<&'static str>,
+    /// Why it was refused.
+    pub last_error: Option<String>,
+    #[serde(skip)]
+    pub last_in_words: Option<String>,
     pub last_run: Option<i64>,
 }
 
@@ -163,6 +177,9 @@ pub(crate) async fn queues(app: &App) -> Result<Vec<NamedQueue>> {
         NamedQueue {
             name: queue.name().to_owned(),
             paused: queue.is_paused(),
+            most_running: queue.limit().most_running(),
+            most_starts: queue.limit().most_starts().map(|(most, _)| most),
+            period_seconds: queue.limit().most_starts().map(|(_, period)| period.as_secs_f64()),
             limits: running.into_iter().chain(rate).collect(),
             counts: queue.counts().into(),
         }
@@ -179,7 +196,7 @@ pub(crate) async fn workers(app: &App) -> Result<Vec<Worker>> {
         groups: worker.groups().map(str::to_owned).collect(),
         running: worker.running(),
         concurrency: worker.concurrency(),
-        state: worker.standing(),
+        state: worker.state().as_str(),
         last_seen: worker.last_seen().filter(|_| is_on_server).map(Time::from),
     };
     Ok(app.queue.workers().await?.iter().map(view).collect())
@@ -192,12 +209,20 @@ pub(crate) async fn schedules(app: &App) -> Result<Vec<Schedule>> {
         let cron = schedule.cron().map(|(cron, zone)| format!("{cron} ({zone})"));
         Schedule {
             name: schedule.name().to_owned(),
+            cron: schedule.cron().map(|(cron, _)| cron.to_owned()),
+            zone: schedule.cron().map(|(_, zone)| zone.to_owned()),
+            every: schedule.interval().map(|every| Length(every).to_string()),
             timing: every.or(cron).unwrap_or_default(),
             enabled: schedule.is_enabled(),
             definition: schedule.definition().map(str::to_owned),
             next_slot: schedule.next_slot().map(Time::from),
             last_slot: last.map(|slot| slot.last_slot().into()),
-            last_outcome: last.map(|slot| slot.outcome().to_string()),
+            last_outcome: last.map(|slot| slot.outcome().as_str()),
+            last_error: last.and_then(|slot| match slot.outcome() {
+                SlotOutcome::Refused(error) => Some(error.clone()),
+                _ => None,
+            }),
+            last_in_words: last.map(|slot| slot.outcome().to_string()),
             last_run: last.and_then(|slot| match slot.outcome() {
                 SlotOutcome::Started(run) => Some((*run).into()),
                 _ => None,

@@ -33,10 +33,10 @@ pub(crate) struct RunQuery {
     pub state: Option<RunState>,
     /// Runs with a task in this state.
     #[param(inline)]
-    pub task: Option<super::State>,
+    pub task_state: Option<super::State>,
     /// The id of a run or a task; or a whole name, kind, tag or unique name; or else part of a name.
     pub search: Option<String>,
-    /// Runs with just this name.
+    /// Runs with just this label, which for a workflow is its name.
     pub name: Option<String>,
     /// Runs with a task in this queue.
     pub queue: Option<String>,
@@ -68,9 +68,9 @@ struct Search {
 
 impl Search {
     async fn of(app: &App, query: &RunQuery) -> Result<Self> {
-        let RunQuery { queue, kind, tag, state, task, name, .. } = query.clone();
+        let RunQuery { queue, kind, tag, state, task_state: task, name, .. } = query.clone();
         if state.is_some() && task.is_some() {
-            return Err(Refusal::invalid("state, task", "give one or the other"));
+            return Err(Refusal::invalid("state, task_state", "give one or the other"));
         }
         let tasks = TaskFilter { queue, kind, tag, state: task, run: None }.stored();
         let tasks = match state {
@@ -102,7 +102,7 @@ impl Search {
         let ways: [(Narrow, _); 3] = [
             (Filter::kind, query.kind.is_none()),
             (Filter::tag, query.tag.is_none()),
-            (Filter::name, true),
+            (Filter::unique_name, true),
         ];
         for (narrow, _) in ways.into_iter().filter(|(_, is_free)| *is_free) {
             if !app

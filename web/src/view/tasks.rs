@@ -151,7 +151,7 @@ pub(crate) struct TaskDetail {
 /// An attempt that went wrong.
 #[derive(Debug, Serialize, ToSchema)]
 pub(crate) struct Attempt {
-    /// `failed`, `timed out`, `interrupted`, `crashed` or `cancelled`.
+    /// `failed`, `timed-out`, `interrupted`, `crashed` or `cancelled`.
     pub end: &'static str,
     pub started_at: Time,
     pub ended_at: Time,
@@ -184,13 +184,15 @@ impl TaskDetail {
             Role::Foreign => (work.input()?, work.output()?),
             _ => {
                 let outputs = app.queue.outputs([work.id()]).await?.first().map(outputs_of);
-                let outputs = outputs.filter(|outputs| !outputs.is_empty()).map(Value::from_iter);
+                let outputs = outputs
+                    .filter(|_| work.state() == workchain::State::Succeeded)
+                    .map(Value::from_iter);
                 (spec_of(&work).unwrap_or_default(), outputs.unwrap_or_default())
             }
         };
         let attempt = |attempt: &workchain::Attempt| Attempt {
             end: match attempt.end() {
-                AttemptEnd::TimedOut => "timed out",
+                AttemptEnd::TimedOut => "timed-out",
                 AttemptEnd::Interrupted => "interrupted",
                 AttemptEnd::Crashed => "crashed",
                 AttemptEnd::Cancelled => "cancelled",
@@ -202,7 +204,7 @@ impl TaskDetail {
         };
         Ok(Self {
             task: Task::of(&work),
-            why: brief(&app.explainer().standing(&work).await?),
+            why: brief(&app.explainer().why(&work).await?),
             input: value_without_passwords(input),
             output: value_without_passwords(output),
             checkpoint: value_without_passwords(work.checkpoint()?.unwrap_or_default()),

@@ -53,7 +53,7 @@ async fn pages_give_each_match_once_and_newest_first() {
     ] {
         assert_eq!(found(&site, query).await, named, "{query}");
     }
-    for query in ["queue=out", "search=mail&state=unfinished", "search=ai&task=enqueued"] {
+    for query in ["queue=out", "search=mail&state=unfinished", "search=ai&task_state=enqueued"] {
         assert_eq!(found(&site, query).await, waiting, "{query}");
     }
     for query in
@@ -73,7 +73,7 @@ async fn a_failure_that_is_allowed_is_counted_but_not_blamed() {
         site.enqueue(Chain::begin_with([allowed(), Work::named("fail").input("real")])).await;
     site.work().await;
     assert_eq!(found(&site, "state=failed").await, [failed]);
-    assert_eq!(found(&site, "task=failed").await, [failed, fine]);
+    assert_eq!(found(&site, "task_state=failed").await, [failed, fine]);
     assert_eq!(site.get(&format!("/api/runs/{failed}")).await["error"], "real");
     assert_holds(&site.page(&format!("/runs/{failed}")).await, &format!("chosen:{}", failed + 2));
 }

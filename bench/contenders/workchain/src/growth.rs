@@ -144,7 +144,7 @@ pub async fn operations(setup: &Setup, rows: u64) -> Result<Value> {
                     Filter::all(),
                     Filter::all().state(State::Succeeded),
                     Filter::all().kind("job").unfinished(),
-                    Filter::all().name("line"),
+                    Filter::all().unique_name("line"),
                 ] {
                     queue.list(Listing::new(filter).newest_first()).await?;
                 }

@@ -31,10 +31,7 @@ fn set_up(how: &str) -> Home {
     );
     home.write("Job.java", JOB);
     let logs = home.path("");
-    let home = home
-        .env("FLINK_HOME", given("FLINK_HOME"))
-        .env("FLINK_LOG_DIR", logs.display())
-        .env("LANG", "C.UTF-8");
+    let home = home.env("FLINK_HOME", given("FLINK_HOME")).env("FLINK_LOG_DIR", logs.display());
     shell(&home, r#"javac -proc:none -cp "$FLINK_HOME/lib/*" Job.java; jar cf job.jar Job*.class"#);
     home
 }

@@ -80,6 +80,23 @@ fn a_job_is_cancelled_with_its_pod() {
 
 #[test]
 #[ignore = "needs .ci/engines"]
+fn a_job_is_followed_where_it_went_though_the_current_context_changes() {
+    let home = in_cluster("kubernetes: { image: busybox, kubeconfig: config }");
+    shell(
+        &home,
+        "cp $KUBECONFIG config; kubectl --kubeconfig config config set-context --current --namespace $NS",
+    );
+    submit(&home);
+    shell(
+        &home,
+        "export KUBECONFIG=config; kubectl config set-context --current --namespace default; kubectl config use-context stranger",
+    );
+    end_pod(&home, 0, "");
+    home.ok("resume 1 --work");
+}
+
+#[test]
+#[ignore = "needs .ci/engines"]
 fn errors_name_their_cause() {
     let home = in_cluster(JOB);
     submit(&home);

@@ -54,9 +54,10 @@ fn an_application_on_yarn_is_cancelled() {
 #[test]
 fn an_application_on_yarn_fails_by_its_own_report() {
     let home = on_yarn();
-    for (state, words) in
-        [("FINISHED FAILED", "ended as FAILED: out of memory"), ("gone", "is no longer known")]
-    {
+    for (state, words) in [
+        ("FINISHED FAILED", "ended as FAILED: out of memory"),
+        ("gone", "is not known to its system"),
+    ] {
         home.write("state", state);
         assert_holds(error_of(&home, "run w.yaml"), words);
     }
@@ -139,9 +140,9 @@ fn hive_gets_a_file_and_beeline_its_password_in_one() {
     let home = home_with(
         "secrets: PW, hive: { sql: select 1, url: 'jdbc:hive2://h', username: me, password: '${PW}' }",
     );
-    home.program("beeline", &format!("{RECORDS}; echo Error: no such table; exit 2"));
+    home.program("beeline", &format!("{RECORDS}; echo Error: no such table; echo Closing; exit 2"));
     let home = home.env("PW", "hunter2");
-    assert_eq!(error_of(&home, "run w.yaml"), "exited with code 2: Error: no such table");
+    assert_eq!(error_of(&home, "run w.yaml"), "Error: no such table");
     assert_holds(home.read("arguments"), "/password\nhunter2\n-f\n");
 }
 
@@ -179,4 +180,6 @@ fn flinks_sql_client_is_judged_by_what_it_prints() {
         error_of(&home, "run w.yaml"),
         "Could not execute SQL statement. Reason: no such table"
     );
+    home.program("sql-client.sh", "echo Job ID: 0123");
+    assert_holds(error_of(&home, "run w.yaml"), "cannot be followed");
 }

@@ -76,7 +76,6 @@ fn beeline_gets_a_value_as_it_is_and_its_error_is_named() {
     let home = with_spark(home_with(&format!(
         "hive: {{ url: '{url}', username: me, password: unchecked, sql: \"{sql}\" }}"
     )));
-    let home = home.env("LANG", "C.UTF-8");
     assert_holds(error_of(&home, "run w.yaml"), "TABLE_OR_VIEW_NOT_FOUND");
     assert_holds(home.ok("logs 1 a"), &format!("<{AWKWARD}>"));
 }

@@ -14,7 +14,7 @@ use self::standalone::Standalone;
 use super::arguments::{Arguments, program};
 use super::kubectl::{Kubectl, LABEL, id_of, trouble_of};
 use super::scripts::{self, Language};
-use super::{documents, failed, going, gone, one_of, only_with};
+use super::{documents, failed, going, one_of, only_with};
 use crate::run::{
     Detached, Process, RemoteJob, RemoteState, RemoteType, Submitted, Task, for_good,
 };
@@ -216,7 +216,7 @@ impl RemoteType for Spark {
             Driver::Yarn => yarn::poll(task, job.id()).await,
             Driver::Kubernetes(kubectl) => {
                 let Some(pod) = kubectl.list("pods", job.name()).await?.pop() else {
-                    return Ok(gone());
+                    return Ok(RemoteState::Gone);
                 };
                 Ok(match pod["status"]["phase"].as_str().unwrap_or("Pending") {
                     "Succeeded" => RemoteState::Succeeded,

@@ -9,7 +9,7 @@ use serde_json::Value;
 use workchain::Failure;
 
 use crate::engines::api::{self, Api};
-use crate::engines::{failed, going, gone, root_cause};
+use crate::engines::{failed, going, root_cause};
 use crate::run::{Detached, Process, RemoteJob, RemoteState, Submitted, Task};
 use crate::text::Template;
 
@@ -109,7 +109,7 @@ impl<'a> Standalone<'a> {
     pub(super) async fn poll(&self, driver: &str) -> Result<RemoteState, Failure> {
         let answer = self.ask(Method::GET, "status", driver).await?;
         Ok(match answer["driverState"].as_str() {
-            None => gone(),
+            None => RemoteState::Gone,
             Some("FINISHED") => RemoteState::Succeeded,
             Some(state @ ("FAILED" | "ERROR" | "KILLED")) => {
                 let worker = answer["workerHostPort"]

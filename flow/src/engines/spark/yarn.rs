@@ -3,7 +3,7 @@
 use workchain::Failure;
 
 use crate::engines::arguments::program;
-use crate::engines::{failed, going, gone};
+use crate::engines::{failed, going};
 use crate::run::{RemoteState, Task};
 
 /// `None` if YARN does not know the application.
@@ -23,7 +23,7 @@ pub(super) async fn find(task: &Task, tag: &str) -> Result<Option<String>, Failu
 }
 
 pub(super) async fn poll(task: &Task, id: &str) -> Result<RemoteState, Failure> {
-    let Some(report) = ask(task, &["-status", id]).await? else { return Ok(gone()) };
+    let Some(report) = ask(task, &["-status", id]).await? else { return Ok(RemoteState::Gone) };
     let field = |name: &str| {
         report
             .lines()

@@ -10,7 +10,7 @@ use nix::unistd::{Uid, User};
 use tokio::process::Command;
 
 use super::Places;
-use crate::run::files::{private_folders, random_name, remove_now};
+use crate::run::disk::{private_folders, random_name, remove_now};
 
 /// Every account can reach it, and it outlives a reboot.
 const REACHABLE: &str = "/var/tmp/workchain-";

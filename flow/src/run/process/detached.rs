@@ -11,7 +11,7 @@ use workchain::Failure;
 use super::outputs::{self, Printed};
 use super::workspace::{end_recorded, read_record};
 use super::{Process, not_started};
-use crate::run::files::unless_missing;
+use crate::run::disk::unless_missing;
 use crate::run::{RemoteJob, RemoteState, Task, for_good};
 
 /// The shell's input is the locked record, so the lock shows that it lives. The exit code is moved
@@ -90,9 +90,14 @@ impl<'a> Detached<'a> {
 
     /// The first line of the last exception, or else the last line.
     fn reason(&self) -> Result<String, Failure> {
+        // Such as `[TABLE_OR_VIEW_NOT_FOUND`.
+        let is_class =
+            |text: &str| text.starts_with('[') && text.contains('_') && text == text.to_uppercase();
         let is_exception = |line: &str| {
             let head = line.split_once(": ").map_or("", |(head, _)| head);
-            head.ends_with("Exception") || head.ends_with("Error") || line.contains("SQLSTATE")
+            head.ends_with("Exception")
+                || head.ends_with("Error")
+                || line.split_once("] ").is_some_and(|(class, _)| is_class(class))
         };
         let found = self.last_line(is_exception)?;
         let line = found.or(self.last_line(|line| !line.trim().is_empty())?).unwrap_or_default();

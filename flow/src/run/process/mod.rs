@@ -33,6 +33,7 @@ use self::outputs::Printed;
 use self::workspace::Workspace;
 pub(super) use self::workspace::{Places, end_recorded};
 use super::Task;
+use crate::file::Flaw;
 use crate::text::has_word;
 
 /// Linux refuses to start a program with a longer variable or argument.
@@ -113,7 +114,8 @@ impl<'a> Process<'a> {
     /// Writes a file of this name for the program to read, outside its scratch folder.
     ///
     /// # Errors
-    /// If it cannot be written, or it names a value that is too large for the environment.
+    /// If it cannot be written, or it names a value that is too large for the environment, or an
+    /// output that was not set or held a secret.
     pub fn script(&self, name: &str, text: &str) -> Result<PathBuf, Failure> {
         let spellings = |name: &str| {
             [
@@ -127,6 +129,29 @@ impl<'a> Process<'a> {
             self.left_out.iter().find(|name| spellings(name).iter().any(|it| has_word(text, it)))
         {
             return Err(super::for_good(format!("`{name}` {}", Self::LEFT_OUT)));
+        }
+        // Not if it gives the name a default, or sets a variable of its own.
+        let is_read = |name: &str| {
+            let reads = [
+                format!("${name}"),
+                format!("${{{name}}}"),
+                format!("environ[\"{name}\"]"),
+                format!("environ['{name}']"),
+            ];
+            let rest = reads.iter().fold(text.to_owned(), |rest, read| rest.replace(read, ""));
+            let is_set = [format!("{name}="), format!("${{{name}"), format!("for {name} ")]
+                .iter()
+                .any(|it| rest.contains(it));
+            let is_asked = rest.lines().any(|line| line.contains("read ") && has_word(line, name));
+            !is_set && !is_asked && reads.iter().any(|it| has_word(text, it))
+        };
+        let is_flawed = |(name, flaw): &(&String, &Flaw)| {
+            (**flaw == Flaw::Masked || self.task.value(name).is_none())
+                && !self.task.step.is_lenient
+                && is_read(name)
+        };
+        if let Some((name, flaw)) = self.task.flaws.iter().find(is_flawed) {
+            return Err(super::for_good(flaw.of(name)));
         }
         let path = self.task.places.folder.join(name);
         self.write(&path, text.as_bytes()).map(|()| path)
@@ -237,6 +262,11 @@ impl<'a> Process<'a> {
             }
             account.assume(&mut command);
         }
+        // With no locale, as under cron, Java would turn each letter past ASCII into `?`.
+        let is_unset = |name: &&str| std::env::var_os(name).is_none_or(|it| it.is_empty());
+        if cfg!(target_os = "linux") && ["LC_ALL", "LC_CTYPE", "LANG"].iter().all(is_unset) {
+            command.env("LANG", "C.UTF-8");
+        }
         for variable in task.foreign_secret_variables() {
             command.env_remove(variable);
         }
@@ -260,10 +290,15 @@ impl<'a> Process<'a> {
             reason = task.context().stopped() => Err(reason),
             status = child.wait(printed) => Ok(status),
         };
-        if let Err(error) = child.end(outcome.is_err(), printed).await {
-            self.workspace.abandon();
-            task.warn(&error);
-            return Err(error.into());
+        match child.end(outcome.is_err(), printed).await {
+            Ok(true) if outcome.is_ok() => task
+                .warn("what it left running was ended; `wait` for that, or start it with `setsid`"),
+            Ok(_) => {}
+            Err(error) => {
+                self.workspace.abandon();
+                task.warn(&error);
+                return Err(error.into());
+            }
         }
         Ok(outcome)
     }

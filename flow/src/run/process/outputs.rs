@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 use workchain::Failure;
 
 use crate::run::Task;
-use crate::run::files::unless_missing;
+use crate::run::disk::unless_missing;
 use crate::text::did_you_mean;
 
 const LONGEST_FILE: u64 = 8 << 20;
@@ -92,11 +92,11 @@ impl<'a> Printed<'a> {
 
 fn set(task: &Task, name: &str, value: &str) -> Result<(), String> {
     let name = name.trim();
-    if task.outputs().iter().any(|declared| declared == name) {
-        task.set_output(name, value);
+    if task.output_names().iter().any(|declared| declared == name) {
+        task.store_output(name, value);
         return Ok(());
     }
-    let help = did_you_mean(name, task.outputs().iter().map(String::as_str))
+    let help = did_you_mean(name, task.output_names().iter().map(String::as_str))
         .map(|help| format!("; {help}"));
     Err(format!(
         "`{:.100}` is not in the task's `outputs`, and is ignored{}",

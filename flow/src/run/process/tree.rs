@@ -46,14 +46,15 @@ impl Tree {
         Self { marker: Some(marker), leader, ..Self::default() }
     }
 
-    pub(super) async fn end(mut self) -> io::Result<()> {
+    /// Returns whether any had to be told.
+    pub(super) async fn end(mut self) -> io::Result<bool> {
         let (began, mut has_asked, mut pause) = (Instant::now(), false, Duration::from_millis(5));
         loop {
             let members;
             (members, self) = tokio::task::spawn_blocking(move || (self.members(), self)).await?;
             let members = members?;
             let signals: &[Signal] = match began.elapsed().checked_sub(self.linger) {
-                _ if members.is_empty() => return Ok(()),
+                _ if members.is_empty() => return Ok(has_asked),
                 Some(waited) if waited > GRACE + LAST_CALL => {
                     let ids: Vec<_> = members.iter().map(Pid::to_string).collect();
                     return Err(io::Error::other(format!(

@@ -66,12 +66,13 @@ impl Child {
     }
 
     /// Returns when nothing of it is left. A stop reaches all that it started. After an exit of its
-    /// own, a daemon that has left the group is let be.
+    /// own, a daemon that has left the group is let be. Says whether it ended what had stayed.
     pub(super) async fn end(
         &mut self,
         is_stopped: bool,
         printed: &mut Printed<'_>,
-    ) -> io::Result<()> {
+    ) -> io::Result<bool> {
+        let mut has_cut_short = false;
         if is_stopped {
             reading(
                 &mut self.pipe,
@@ -81,7 +82,8 @@ impl Child {
             .await?;
             self.process.try_wait()?;
         } else if killpg(self.group, None).is_ok() {
-            reading(&mut self.pipe, printed, Tree::left_in(self.group).end()).await?;
+            has_cut_short =
+                reading(&mut self.pipe, printed, Tree::left_in(self.group).end()).await?;
         }
         self.has_ended = true;
         if let Some(pipe) = self.pipe.take() {
@@ -91,7 +93,7 @@ impl Child {
                 File::from(pipe.into_nonblocking_fd()?).take(FULLEST_PIPE).read_to_end(&mut rest);
             printed.take(&rest);
         }
-        Ok(())
+        Ok(has_cut_short)
     }
 }
 
@@ -138,5 +140,5 @@ async fn reading<T>(
 }
 
 pub(super) async fn end_orphans(scratch: PathBuf, leader: Option<Leader>) -> io::Result<()> {
-    Tree::of_record(scratch, leader).end().await
+    Tree::of_record(scratch, leader).end().await.map(drop)
 }

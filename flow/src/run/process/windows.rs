@@ -53,7 +53,7 @@ impl Child {
         &mut self,
         _is_stopped: bool,
         printed: &mut Printed<'_>,
-    ) -> io::Result<()> {
+    ) -> io::Result<bool> {
         self.process.start_kill()?;
         while self.out.is_some() || self.errors.is_some() {
             tokio::select! {
@@ -61,7 +61,7 @@ impl Child {
                 bytes = read(&mut self.errors) => printed.take(&bytes),
             }
         }
-        self.process.wait().await.map(drop)
+        self.process.wait().await.map(|_| false)
     }
 }
 

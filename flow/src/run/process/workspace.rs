@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use workchain::{RunInfo, WorkId};
 
 use super::Account;
-use crate::run::files::{
+use crate::run::disk::{
     private_file, private_folders, random_name, remove, remove_now, unless_missing,
 };
 use crate::run::{Desk, Shape, Shop};

@@ -1,7 +1,7 @@
 //! Keeping track of a remote job, from its name to its end, whatever becomes of the workers.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 use workchain::{Context, Failure, Verdict};
@@ -13,6 +13,10 @@ use crate::run::{Task, for_good, usual_pause};
 const LONGEST_CALL: Duration = Duration::from_secs(300);
 /// How often logs that hold a task's outputs are asked for.
 const LOG_TRIES: u32 = 5;
+/// A system can deny a job for a moment, as when another of its nodes takes over.
+const MOST_MISSES: u32 = 3;
+const LATE_ARRIVAL: Duration = Duration::from_secs(60);
+const NOT_KNOWN: &str = "is not known to its system, so neither is its result";
 
 /// The checkpoint of a remote task.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -33,6 +37,8 @@ struct Standing {
     said: String,
     logged: u64,
     log_failures: u32,
+    /// The polls in a row that have not found it.
+    misses: u32,
     outputs: BTreeMap<String, String>,
 }
 
@@ -41,8 +47,10 @@ struct Standing {
 enum Stage {
     /// It may have been submitted.
     Named,
-    /// Its submission gave this error, and yet it may exist.
-    Doubtful(String),
+    /// Its submission gave this error, and yet it may exist, or appear until this time.
+    Doubtful(String, SystemTime),
+    /// It did not appear. The next attempt keeps its name, in case it still does.
+    Unseen(String),
     /// Its submission failed, and a part of it may have to be cancelled.
     Refused(String),
     Submitted,
@@ -61,7 +69,14 @@ impl Tracked {
     fn of(context: &Context) -> Result<Option<Self>, Failure> {
         let counts =
             |it: &Self| it.standing.attempt == context.attempt() || !it.standing.stage.has_ended();
-        Ok(context.last_checkpoint()?.filter(counts))
+        let mut tracked = context.last_checkpoint()?.filter(counts);
+        if let Some(Self { standing, .. }) = &mut tracked
+            && std::mem::replace(&mut standing.attempt, context.attempt()) != context.attempt()
+            && matches!(standing.stage, Stage::Unseen(_))
+        {
+            standing.stage = Stage::Named;
+        }
+        Ok(tracked)
     }
 
     /// A snooze also hands the job to the clean-up, if the task has been told to stop.
@@ -72,7 +87,7 @@ impl Tracked {
             // If it cannot be stored, the next poll only says it again.
             let _ = context.checkpoint(&*self).await;
         }
-        let waited = self.standing.job.named_at.elapsed().unwrap_or_default();
+        let waited = context.now().duration_since(self.standing.job.named_at).unwrap_or_default();
         Verdict::snooze(usual_pause(waited)).into()
     }
 
@@ -101,7 +116,7 @@ pub(crate) async fn follow<T: RemoteType>(task: &Task) -> Result<(), Failure> {
         Some(tracked) => tracked,
         None => name_job(&remote, task).await?,
     };
-    tracked.standing.outputs.iter().for_each(|(name, value)| task.offer(name, value));
+    tracked.standing.outputs.iter().for_each(|(name, value)| task.set_output(name, value));
     let mut follower = Follower { remote, task, stored: tracked.standing.clone(), tracked };
     let waits_for = match follower.advance(is_new).await {
         Ok(Advance::Ended(result)) => return result,
@@ -113,7 +128,7 @@ pub(crate) async fn follow<T: RemoteType>(task: &Task) -> Result<(), Failure> {
 
 /// The look shows that the system can be reached while nothing is at stake yet.
 async fn name_job<T: RemoteType>(remote: &T, task: &Task) -> Result<Tracked, Failure> {
-    let job = RemoteJob::new(task);
+    let job = RemoteJob { place: in_time(task, remote.place(task)).await?, ..RemoteJob::new(task) };
     in_time(task, remote.find(task, &job)).await?;
     let standing = Standing {
         job,
@@ -122,6 +137,7 @@ async fn name_job<T: RemoteType>(remote: &T, task: &Task) -> Result<Tracked, Fai
         said: String::new(),
         logged: 0,
         log_failures: 0,
+        misses: 0,
         outputs: BTreeMap::new(),
     };
     let (frame, step) = task.essentials();
@@ -135,6 +151,11 @@ pub(crate) async fn clean_up<T: RemoteType>(task: &Task, tracked: Tracked) -> Re
     let (remote, Standing { mut job, stage, .. }) = (task.spec::<T>()?, tracked.standing);
     if !stage.has_ended() {
         cancel(&remote, task, &mut job).await?;
+    }
+    if let (Stage::Doubtful(_, until), None) = (stage, &job.id)
+        && let Ok(left) = until.duration_since(task.context().now())
+    {
+        return Err(Verdict::snooze(left.max(Duration::from_secs(1))).into());
     }
     in_time(task, remote.release(task, &job)).await
 }
@@ -200,10 +221,16 @@ impl<T: RemoteType> Follower<'_, T> {
                 Stage::Named if std::mem::take(&mut is_new) => {
                     self.submit(&mut submit_failure).await?
                 }
-                stage @ (Stage::Named | Stage::Doubtful(_)) => {
+                stage @ (Stage::Named | Stage::Doubtful(..)) => {
                     match (find(&self.remote, task, self.job()).await?, stage) {
                         (Some(id), _) => self.know(id, "found"),
-                        (None, Stage::Doubtful(error)) => Stage::Failed(error),
+                        (None, Stage::Doubtful(_, until)) if task.context().now() < until => {
+                            return Ok(Advance::Going("may yet appear".into()));
+                        }
+                        (None, Stage::Doubtful(error, _)) => Stage::Unseen(error),
+                        (None, _) if self.job().named_at + T::MEMORY < task.context().now() => {
+                            Stage::Failed(format!("{} {NOT_KNOWN}", self.job().id()))
+                        }
                         (None, _) => self.submit(&mut submit_failure).await?,
                     }
                 }
@@ -224,13 +251,19 @@ impl<T: RemoteType> Follower<'_, T> {
                         submit_failure = Some(for_good(reason.clone()));
                         Stage::Failed(reason)
                     }
+                    // It is cancelled, in case it is only out of sight.
+                    RemoteState::Gone => {
+                        let _ = in_time(task, self.remote.cancel(task, self.job())).await;
+                        submit_failure = None;
+                        Stage::Failed(format!("{} {NOT_KNOWN}", self.job().id()))
+                    }
                     RemoteState::Failed(how) => {
                         submit_failure = None;
                         Stage::Failed(task.masked(&format!("{} {how}", self.job().id())))
                     }
                 },
                 Stage::Succeeded => return Ok(self.end(Ok(())).await),
-                Stage::Failed(reason) => {
+                Stage::Failed(reason) | Stage::Unseen(reason) => {
                     return Ok(self
                         .end(Err(submit_failure.unwrap_or_else(|| reason.into())))
                         .await);
@@ -248,19 +281,23 @@ impl<T: RemoteType> Follower<'_, T> {
             Ok(Submitted::As(id)) => self.know(id, "submitted"),
             Ok(Submitted::Finished) => Stage::Succeeded,
             Ok(Submitted::Refused(reason)) => Stage::Refused(task.masked(&reason)),
+            Ok(Submitted::Unsure(reason)) => {
+                task.warn(format_args!("the submission gave an error: {reason}"));
+                Stage::Doubtful(task.masked(&reason), task.context().now() + LATE_ARRIVAL)
+            }
             Err(error) => {
                 task.context().bail_if_stopped()?;
                 let reason = task.masked(&format!("{error:?}"));
                 task.warn(format_args!("the submission gave an error: {reason}"));
                 *failure = Some(error);
-                Stage::Doubtful(reason)
+                Stage::Doubtful(reason, SystemTime::UNIX_EPOCH)
             }
         })
     }
 
     fn know(&mut self, id: String, how: &str) -> Stage {
         self.task.log(format_args!("[workchain] {how} {id}"));
-        self.task.offer("job_id", &id);
+        self.task.set_output("job_id", &id);
         self.tracked.standing.job.id = Some(id);
         Stage::Submitted
     }
@@ -268,6 +305,10 @@ impl<T: RemoteType> Follower<'_, T> {
     async fn poll(&mut self) -> Result<RemoteState, Failure> {
         let (task, standing) = (self.task, &mut self.tracked.standing);
         let state = in_time(task, self.remote.poll(task, &standing.job)).await?;
+        standing.misses = if state == RemoteState::Gone { standing.misses + 1 } else { 0 };
+        if (1..MOST_MISSES).contains(&standing.misses) {
+            return Ok(RemoteState::Going("is not to be found".into()));
+        }
         let has_ended = !matches!(state, RemoteState::Going(_));
         let fetch = self.remote.fetch_logs(task, &standing.job, standing.logged, has_ended);
         match in_time(task, fetch).await {

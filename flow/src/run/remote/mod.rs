@@ -2,7 +2,7 @@
 
 mod follow;
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
@@ -11,7 +11,7 @@ use workchain::Failure;
 
 pub(crate) use self::follow::{Tracked, clean_up, follow, keep_track};
 use super::Task;
-use super::files::random_name;
+use super::disk::random_name;
 use crate::text::Mistake;
 
 /// A type of task whose job runs on another system. It is read as a [`TaskType`](crate::TaskType) is.
@@ -25,6 +25,9 @@ pub trait RemoteType: DeserializeOwned + JsonSchema + Send + Sync + 'static {
     const NAME: &'static str;
     /// Whether it is submitted through [`Task::process`], which fetches the task's `resources`.
     const TAKES_RESOURCES: bool = false;
+    /// How long the system knows of a job after its end. Past that, a job that is not found may
+    /// have run, and is not submitted again.
+    const MEMORY: Duration = Duration::from_secs(7 * 86_400);
 
     /// Checks what its fields' types cannot, when a file is read.
     ///
@@ -32,6 +35,13 @@ pub trait RemoteType: DeserializeOwned + JsonSchema + Send + Sync + 'static {
     /// What is to be shown at its place in the file.
     fn check(&self) -> Result<(), Mistake> {
         Ok(())
+    }
+
+    /// Whatever of the worker's own settings says where a job goes, such as a client's current
+    /// context. It is stored as the job's [place](RemoteJob::place), since the settings can change.
+    fn place(&self, task: &Task) -> impl Future<Output = Result<Vec<String>, Failure>> + Send {
+        let _ = task;
+        async { Ok(Vec::new()) }
     }
 
     /// The id of the job that has this [name](RemoteJob::name), if there is one. It is also called
@@ -50,7 +60,7 @@ pub trait RemoteType: DeserializeOwned + JsonSchema + Send + Sync + 'static {
         job: &RemoteJob,
     ) -> impl Future<Output = Result<Submitted, Failure>> + Send;
 
-    /// How the job stands. It can [set outputs](Task::offer).
+    /// How the job stands. It can [set outputs](Task::set_output).
     fn poll(
         &self,
         task: &Task,
@@ -98,6 +108,8 @@ pub enum Submitted {
     Finished,
     /// It has failed for this reason. Whatever part of it was started is cancelled.
     Refused(String),
+    /// The answer was this error, and the job may yet appear. It is looked for during a minute.
+    Unsure(String),
 }
 
 /// What a [poll](RemoteType::poll) found. Each text goes after the job's id, as `is pending` does.
@@ -108,7 +120,9 @@ pub enum RemoteState {
     Going(String),
     /// It has succeeded.
     Succeeded,
-    /// It has failed or gone. A retry submits a new job.
+    /// The system does not know it. After three such polls in a row it has failed.
+    Gone,
+    /// It has failed. A retry submits a new job.
     Failed(String),
     /// It ended with its machine, and the task's `on_interrupt` says what follows.
     Interrupted(String),
@@ -121,6 +135,7 @@ pub struct RemoteJob {
     number: u64,
     named_at: SystemTime,
     machine: Option<String>,
+    place: Vec<String>,
     id: Option<String>,
 }
 
@@ -136,8 +151,9 @@ impl RemoteJob {
         Self {
             name: format!("{}-{work}-{attempt}-{number:012x}", start.trim_end_matches('-')),
             number,
-            named_at: SystemTime::now(),
+            named_at: context.now(),
             machine: sysinfo::System::host_name().ok(),
+            place: Vec::new(),
             id: None,
         }
     }
@@ -155,6 +171,11 @@ impl RemoteJob {
     /// When it was named, which bounds a search for it.
     pub fn named_at(&self) -> SystemTime {
         self.named_at
+    }
+
+    /// What [`place`](RemoteType::place) gave when it was named.
+    pub fn place(&self) -> &[String] {
+        &self.place
     }
 
     /// The id that [`submit`](RemoteType::submit) or [`find`](RemoteType::find) gave, and until

@@ -1,0 +1,111 @@
+//! Gathering the outputs of a work's parents and ancestors.
+
+use std::collections::HashSet;
+
+use super::look::{output, owner_of};
+use crate::model::{Json, Parent, WorkId, WorkRow, bounds, merge};
+use crate::store::Store;
+use crate::{Error, Result};
+
+/// Works with their outputs, which together stay within the limit of a merge.
+#[derive(Debug, Default)]
+pub(super) struct Outputs {
+    pub parents: Vec<Parent>,
+    bytes: usize,
+}
+
+impl Outputs {
+    pub(super) fn add(&mut self, store: &mut dyn Store, row: &WorkRow) -> Result<()> {
+        let output = output(store, row)?;
+        self.add_with(store, row, output)
+    }
+
+    pub(super) fn add_with(
+        &mut self,
+        store: &mut dyn Store,
+        row: &WorkRow,
+        output: Option<Json>,
+    ) -> Result<()> {
+        self.bytes += output.as_ref().map_or(0, Json::len);
+        bounds::check(
+            "the sum of the outputs to merge",
+            self.bytes,
+            bounds::MERGED_BYTES,
+            "bytes or more",
+        )?;
+        let label = row.label(&store.lane(row.lane)?.key).to_owned();
+        self.parents.push(Parent {
+            id: row.id,
+            label,
+            state: row.phase.state(),
+            output,
+            turn: row.turn,
+        });
+        Ok(())
+    }
+}
+
+/// The parents whose outputs flow into a work's input, in the order declared.
+pub(super) fn inflow(
+    store: &mut dyn Store,
+    row: &WorkRow,
+    own: Option<&Json>,
+) -> Result<Vec<Parent>> {
+    if !row.marks.has_parents || !row.options.merger.reads_parents(own) {
+        return Ok(Vec::new());
+    }
+    parents_where(store, row.id, |appended| !appended || merge::is_blank(own))
+}
+
+/// [`parents`] or [`ancestors`].
+pub(crate) type Relatives = fn(&mut dyn Store, WorkId) -> Result<Vec<Parent>>;
+
+pub(crate) fn parents(store: &mut dyn Store, child: WorkId) -> Result<Vec<Parent>> {
+    parents_where(store, child, |_| true)
+}
+
+fn parents_where(
+    store: &mut dyn Store,
+    child: WorkId,
+    wanted: impl Fn(bool) -> bool,
+) -> Result<Vec<Parent>> {
+    let mut outputs = Outputs::default();
+    for edge in store.parents(child)?.into_iter().filter(|edge| wanted(edge.appended)) {
+        if let Some(parent) = store.work(edge.work)? {
+            outputs.add(store, &parent)?;
+        }
+    }
+    Ok(outputs.parents)
+}
+
+/// The finished ancestors within its run, in the order in which they finished. Those of an
+/// expansion include its owner's.
+pub(crate) fn ancestors(store: &mut dyn Store, id: WorkId) -> Result<Vec<Parent>> {
+    let run = store.work(id)?.ok_or(Error::UnknownWork(id))?.run;
+    let mut outputs = Outputs::default();
+    let mut seen = HashSet::from([id]);
+    let mut to_visit = vec![id];
+    while let Some(id) = to_visit.pop() {
+        let Some(row) = store.work(id)?.filter(|row| row.run == run) else { continue };
+        if row.phase.is_finished() {
+            outputs.add(store, &row)?;
+        }
+        let parents = store.parents(id)?.into_iter().map(|edge| edge.work);
+        to_visit.extend(parents.chain(owner_of(store, &row)?).filter(|&id| seen.insert(id)));
+    }
+    outputs.parents.sort_by_key(|ancestor| ancestor.turn);
+    Ok(outputs.parents)
+}
+
+/// Those of the works that have finished, in the order in which they did.
+pub(crate) fn outputs(store: &mut dyn Store, ids: &[WorkId]) -> Result<Vec<Parent>> {
+    store.expect(ids, &[])?;
+    let mut outputs = Outputs::default();
+    for &id in ids {
+        if let Some(row) = store.work(id)?.filter(|row| row.phase.is_finished()) {
+            outputs.add(store, &row)?;
+        }
+    }
+    outputs.parents.sort_by_key(|work| work.turn);
+    Ok(outputs.parents)
+}

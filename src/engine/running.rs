@@ -1,0 +1,34 @@
+//! What an attempt stores while it runs.
+
+use super::{Token, Txn};
+use crate::model::{Json, Slot};
+use crate::{Error, Result};
+
+impl Txn<'_> {
+    pub(crate) fn checkpoint(&mut self, token: Token, value: Option<&Json>) -> Result<()> {
+        let mut row = self.held_by(token)?.ok_or(Error::Superseded(token.work))?;
+        if row.standing.crashes > 0 && self.store.value(&row, Slot::Checkpoint)?.as_ref() != value {
+            row.standing.crashes = 0;
+        }
+        self.store.set_value(&mut row, Slot::Checkpoint, value)?;
+        self.put(&mut row)
+    }
+
+    /// `start` is how many bytes of the work's log come before these.
+    pub(super) fn log(&mut self, token: Token, start: i64, bytes: &[u8]) -> Result<()> {
+        let Some(mut row) = self.held_by(token)? else { return Ok(()) };
+        if !std::mem::replace(&mut row.marks.has_log, true) {
+            self.store.save_work(&mut row, false)?;
+        }
+        self.store.set_log_part(row.id, start, bytes)
+    }
+
+    pub(super) fn progress(&mut self, token: Token, value: Option<&Json>) -> Result<()> {
+        let Some(mut row) = self.held_by(token)? else { return Ok(()) };
+        if self.store.value(&row, Slot::Progress)?.as_ref() != value {
+            self.store.set_value(&mut row, Slot::Progress, value)?;
+            self.store.save_work(&mut row, true)?;
+        }
+        Ok(())
+    }
+}
