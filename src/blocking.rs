@@ -156,6 +156,7 @@ impl Queue {
         fn version(definition: impl Into<String>, number: u32) -> VersionDetail;
         fn rollback(definition: impl Into<String>, version: u32) -> ();
         fn set_definition_enabled(definition: impl Into<String>, enabled: bool) -> ();
+        fn definition(name: impl Into<String>) -> Option<DefinitionInfo>;
         fn definitions() -> Vec<DefinitionInfo>;
         fn schedule(schedule: Schedule) -> ();
         fn set_schedules(schedules: impl IntoIterator<Item = Schedule>) -> ();

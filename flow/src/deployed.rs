@@ -27,7 +27,7 @@ impl Flow {
     }
 
     async fn current(&self, queue: &Queue, name: &str) -> Result<Option<Workflow>> {
-        let saved = queue.definitions().await?.into_iter().find(|saved| saved.name() == name);
+        let saved = queue.definition(name).await?;
         self.deployed(queue, name, saved.map_or(1, |saved| saved.version())).await
     }
 

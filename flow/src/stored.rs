@@ -61,7 +61,8 @@ pub fn stops_remote_job(work: &WorkInfo) -> bool {
     work.kind().starts_with(&kind_of(REMOTE)) && Role::of(work) == Role::Plumbing
 }
 
-pub(crate) fn is_made_of_looks(work: &WorkInfo) -> bool {
+/// Whether it is a wait or a remote task, each of whose attempts is one look.
+pub fn is_made_of_looks(work: &WorkInfo) -> bool {
     let is_remote = work.kind().starts_with(&kind_of(REMOTE));
     matches!(Role::of(work), Role::Task(name) if is_remote || name == "wait")
 }

@@ -84,7 +84,7 @@ impl Txn<'_> {
             Some(root) => &self.run(root)?.clone(),
             None => &run,
         };
-        let hindrance = self.hindrance(whole, run.root.map(|_| run.id))?;
+        let hindrance = self.hindrance(whole, run.expansion_id())?;
         let has_origin = run.details().params_of.is_some() || whole.details().origin.is_some();
         let mut birth = Birth {
             run: &run,
@@ -134,11 +134,10 @@ impl Txn<'_> {
     fn insert_work(&mut self, id: WorkId, node: &Planned, birth: &mut Birth<'_>) -> Result<bool> {
         let (run, work) = (birth.run, &node.work);
         let lane = self.store.lane_for(work)?;
-        let mut row =
-            WorkRow::new(id, run.root.unwrap_or(run.id), lane, self.now, work.options.clone());
+        let mut row = WorkRow::new(id, run.whole_id(), lane, self.now, work.options.clone());
         row.priority = work.priority;
         row.line = birth.placement.line;
-        row.standing.within = run.root.map(|_| run.id);
+        row.standing.within = run.expansion_id();
         row.marks.has_children = node.has_children;
         row.marks.leaf = row.line.is_some() && run.root.is_none() && !node.has_children;
         row.marks.has_origin = birth.has_origin;

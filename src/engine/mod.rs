@@ -17,6 +17,7 @@ mod expand;
 mod finish;
 mod guest;
 mod handle;
+mod keys;
 pub(crate) mod look;
 pub(crate) mod outputs;
 pub(crate) mod overview;

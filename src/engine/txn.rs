@@ -148,13 +148,6 @@ impl<'a> Txn<'a> {
         Ok(())
     }
 
-    pub(super) fn touch_key(&mut self, row: &WorkRow) -> Result<()> {
-        if let Some(key) = &row.options.key {
-            self.keys.insert((self.store.lane(row.lane)?.key.queue.clone(), key.clone()));
-        }
-        Ok(())
-    }
-
     /// For what never changes in a run. It takes no lock, so that a claim waits for none.
     pub(super) fn read_run<T>(&mut self, id: RunId, read: impl FnOnce(&RunRow) -> T) -> Result<T> {
         match self.runs.get(&id) {

@@ -157,6 +157,10 @@ impl Filter {
         Self { runs: None, names: None, ..self.clone() } == Self::all()
     }
 
+    pub(crate) fn narrows_lanes(&self) -> bool {
+        self.kinds.is_some() || self.queues.is_some()
+    }
+
     /// Whether kind, queue and state decide it, which are counted as they change.
     pub(crate) fn is_by_lane(&self) -> bool {
         Self { kinds: None, queues: None, states: None, ..self.clone() } == Self::all()

@@ -362,6 +362,15 @@ impl RunRow {
         }
     }
 
+    /// Its own, or that of the run which it is an expansion in.
+    pub(crate) fn whole_id(&self) -> RunId {
+        self.root.unwrap_or(self.id)
+    }
+
+    pub(crate) fn expansion_id(&self) -> Option<RunId> {
+        self.root.map(|_| self.id)
+    }
+
     /// Not an expansion, and not half pruned.
     pub(crate) fn is_whole_run(&self) -> bool {
         self.root.is_none() && !self.details().pruning

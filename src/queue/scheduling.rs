@@ -96,6 +96,12 @@ impl Queue {
         self.engine.read(look::definitions).await
     }
 
+    /// The definition of this name, if there is one.
+    pub async fn definition(&self, name: impl Into<String>) -> Result<Option<DefinitionInfo>> {
+        let name = name.into();
+        Ok(self.definitions().await?.into_iter().find(|definition| definition.name() == name))
+    }
+
     /// Saves a schedule under its name. Saving the same one again changes nothing, so a program can
     /// do it at each start. A changed interval counts from the last slot.
     ///

@@ -17,6 +17,10 @@ macro_rules! select_runs {
 }
 pub(super) use select_runs;
 
+pub(super) fn sql_limit(limit: usize) -> i64 {
+    i64::try_from(limit).unwrap_or(i64::MAX)
+}
+
 pub(super) fn from_json<T: DeserializeOwned>(text: &str) -> Result<T> {
     serde_json::from_str(text).map_err(|error| Error::Corrupt(format!("stored JSON: {error}")))
 }

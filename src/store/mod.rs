@@ -7,6 +7,7 @@ mod columns;
 mod database;
 mod effect;
 mod guard;
+mod lanes;
 mod location;
 mod pool;
 #[cfg(feature = "postgres")]

@@ -365,3 +365,17 @@ impl Checker<'_, '_> {
         }
     }
 }
+
+#[cfg(all(test, feature = "http"))]
+mod tests {
+    use crate::{Flow, Length, Source};
+
+    #[test]
+    fn a_request_has_a_timeout_unless_it_gives_its_own() {
+        for (own, seconds) in [("", 600), ("timeout: 1h", 3600)] {
+            let text = format!("tasks: {{ a: {{ http: 'http://127.0.0.1', {own} }} }}");
+            let workflow = Flow::new().load_source(Source::new("/w.yaml", &text)).unwrap();
+            assert_eq!(workflow.body.tasks[0].policy.timeout, Some(Length::seconds(seconds)));
+        }
+    }
+}

@@ -133,8 +133,7 @@ impl Workflow {
         let mut version = queue.define(definition).await?;
         if Source::of(&queue.version(self.name(), version).await?).as_ref() != Some(&self.source) {
             // It equals the latest version, which a rollback had set aside.
-            let saved =
-                queue.definitions().await?.into_iter().find(|saved| saved.name() == self.name());
+            let saved = queue.definition(self.name()).await?;
             version = saved.map_or(version, |saved| saved.versions().len() as u32);
             queue.rollback(self.name(), version).await?;
         }

@@ -221,7 +221,7 @@ async fn deployed_now(task: &Task, name: &str, around: &mut Vec<String>) -> Resu
         };
         return Err(for_good(format!("{what}: {}", around.join(" -> "))));
     }
-    let saved = task.queue().definitions().await?.into_iter().find(|saved| saved.name() == name);
+    let saved = task.queue().definition(name).await?;
     if saved.as_ref().is_some_and(|saved| !saved.is_enabled()) {
         return Err(for_good(format!("the workflow `{name}` is disabled")));
     }

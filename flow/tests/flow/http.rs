@@ -129,13 +129,3 @@ tasks: { post: { http: { url: '${moved}', body: x } }, get: { http: { url: '${ec
     assert_holds(&echo.requests()[0], "/?key=a%7Eb+c ");
     assert_holds(run.error("get").await, "no /?key=***");
 }
-
-#[tokio::test]
-async fn a_request_has_a_timeout_unless_it_gives_its_own() {
-    let rig = Rig::new().await;
-    for (own, millis) in [("", 600_000), ("timeout: 1h", 3_600_000)] {
-        let workflow = rig.load(&format!("tasks: {{ a: {{ http: 'http://127.0.0.1', {own} }} }}"));
-        let chain = workflow.chain(&Default::default()).unwrap();
-        assert_holds(format!("{chain:?}"), &format!("timeout: Some({millis})"));
-    }
-}

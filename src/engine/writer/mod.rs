@@ -12,6 +12,7 @@ mod message;
 mod round;
 mod seat;
 mod tether;
+mod timers;
 mod upkeep;
 
 use std::collections::{BTreeMap, HashMap};
@@ -24,7 +25,7 @@ use super::catalog::Memo;
 use super::finish::Report;
 use super::{Ending, Sweep};
 use crate::host::{Clock, Ring, SideFiles};
-use crate::model::{Condition, Millis, RunId, RunInfo, StopReason, Version, WorkerId, time};
+use crate::model::{Condition, Millis, RunId, RunInfo, StopReason, Version, WorkerId};
 use crate::store::{Connection, News};
 use crate::{Error, Result};
 use attempts::Attempts;
@@ -35,9 +36,8 @@ pub(super) use message::{Call, Leave, Message, Request};
 use round::Batch;
 pub(super) use seat::Seat;
 pub(crate) use seat::{Crew, Hire, Needs, Readings};
+use timers::Timers;
 
-/// Covers lost file events, suspend and clock steps. It writes nothing unless something is due.
-const SAFETY_CHECK: Duration = Duration::from_secs(10);
 /// Stands in for a doorbell that the system would not give us.
 const DEAF_CHECK: Duration = Duration::from_millis(250);
 const PROGRESS_PAUSE: Duration = Duration::from_millis(100);
@@ -110,24 +110,6 @@ struct Owed {
     runs_to_check: Vec<RunId>,
 }
 
-#[derive(Debug)]
-struct Timers {
-    /// On the queue's wall clock: the next stored due time.
-    due: Option<Millis>,
-    check: Instant,
-    probe: Option<Instant>,
-    progress: Option<Instant>,
-    last_progress: Option<Instant>,
-    /// After a failure, no round begins before this, unless a caller has just arrived.
-    retry: Option<Instant>,
-    /// When to try again what was set aside.
-    aside: Option<Instant>,
-    /// Until then a round only claims, since one of its chores has met a lock.
-    chores: Option<Instant>,
-    /// When to look again at what was passed over.
-    second_look: Option<Instant>,
-}
-
 pub(super) struct Parts {
     pub connection: Box<dyn Connection>,
     pub inbox: Receiver<Message>,
@@ -142,7 +124,6 @@ pub(super) struct Parts {
 impl Writer {
     pub(super) fn new(parts: Parts) -> Self {
         let Parts { connection, inbox, outbox, commits, clock, side, busy_timeout, random } = parts;
-        let check = Instant::now() + SAFETY_CHECK;
         let state = State {
             clock,
             side,
@@ -165,17 +146,7 @@ impl Writer {
             lease_waiters: Vec::new(),
             expected: 0,
             owed: Owed::default(),
-            timers: Timers {
-                due: None,
-                check,
-                probe: None,
-                progress: None,
-                last_progress: None,
-                retry: None,
-                aside: None,
-                chores: None,
-                second_look: None,
-            },
+            timers: Timers::new(),
             bell: Bell::default(),
             missing: HashMap::new(),
             sweep: None,
@@ -335,6 +306,10 @@ impl State {
         !self.seats.is_empty() || !self.waiters.is_empty() || self.commits.receiver_count() > 1
     }
 
+    fn is_working(&self) -> bool {
+        self.seats.iter().any(|seat| !seat.is_leaving())
+    }
+
     /// The round that this causes finds whatever was committed before we listened.
     fn listen(&mut self) {
         (self.owed.round, self.owed.listen) = (true, true);
@@ -357,78 +332,9 @@ impl State {
         self.reports.iter().chain(&self.aside.reports).any(|report| report.token == token)
     }
 
-    fn keep_time(&mut self) {
-        let (real, steady) = (Instant::now(), self.clock.elapsed());
-        let wall = time::instant(self.clock.now());
-        let has_come = |timer: &mut Option<Instant>| timer.take_if(|at| *at <= real).is_some();
-        has_come(&mut self.timers.retry);
-        self.owed.round |=
-            has_come(&mut self.timers.chores) | has_come(&mut self.timers.second_look);
-        self.owed.round |= has_come(&mut self.timers.aside);
-        self.owed.probe |= has_come(&mut self.timers.probe);
-        self.owed.progress |= has_come(&mut self.timers.progress);
-        let has_chore = self.timers.due.take_if(|due| *due <= wall).is_some()
-            || self.owed.progress
-            || (self.owed.probe && !(self.seats.is_empty() && self.missing.is_empty()));
-        self.owed.round |= has_chore && self.timers.chores.is_none();
-        if self.timers.check <= real {
-            self.safety_check();
-        }
-        self.attempts.keep_time(steady, wall);
-        for seat in &mut self.seats {
-            let id = seat.id;
-            seat.keep_time(steady, || self.attempts.of(id).count());
-        }
-    }
-
-    fn safety_check(&mut self) {
-        self.waiters.retain(|_, replies| {
-            replies.retain(|reply| !reply.is_closed());
-            !replies.is_empty()
-        });
-        let is_late = |(since, _): &mut (Instant, _)| since.elapsed() >= self.busy_timeout;
-        for (_, reply) in self.lease_waiters.extract_if(.., is_late) {
-            let cause = std::io::Error::other("a worker needs a second connection to the server");
-            let _ = reply.send(Err(Error::storage("get a lease", cause)));
-        }
-        self.timers.check = Instant::now() + SAFETY_CHECK;
-        if self.is_watching() {
-            self.listen();
-        }
-        for seat in &mut self.seats {
-            seat.restore_lock(&self.side);
-        }
-    }
-
     fn wants_round(&self) -> bool {
         self.owed.round
             || !(self.requests.is_empty() && self.reports.is_empty() && self.doubted.is_empty())
-    }
-
-    /// `None` is until the next message.
-    fn time_to_sleep(&self) -> Option<Duration> {
-        let Timers { due, check, probe, progress, retry, aside, chores, second_look, .. } =
-            self.timers;
-        if self.wants_round() && retry.is_none() {
-            return Some(Duration::ZERO);
-        }
-        let check = self.is_watching().then_some(check);
-        let real = [check, probe, progress, retry, aside, chores, second_look];
-        let real =
-            real.into_iter().flatten().min().map(|at| at.saturating_duration_since(Instant::now()));
-        real.into_iter()
-            .chain(self.clock.runs().then(|| self.next_on_the_clock(due)).flatten())
-            .min()
-    }
-
-    /// How long until something is due on the queue's own clocks.
-    fn next_on_the_clock(&self, due: Option<Millis>) -> Option<Duration> {
-        let (steady, wall) = self.attempts.next_timers();
-        let steady = steady.into_iter().chain(self.seats.iter().filter_map(Seat::next_timer)).min();
-        let wall = wall.into_iter().chain(due).min().map(time::system_time);
-        let steady = steady.map(|at| at.saturating_sub(self.clock.elapsed()));
-        let wall = wall.map(|at| at.duration_since(self.clock.now()).unwrap_or_default());
-        steady.into_iter().chain(wall).min()
     }
 
     /// The queue can no longer be used by this version, so nothing that waits on it will end.

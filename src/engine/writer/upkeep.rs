@@ -69,7 +69,7 @@ impl State {
         self.check_waiters(txn, &mut found)?;
         found.has_passed_over = txn.store.has_passed_over();
         if does_chores {
-            if self.seats.iter().any(|seat| !seat.is_leaving()) {
+            if self.is_working() {
                 self.prune(txn, &mut found)?;
             }
             self.let_seats_go(txn, &mut found)?;
@@ -154,7 +154,7 @@ impl State {
         let mut agenda = txn.store.agenda()?;
         // A worker for reserved runs leaves the slots alone, since it would not work their runs.
         let takes_any = self.seats.iter().any(|seat| !seat.offer.abilities.only_reserved);
-        if self.timers.chores.is_none() && self.seats.iter().any(|seat| !seat.is_leaving()) {
+        if self.timers.chores.is_none() && self.is_working() {
             if agenda.work.is_some_and(|due| due <= txn.now) {
                 found.has_backlog |= txn.wake_due()?;
             }
@@ -325,7 +325,7 @@ impl State {
             self.attempts.shown_is_stored();
             (self.timers.progress, self.timers.last_progress) = (None, Some(real));
         }
-        let is_working = self.seats.iter().any(|seat| !seat.is_leaving());
+        let is_working = self.is_working();
         self.timers.due = found.due.filter(|_| is_working && did_chores && !found.has_passed_over);
         self.timers.second_look = found.has_passed_over.then(|| real + SECOND_LOOK);
         if (found.others_hold_work && is_working) || !self.missing.is_empty() {

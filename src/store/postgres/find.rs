@@ -7,10 +7,10 @@ use std::ops::RangeInclusive;
 
 use super::errors::column;
 use super::session::{Purpose, Session};
-use super::wire::{Statement, Value, each, sought, sql, sql_limit};
+use super::wire::{Statement, Value, each, sought, sql};
 use crate::Result;
 use crate::model::{Filter, Phase, WorkId};
-use crate::store::columns::decode_phase;
+use crate::store::columns::{decode_phase, sql_limit};
 
 /// A statement that is being put together.
 struct Query {
@@ -86,9 +86,8 @@ fn statement(
             Some(session.version.next),
         );
     }
-    let is_by_lane = filter.kinds.is_some() || filter.queues.is_some();
     let mut lanes = String::new();
-    if is_by_lane || filter.states.is_some() {
+    if filter.narrows_lanes() || filter.states.is_some() {
         // Those that this transaction has made have no rows yet, and it may not know those of others.
         let own = session.lanes.all().iter().filter(|lane| filter.allows_lane(&lane.key));
         let own = query.bind(Vec::from_iter(own.map(|lane| lane.id)));

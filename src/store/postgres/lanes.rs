@@ -11,6 +11,7 @@ use super::session::Session;
 use super::wire::{Statement, sql};
 use crate::model::{Lane, LaneId, LaneKey, Phase};
 use crate::store::columns::{from_json, to_json};
+use crate::store::lanes::place;
 use crate::{Error, Result};
 
 type Counts = [i64; Phase::ALL.len()];
@@ -67,16 +68,11 @@ impl Lanes {
     }
 
     pub(super) fn get(&self, id: LaneId) -> Result<&Lane> {
-        Ok(&self.all[self.place(id)?])
-    }
-
-    fn place(&self, id: LaneId) -> Result<usize> {
-        let place = self.all.binary_search_by_key(&id, |lane| lane.id);
-        place.map_err(|_| Error::Corrupt(format!("lane {id} is missing")))
+        Ok(&self.all[place(&self.all, id)?])
     }
 
     pub(super) fn count(&mut self, id: LaneId, phase: Phase, works: i64) -> Result<()> {
-        let place = self.place(id)?;
+        let place = place(&self.all, id)?;
         self.all[place].counts[phase as usize] += works;
         self.added.entry(id).or_default()[phase as usize] += works;
         Ok(())

@@ -5,13 +5,13 @@ use tokio_postgres::Row;
 
 use super::errors::column;
 use super::session::Session;
-use super::wire::{Statement, each, sought, sql, sql_limit};
+use super::wire::{Statement, each, sought, sql};
 use super::{locks, values, work_writes, works};
 use crate::Result;
 use crate::model::{Json, RunId, RunRow, Slot, WorkId};
 use crate::store::SelectRuns;
-use crate::store::columns::select_runs;
 use crate::store::columns::{details_column, from_json};
+use crate::store::columns::{select_runs, sql_limit};
 
 pub(super) const LOCK: &str = select_runs!("WHERE id = ANY ($1) ORDER BY id FOR UPDATE");
 pub(super) const TRY_LOCK: &str = select_runs!("WHERE id = $1 FOR UPDATE SKIP LOCKED");

@@ -113,10 +113,9 @@ impl Store for Session<'_> {
     }
 
     fn lane_for(&mut self, work: &Work) -> Result<LaneId> {
-        let last = self.lanes.all().binary_search_by_key(&self.lanes.last_used, |lane| lane.id);
-        match last.map(|place| &self.lanes.all()[place]) {
-            Ok(lane) if work.belongs_in(&lane.key) => Ok(lane.id),
-            _ => self.lanes.intern(work.lane_key()),
+        match crate::store::lanes::takes(self.lanes.all(), self.lanes.last_used, work) {
+            true => Ok(self.lanes.last_used),
+            false => self.lanes.intern(work.lane_key()),
         }
     }
 

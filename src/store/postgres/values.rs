@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use super::errors::column;
 use super::session::Session;
-use super::wire::{Statement, sql, sql_limit};
+use super::wire::{Statement, sql};
 use crate::Result;
 use crate::model::{Attempt, Json, Slot, WorkId, WorkRow, bounds};
-use crate::store::columns::{from_json, to_json};
+use crate::store::columns::{from_json, sql_limit, to_json};
 use crate::store::values::{key, slots_apart};
 
 const DELETE: &str = "DELETE FROM workchain_values WHERE id = ANY ($1)";

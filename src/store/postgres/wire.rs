@@ -70,10 +70,6 @@ pub(super) fn sought(name: &str) -> String {
     if name.contains('\0') { String::new() } else { name.to_owned() }
 }
 
-pub(super) fn sql_limit(limit: usize) -> i64 {
-    i64::try_from(limit).unwrap_or(i64::MAX)
-}
-
 /// One column of a statement that takes its rows as arrays.
 pub(super) fn each<R, T>(rows: &[R], column: impl FnMut(&R) -> T) -> Vec<T> {
     rows.iter().map(column).collect()

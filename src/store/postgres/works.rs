@@ -7,12 +7,12 @@ use tokio_postgres::Row;
 
 use super::errors::column;
 use super::session::{Purpose, Session};
-use super::wire::{Statement, each, sql, sql_limit};
+use super::wire::{Statement, each, sql};
 use super::{catalog, lanes, locks};
 use crate::Result;
 use crate::model::{Options, Phase, RunId, WorkId, WorkRow};
 use crate::store::Select;
-use crate::store::columns::{decode_phase, from_json, place, unpack};
+use crate::store::columns::{decode_phase, from_json, place, sql_limit, unpack};
 
 pub(super) const MOST_AT_ONCE: usize = 8192;
 /// Past this many, rows that the server has as they are here are forgotten.

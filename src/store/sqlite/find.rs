@@ -8,11 +8,11 @@ use std::ops::RangeInclusive;
 use rusqlite::types::Value;
 use rusqlite::{ToSql, named_params};
 
-use super::session::{Session, sql_limit};
+use super::session::Session;
 use super::{members, runs};
 use crate::Result;
 use crate::model::{Filter, LaneId, Phase, WorkId};
-use crate::store::columns::{decode_phase, to_json};
+use crate::store::columns::{decode_phase, sql_limit, to_json};
 use crate::store::{NO_LIMIT, SelectRuns};
 
 type Found = Vec<(WorkId, Phase)>;
@@ -78,12 +78,11 @@ pub(super) fn find(
     let lines =
         filter.names.iter().flatten().filter_map(|name| runs::line(session, name).transpose());
     let lines = lines.collect::<Result<Vec<_>>>()?;
-    let is_by_lane = filter.kinds.is_some() || filter.queues.is_some();
     let conditions = named_params! {
         ":phases": filter.phases().into_iter().map(|phase| 1 << phase as u32).sum::<u32>(),
         ":runs": filter.runs.as_ref().map(to_json).transpose()?,
         ":lines": filter.names.as_ref().map(|_| to_json(&lines)).transpose()?,
-        ":lanes": is_by_lane.then(|| to_json(&lanes)).transpose()?,
+        ":lanes": filter.narrows_lanes().then(|| to_json(&lanes)).transpose()?,
         ":tags": filter.tags.as_ref().map(to_json).transpose()?,
         ":created_since": filter.created.0,
         ":created_before": filter.created.1,
@@ -113,7 +112,7 @@ pub(super) fn find(
         for tag in tags {
             found.extend(search.read(Source::Tag, tag.clone().into(), None, all)?);
         }
-    } else if is_by_lane || filter.states.is_some() {
+    } else if filter.narrows_lanes() || filter.states.is_some() {
         for (&lane, &phase) in
             lanes.iter().flat_map(|lane| phases.iter().map(move |phase| (lane, phase)))
         {

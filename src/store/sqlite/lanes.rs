@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use super::errors::json_column;
 use super::session::Session;
+use crate::Result;
 use crate::model::{Lane, LaneId, LaneKey, Phase, Work};
 use crate::store::columns::to_json;
-use crate::{Error, Result};
+use crate::store::lanes::{place, takes};
 
 #[derive(Default)]
 pub(super) struct Lanes {
@@ -45,26 +46,19 @@ impl Lanes {
     }
 
     pub(super) fn get(&self, id: LaneId) -> Result<&Lane> {
-        Ok(&self.all[self.place(id)?])
+        Ok(&self.all[place(&self.all, id)?])
     }
 
     pub(super) fn count(&mut self, id: LaneId, phase: Phase, works: i64) -> Result<()> {
-        let place = self.place(id)?;
+        let place = place(&self.all, id)?;
         self.all[place].counts[phase as usize] += works;
         Ok(())
-    }
-
-    fn place(&self, id: LaneId) -> Result<usize> {
-        let place = self.all.binary_search_by_key(&id, |lane| lane.id);
-        place.map_err(|_| Error::Corrupt(format!("lane {id} is missing")))
     }
 }
 
 pub(super) fn intern(session: &mut Session<'_>, work: &Work) -> Result<LaneId> {
     let lanes = &session.cache.lanes;
-    if let Ok(place) = lanes.all.binary_search_by_key(&lanes.last_used, |lane| lane.id)
-        && work.belongs_in(&lanes.all[place].key)
-    {
+    if takes(&lanes.all, lanes.last_used, work) {
         return Ok(lanes.last_used);
     }
     let id = intern_key(session, work.lane_key())?;

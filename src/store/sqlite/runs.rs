@@ -3,13 +3,13 @@
 use rusqlite::Row;
 
 use super::errors::json_column;
-use super::session::{Session, sql_limit};
+use super::session::Session;
 use super::{finishes, values, work_writes, works};
 use crate::Result;
 use crate::model::{Json, RunId, RunRow, Slot, WorkId};
 use crate::store::SelectRuns;
-use crate::store::columns::details_column;
 use crate::store::columns::select_runs;
+use crate::store::columns::{details_column, sql_limit};
 
 pub(super) const ONE: &str = select_runs!("WHERE id = ?");
 pub(super) const GATED: &str = select_runs!(
@@ -83,30 +83,18 @@ pub(super) fn insert(session: &mut Session<'_>, row: &RunRow, params: Option<&Js
 }
 
 fn insert_row(session: &mut Session<'_>, row: &RunRow) -> Result<()> {
-    let RunRow {
-        id,
-        size,
-        unfinished,
-        failed,
-        cancelled,
-        created_at,
-        finished_at,
-        gate,
-        waiting,
-        ..
-    } = *row;
     let root = row.root.map(i64::from);
     let values = (
-        id.0,
+        row.id.0,
         root,
-        size,
-        unfinished,
-        failed,
-        cancelled,
-        created_at,
-        finished_at,
-        gate,
-        waiting,
+        row.size,
+        row.unfinished,
+        row.failed,
+        row.cancelled,
+        row.created_at,
+        row.finished_at,
+        row.gate,
+        row.waiting,
         &row.label,
         details_column(row)?,
     );

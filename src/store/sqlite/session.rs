@@ -161,10 +161,6 @@ pub(super) fn control(sqlite: &Connection, sql: &str) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn sql_limit(limit: usize) -> i64 {
-    i64::try_from(limit).unwrap_or(-1)
-}
-
 impl Drop for Session<'_> {
     fn drop(&mut self) {
         let undo = match self.ending {

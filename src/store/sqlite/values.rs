@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use super::errors::text;
-use super::session::{Session, sql_limit};
+use super::session::Session;
 use crate::Result;
 use crate::model::{Attempt, Json, Slot, WorkId, WorkRow, bounds};
-use crate::store::columns::{from_json, to_json};
+use crate::store::columns::{from_json, sql_limit, to_json};
 use crate::store::values::{key, slots_apart};
 
 pub(super) fn read(session: &Session<'_>, owner: i64, slot: Slot) -> Result<Option<Json>> {

@@ -9,10 +9,10 @@ use rusqlite::Row;
 
 use super::errors::{json_column, text};
 use super::members;
-use super::session::{Session, sql_limit};
+use super::session::Session;
 use crate::Result;
 use crate::model::{Edge, LaneId, Options, Phase, RunId, WorkId, WorkRow};
-use crate::store::columns::{decode_phase, place, unpack};
+use crate::store::columns::{decode_phase, place, sql_limit, unpack};
 use crate::store::{ALL_IDS, Select};
 
 /// All but the columns that are known of ready work.

@@ -37,7 +37,8 @@ pub(super) fn between(start: &Time, end: &Time) -> String {
 /// How long its last attempt took, or has taken.
 pub(super) fn took(task: &Task, now: &Time) -> String {
     let end = task.finished_at.or((task.state == crate::view::State::Running).then_some(*now));
-    task.started_at.zip(end).map(|(start, end)| between(&start, &end)).unwrap_or_default()
+    let start = task.started_at.filter(|_| !task.is_made_of_looks);
+    start.zip(end).map(|(start, end)| between(&start, &end)).unwrap_or_default()
 }
 
 /// Such as `5m ago` or `in 2h`.

@@ -39,6 +39,9 @@ pub(crate) struct Task {
     pub progress: Option<String>,
     pub created_at: Time,
     pub due_at: Option<Time>,
+    /// So its last attempt says nothing of how long it took.
+    #[serde(skip)]
+    pub is_made_of_looks: bool,
     pub started_at: Option<Time>,
     pub finished_at: Option<Time>,
 }
@@ -70,6 +73,7 @@ impl Task {
             progress: progress.map(|it| it.as_str().map_or_else(|| brief(&it.to_string()), brief)),
             created_at: work.created_at().into(),
             due_at: work.due_at().map(Time::from),
+            is_made_of_looks: workchain_flow::is_made_of_looks(work),
             started_at: work.started_at().map(Time::from),
             finished_at: work.finished_at().map(Time::from),
         }
