@@ -5,11 +5,10 @@
 
 use std::time::{Duration, SystemTime};
 
-use anyhow::bail;
 use workchain::blocking::Queue;
 use workchain::{Context, Work};
 
-fn main() -> anyhow::Result<()> {
+fn main() -> Result<(), Box<dyn std::error::Error>> {
     let queue = Queue::open("reminders.db")?;
     match std::env::args().skip(1).collect::<Vec<_>>().as_slice() {
         [] => {}
@@ -17,7 +16,7 @@ fn main() -> anyhow::Result<()> {
             let delay = Duration::from_secs(seconds.parse()?);
             queue.enqueue(Work::named("remind").input(text).delay(delay))?;
         }
-        _ => bail!("usage: remind [SECONDS TEXT]"),
+        _ => return Err("usage: remind [SECONDS TEXT]".into()),
     }
 
     let remind = |_: Context, text: String| {
