@@ -34,6 +34,9 @@ jobs:
       - run: cargo fmt --all --check
       - run: cargo clippy --locked -- -D warnings
       - run: cargo test --locked
+      - run: |
+          echo 'tasks: { a: { command: [cargo, --version] }, b: { needs: a, wait: 10ms } }' >"$RUNNER_TEMP/smoke.yaml"
+          cargo run --locked -- --db "$RUNNER_TEMP/queue.db" run "$RUNNER_TEMP/smoke.yaml"
 
   # The scripts are written for Debian, as root, and some tests mount file systems and make network namespaces.
   scripts:

@@ -1,14 +1,16 @@
 //! The door of the crate: what is registered, reading files with it, and a worker for it.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::Deserialize;
 use serde_json::Value;
 use workchain::{CleanUp, Context, Queue, WorkerBuilder};
 
-use crate::file::{ForEach, Loop, REMOTE, Step, SubWorkflow, kind_of};
+use crate::file::{ForEach, Frame, Loop, REMOTE, Settings, Step, SubWorkflow, kind_of};
 use crate::load::{self, Source, Workflow};
 use crate::run::{
     AlertChannel, DataSource, Desk, Entry, Files, Kit, RemoteType, ResourceStore, Shape, Shop,
@@ -197,7 +199,8 @@ impl Flow {
     /// first ends what dead workers left running.
     ///
     /// # Errors
-    /// [`Error::Io`](crate::Error::Io) if its local folder cannot be made.
+    /// [`Error::Io`](crate::Error::Io) if its local folder cannot be made, and
+    /// [`Error::Queue`](crate::Error::Queue).
     pub async fn worker(&self, queue: &Queue) -> Result<WorkerBuilder> {
         let (kit, files) = (Arc::new(self.kit.clone()), Files::of(queue));
         let desk = Desk::open(&files)?;
@@ -213,6 +216,7 @@ impl Flow {
             keeps_scratch: self.keeps_scratch,
             masked: self.masked.clone(),
             withheld: self.withheld.clone(),
+            secret_variables: secret_variables_of(queue).await?.into(),
             watched: Default::default(),
         });
 
@@ -245,6 +249,19 @@ impl Flow {
         }
         Ok(worker)
     }
+}
+
+/// Of all deployed workflows.
+async fn secret_variables_of(queue: &Queue) -> Result<BTreeSet<String>> {
+    let mut variables = BTreeSet::new();
+    for definition in queue.definitions().await? {
+        let version = queue.version(definition.name(), definition.version()).await?;
+        let settings =
+            version.params().find(|(name, _)| *name == Frame::SETTINGS).and_then(|it| it.1);
+        let settings = settings.and_then(|settings| Settings::deserialize(settings).ok());
+        variables.extend(settings.unwrap_or_default().secret_variables);
+    }
+    Ok(variables)
 }
 
 impl Default for Flow {

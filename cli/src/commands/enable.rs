@@ -23,7 +23,7 @@ impl Arguments {
         }
         let line = format!(
             "{name} is {}",
-            if enabled { "enabled" } else { "disabled; runs that have begun go on" }
+            if enabled { "enabled" } else { "disabled; runs that are stored already go on" }
         );
         app.out.either(&json!({ "name": name, "enabled": enabled }), line).map(|()| Exit::Done)
     }

@@ -4,7 +4,7 @@ use anyhow::{Context as _, Result};
 use workchain::{RunListing, State};
 
 use crate::app::{App, Exit};
-use crate::output::{clock, length};
+use crate::output::{clock, length, zoned_clock};
 use crate::report::RunSummary;
 
 #[derive(Debug, clap::Args)]
@@ -37,7 +37,7 @@ impl Arguments {
         for run in queue.list_runs(listing).await? {
             let summary = RunSummary::of(&queue, &run).await?;
             let (slot, took) = (
-                run.scheduled_for().map(clock).unwrap_or_default(),
+                run.scheduled_for().map(zoned_clock).unwrap_or_default(),
                 summary.took.map(length).unwrap_or_default(),
             );
             rows.push([

@@ -35,7 +35,7 @@ impl Arguments {
         }
         let count = queue.retry(target.filter()).await?;
         let line = if count == 0 {
-            "nothing there has failed or was cancelled".to_owned()
+            "nothing there has failed or was cancelled; `rerun` starts all of it anew".to_owned()
         } else {
             format!("retrying {} of run {run}", counted(count, "task"))
         };

@@ -92,3 +92,12 @@ fn no_task_inherits_the_dashboards_token() {
     home.ok("run w.yaml");
     assert_eq!(home.ok("logs 1 a"), "none\n");
 }
+
+#[test]
+fn another_workflows_secret_is_masked_too() {
+    let home = Home::with("tasks: { a: { shell: 'echo $API_TOKEN' } }").env("API_TOKEN", "s3cret");
+    home.write("other.yaml", "secrets: API_TOKEN\ntasks: { a: { command: 'true' } }");
+    home.ok("deploy other.yaml");
+    let run = home.json("run w.yaml")["run"].clone();
+    assert_eq!(home.ok(&format!("logs {run} a")), "***\n");
+}

@@ -1,7 +1,7 @@
 //! What a task type is given for one attempt.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -29,6 +29,8 @@ pub(crate) struct Shop {
     pub keeps_scratch: bool,
     pub masked: Vec<String>,
     pub withheld: Vec<String>,
+    /// Those that any deployed workflow, or any run so far, takes a secret from.
+    pub secret_variables: Mutex<BTreeSet<String>>,
     /// The runs whose shared folder this worker will remove when they succeed.
     pub watched: Mutex<HashSet<RunId>>,
 }
@@ -187,12 +189,11 @@ impl Task {
                 }
             }
         }
-        let of_others: Vec<String> = frame
-            .settings
-            .secret_variables
-            .iter()
-            .filter_map(|variable| std::env::var(variable).ok())
-            .collect();
+        let of_others: Vec<String> = {
+            let mut variables = lock(&shop.secret_variables);
+            variables.extend(frame.settings.secret_variables.iter().cloned());
+            variables.iter().filter_map(|variable| std::env::var(variable).ok()).collect()
+        };
         let mut task = Self {
             places: Places::choose(&shop, &run, context.id(), shape, step.user.as_deref())?,
             mask: Mask::new(
