@@ -1,12 +1,17 @@
 //! The TLS settings that the clients share.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use rustls::{ClientConfig, RootCertStore};
-use rustls_platform_verifier::BuilderVerifierExt;
+use rustls::ClientConfig;
 
 /// Trusts what the system trusts. Where it trusts nothing, connections without TLS still work.
+#[cfg(feature = "http")]
 pub(crate) fn verifying() -> Result<ClientConfig, rustls::Error> {
+    use std::sync::LazyLock;
+
+    use rustls::RootCertStore;
+    use rustls_platform_verifier::BuilderVerifierExt;
+
     static CONFIG: LazyLock<Result<ClientConfig, rustls::Error>> = LazyLock::new(|| {
         let trusting = builder()?.with_platform_verifier();
         let trusting = trusting
