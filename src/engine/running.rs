@@ -4,6 +4,9 @@ use super::{Token, Txn};
 use crate::model::{Json, Slot};
 use crate::{Error, Result};
 
+/// A row is copied whole several times on its way in and out, so none may be large.
+const LOG_PART: usize = 256 << 10;
+
 impl Txn<'_> {
     pub(crate) fn checkpoint(&mut self, token: Token, value: Option<&Json>) -> Result<()> {
         let mut row = self.held_by(token)?.ok_or(Error::Superseded(token.work))?;
@@ -20,7 +23,8 @@ impl Txn<'_> {
         if !std::mem::replace(&mut row.marks.has_log, true) {
             self.store.save_work(&mut row, false)?;
         }
-        self.store.set_log_part(row.id, start, bytes)
+        let mut parts = bytes.chunks(LOG_PART).zip((start..).step_by(LOG_PART));
+        parts.try_for_each(|(part, start)| self.store.set_log_part(row.id, start, part))
     }
 
     pub(super) fn progress(&mut self, token: Token, value: Option<&Json>) -> Result<()> {

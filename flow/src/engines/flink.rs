@@ -17,6 +17,9 @@ use super::{failed, going, one_of, only_with, root_cause};
 use crate::run::{RemoteJob, RemoteState, RemoteType, Submitted, Task, for_good};
 use crate::text::{Mistake, Template};
 
+/// After a crash between two of them, the first would pass for the whole.
+const SEVERAL: &str = "it starts more than one job, and a task follows one";
+
 /// One job on a Flink session cluster. Give `jar`, `python`, `sql` or `file`.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[schemars(extend("x-short" = "jar"))]
@@ -46,9 +49,14 @@ pub(crate) struct Flink {
     options: Vec<Template>,
 }
 
-fn id_of(job: &RemoteJob) -> String {
+/// Flink 2 gives a program's later jobs its id with their place added to both halves.
+fn id_at(job: &RemoteJob, place: u64) -> String {
     let seconds = job.named_at().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
-    format!("{:016x}{seconds:016x}", job.number())
+    format!("{:016x}{:016x}", job.number() + place, seconds + place)
+}
+
+fn id_of(job: &RemoteJob) -> String {
+    id_at(job, 0)
 }
 
 impl Flink {
@@ -56,17 +64,20 @@ impl Flink {
         self.url.as_ref().map_or_else(|| Api::at("http://localhost:8081"), |url| Api::of(task, url))
     }
 
-    /// By the list of all, since an unknown job's own page is sometimes a 404 and sometimes a 500.
-    async fn state(&self, task: &Task, job: &RemoteJob) -> Result<Option<String>, Failure> {
+    /// Of each job that the program has started, in order. By the list of all, since an unknown
+    /// job's own page is sometimes a 404 and sometimes a 500.
+    async fn states(&self, task: &Task, job: &RemoteJob) -> Result<Vec<String>, Failure> {
         let all =
             api::ask(self.api(task)?.request(Method::GET, &["jobs", "overview"], &[])).await?;
-        let (jobs, id) =
-            (all["jobs"].as_array().ok_or("that is not Flink's REST API")?, id_of(job));
-        Ok(jobs
-            .iter()
-            .find(|it| it["jid"] == *id)
-            .and_then(|it| it["state"].as_str())
-            .map(str::to_owned))
+        let jobs = all["jobs"].as_array().ok_or("that is not Flink's REST API")?;
+        let state = |id: String| {
+            Some(jobs.iter().find(|it| it["jid"] == *id)?["state"].as_str()?.to_owned())
+        };
+        Ok((0..).map_while(|place| state(id_at(job, place))).collect())
+    }
+
+    async fn state(&self, task: &Task, job: &RemoteJob) -> Result<Option<String>, Failure> {
+        Ok(self.states(task, job).await?.into_iter().next())
     }
 
     async fn trace(&self, task: &Task, job: &RemoteJob) -> Result<Option<String>, Failure> {
@@ -123,7 +134,7 @@ impl Flink {
             printed.split_once(if is_program { "following exception:" } else { "[ERROR]" });
         Ok(match (complaint.map(|(_, trace)| trace.trim()), ended) {
             (Some(trace), _) if trace.contains("DuplicateJobSubmissionException") => {
-                Some("it starts more than one job, and a task follows one".into())
+                Some(SEVERAL.into())
             }
             (Some(trace), _) if is_program => root_cause(trace).map(str::to_owned),
             (Some(trace), _) => Some(Vec::from_iter(trace.lines().take(2)).join(" ")),
@@ -178,7 +189,11 @@ impl RemoteType for Flink {
         if let Some(complaint) = self.run_client(task, job).await? {
             return Ok(Submitted::Refused(complaint));
         }
-        Ok(self.find(task, job).await?.map_or(Submitted::Finished, Submitted::As))
+        Ok(match self.states(task, job).await?.len() {
+            0 => Submitted::Finished,
+            1 => Submitted::As(id_of(job)),
+            _ => Submitted::Refused(SEVERAL.into()),
+        })
     }
 
     async fn poll(&self, task: &Task, job: &RemoteJob) -> Result<RemoteState, Failure> {
@@ -195,14 +210,13 @@ impl RemoteType for Flink {
     }
 
     async fn cancel(&self, task: &Task, job: &RemoteJob) -> Result<(), Failure> {
-        if matches!(
-            self.state(task, job).await?.as_deref(),
-            None | Some("FINISHED" | "FAILED" | "CANCELED")
-        ) {
-            return Ok(());
+        for (state, place) in self.states(task, job).await?.iter().zip(0..) {
+            if !["FINISHED", "FAILED", "CANCELED"].contains(&state.as_str()) {
+                let path = ["jobs", &id_at(job, place)];
+                api::ask(self.api(task)?.request(Method::PATCH, &path, &[("mode", "cancel")]))
+                    .await?;
+            }
         }
-        let request =
-            self.api(task)?.request(Method::PATCH, &["jobs", job.id()], &[("mode", "cancel")]);
-        api::ask(request).await.map(drop)
+        Ok(())
     }
 }

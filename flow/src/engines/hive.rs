@@ -57,14 +57,11 @@ impl TaskType for Hive {
         let client =
             program(task, "HIVE_HOME", if self.url.is_some() { "beeline" } else { "hive" });
         if let Err(failure) = process.step(client, arguments.words).await {
-            // Both clients say more after the error.
-            let is_error =
-                |line: &&str| line.starts_with("Error: ") || line.starts_with("FAILED: ");
-            return Err(process
-                .printed()
-                .lines()
-                .rfind(is_error)
-                .map_or(failure, |line| format!("{line:.1000}").into()));
+            // Both clients say more after the error, and Beeline's prompt can come before it.
+            let start = |line: &str| line.find("Error: ").or(line.find("FAILED: "));
+            let error =
+                process.printed().lines().rev().find_map(|line| Some(&line[start(line)?..]));
+            return Err(error.map_or(failure, |error| format!("{error:.1000}").into()));
         }
         process.finish().await
     }

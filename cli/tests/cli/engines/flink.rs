@@ -46,10 +46,9 @@ fn jobs(home: &Home) -> Vec<String> {
 }
 
 fn await_cancel(home: &Home) {
-    await_page(
-        &format!("{}/jobs/{}/status", given("WORKCHAIN_TEST_FLINK"), jobs(home)[0]),
-        "CANCELED",
-    );
+    let (url, jobs) = (given("WORKCHAIN_TEST_FLINK"), jobs(home));
+    assert!(!jobs.is_empty());
+    jobs.iter().for_each(|job| await_page(&format!("{url}/jobs/{job}/status"), "CANCELED"));
 }
 
 #[test]

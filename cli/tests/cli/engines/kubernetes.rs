@@ -84,7 +84,7 @@ fn a_job_is_followed_where_it_went_though_the_current_context_changes() {
     let home = in_cluster("kubernetes: { image: busybox, kubeconfig: config }");
     shell(
         &home,
-        "cp $KUBECONFIG config; kubectl --kubeconfig config config set-context --current --namespace $NS",
+        "kubectl config view --raw --flatten > config; kubectl --kubeconfig config config set-context --current --namespace $NS",
     );
     submit(&home);
     shell(

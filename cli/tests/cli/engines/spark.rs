@@ -62,8 +62,9 @@ fn sql_gets_a_value_as_it_is_and_its_error_is_named() {
     let home = with_spark(home_with(&format!(
         "spark: {{ master: 'local[1]', conf: {{ spark.ui.enabled: false }}, sql: \"{sql}\" }}"
     )));
-    assert_holds(error_of(&home, "run w.yaml"), "TABLE_OR_VIEW_NOT_FOUND");
+    let error = error_of(&home, "run w.yaml");
     assert_holds(home.ok("logs 1 a"), &format!("<{AWKWARD}>"));
+    assert!(error.contains("TABLE_OR_VIEW_NOT_FOUND"), "{error}\n{}", home.ok("logs 1 a"));
 }
 
 #[test]
@@ -76,8 +77,9 @@ fn beeline_gets_a_value_as_it_is_and_its_error_is_named() {
     let home = with_spark(home_with(&format!(
         "hive: {{ url: '{url}', username: me, password: unchecked, sql: \"{sql}\" }}"
     )));
-    assert_holds(error_of(&home, "run w.yaml"), "TABLE_OR_VIEW_NOT_FOUND");
+    let error = error_of(&home, "run w.yaml");
     assert_holds(home.ok("logs 1 a"), &format!("<{AWKWARD}>"));
+    assert!(error.contains("TABLE_OR_VIEW_NOT_FOUND"), "{error}\n{}", home.ok("logs 1 a"));
 }
 
 fn in_standalone_cluster(class: &str) -> Home {
