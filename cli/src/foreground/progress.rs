@@ -140,7 +140,8 @@ impl<'a> Progress<'a> {
                 self.say(state, "started", &name, String::new());
             }
         } else if self.running.remove(&id).is_some()
-            || (state != was && work.started_at().is_some())
+            // A wait's look or a poll can begin and end between two ticks.
+            || ((state != was || state == State::Enqueued) && work.started_at().is_some())
         {
             self.show_log(id, &name, state == State::Failed && self.is_quiet, true).await?;
         }
