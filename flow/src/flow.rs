@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use workchain::{CleanUp, Context, Queue, WorkerBuilder};
 
-use crate::file::{ForEach, Frame, Loop, REMOTE, Settings, Step, SubWorkflow, kind_of};
+use crate::file::{ForEach, Frame, Loop, Settings, Step, SubWorkflow, kind_of};
 use crate::load::{self, Source, Workflow};
 use crate::run::{
     AlertChannel, DataSource, Desk, Entry, Files, Kit, RemoteType, ResourceStore, Shape, Shop,
@@ -223,9 +223,8 @@ impl Flow {
         fn own<T: TaskType>() -> (String, Entry) {
             (T::NAME.to_owned(), Entry::task_type::<T>())
         }
-        let task_types = self.kit.task_types.iter().map(|(name, entry)| {
-            (format!("{}{name}", if entry.shape == Shape::Remote { REMOTE } else { "" }), *entry)
-        });
+        let task_types =
+            self.kit.task_types.iter().map(|(name, entry)| (entry.stored_name(name), *entry));
         let channels =
             self.kit.channels.iter().map(|(name, entry)| (format!("alert.{name}"), *entry));
         let unnamed = [

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::names::{Ancestry, Wanted};
 use super::{Checker, order};
-use crate::file::{Body, OnInterrupt, Params, Planned, Policy, REMOTE, Step, TaskOptions};
+use crate::file::{Body, OnInterrupt, Params, Planned, Policy, Step, TaskOptions};
 use crate::run::{Entry, Shape, scheme_of};
 use crate::text::{Form, Mistake, Node, did_you_mean, same_word};
 
@@ -234,7 +234,7 @@ impl Checker<'_, '_> {
         };
         let planned = Planned {
             name: name.key().to_owned(),
-            task_type: format!("{}{task_type}", if is_remote { REMOTE } else { "" }),
+            task_type: entry.stored_name(task_type),
             needs: Vec::new(),
             policy,
             step,

@@ -14,6 +14,7 @@ use workchain::Failure;
 
 use super::remote::{self, RemoteType, Tracked};
 use super::{Task, for_good};
+use crate::file::REMOTE;
 use crate::text::{Mistake, Node, Reader};
 
 /// A type of task. The implementing type is what a file writes under the key [`NAME`](Self::NAME).
@@ -201,6 +202,11 @@ pub(crate) struct Entry {
 type Doing<'a> = BoxFuture<'a, Result<(), Failure>>;
 
 impl Entry {
+    /// What follows `flow.` in the kind of its work.
+    pub(crate) fn stored_name(&self, name: &str) -> String {
+        format!("{}{name}", if self.shape == Shape::Remote { REMOTE } else { "" })
+    }
+
     pub(crate) fn task_type<T: TaskType>() -> Self {
         Self {
             shape: T::SHAPE,
