@@ -150,7 +150,17 @@ async fn whole_file() -> Vec<u8> {
         first.then(jobs("B C")).then(job("D")).unique((n % 7).to_string(), Existing::Append)
     };
     queue.enqueue_all((0..10).map(chain)).await.unwrap();
-    take_what_is_free(&queue).await;
+    let spread = |ctx: Context, depth: u32| {
+        let inner = Work::named(if depth < 2 { "spread" } else { "no worker" }).input(depth + 1);
+        Ok(ctx.expand_in_turn(job("E").then([inner.clone(), inner]), 1)?)
+    };
+    queue.enqueue(Work::named("spread").input(0).then(job("F"))).await.unwrap();
+    let worker = queue.worker().handle_named_blocking("spread", spread);
+    worker
+        .handle_named_blocking("job", |_: Context, _: Value| Ok(()))
+        .run_until_idle()
+        .await
+        .unwrap();
     queue.enqueue_all((25..35).map(chain)).await.unwrap();
     queue.schedule(Schedule::cron("nightly", "@daily", "UTC").chain(job("A"))).await.unwrap();
     drop(queue);
@@ -273,6 +283,69 @@ async fn random_damage_gives_clear_errors_and_never_a_panic_a_hang_or_a_wiped_fi
     assert!(noticed > 0);
 }
 
+#[tokio::test]
+async fn text_that_is_not_utf8_is_called_damage_in_whatever_column() {
+    let whole = whole_file().await;
+    let sql = "SELECT t.name, c.name FROM sqlite_schema t, pragma_table_info(t.name) c \
+        WHERE t.type = 'table' AND c.type = 'TEXT' LIMIT 1 OFFSET ?";
+    let mut noticed = 0;
+    for index in 0.. {
+        let (_folder, path) = new_path();
+        fs::write(&path, &whole).unwrap();
+        let db = rusqlite::Connection::open(&path).unwrap();
+        let names = |row: &rusqlite::Row<'_>| <(String, String)>::try_from(row);
+        let Ok((table, column)) = db.query_row(sql, [index], names) else { break };
+        let spoil = format!("UPDATE {table} SET {column} = {column} || CAST(x'ff' AS TEXT)");
+        db.execute(&spoil, []).unwrap();
+        drop(db);
+        eprintln!("{spoil}");
+        let errors = match Queue::open(&path).await {
+            Ok(queue) => unless_hung(errors_in_use(queue)).await,
+            Err(error) => vec![error],
+        };
+        noticed += usize::from(!errors.is_empty());
+        errors.iter().for_each(assert_names_damage);
+    }
+    assert!(noticed > 5, "{noticed}");
+}
+
+/// Every walk through the queue ends because these lead one way.
+#[tokio::test]
+async fn a_link_that_leads_the_wrong_way_is_called_damage_and_not_followed_for_ever() {
+    let whole = whole_file().await;
+    for spoil in [
+        "UPDATE workchain_edges SET child = parent, position = 100 * child + position WHERE NOT appended",
+        "UPDATE workchain_works SET run = id + 1000",
+        "UPDATE workchain_works SET standing = json_replace(standing, '$.within', id + 1)",
+        "UPDATE workchain_works SET standing = json_replace(standing, '$.expanded_into', run)",
+        "UPDATE workchain_runs SET details = json_replace(details, '$.in_turn_of', id)",
+        "UPDATE workchain_runs SET details = json_replace(details, '$.owner.group', id)",
+        "UPDATE workchain_runs SET details = json_set(details, '$.displaced_by', id)",
+    ] {
+        let (_folder, path) = new_path();
+        fs::write(&path, &whole).unwrap();
+        rusqlite::Connection::open(&path).unwrap().execute(spoil, []).unwrap();
+        let errors = unless_hung(errors_in_use(Queue::open(&path).await.unwrap())).await;
+        errors.iter().for_each(assert_names_damage);
+        assert_says(errors.into_iter().next().map_or(Ok(()), Err), "the wrong way");
+    }
+}
+
+/// Or it would go on trying to write beside the backup that is put in the file's place.
+#[tokio::test]
+async fn a_worker_that_is_dropped_lets_go_of_a_damaged_file() {
+    let (_folder, path) = new_path();
+    let queue = Queue::open(&path).await.unwrap();
+    queue.enqueue(job("A").then(job("B"))).await.unwrap();
+    let spoil = "UPDATE workchain_edges SET child = parent";
+    rusqlite::Connection::open(&path).unwrap().execute(spoil, []).unwrap();
+    let (kept, mut is_let_go) = tokio::sync::mpsc::channel::<()>(1);
+    let handler = move |_: Context, _: Value| Ok(kept.is_closed());
+    let ended = queue.worker().handle_named_blocking("job", handler).run_until_idle().await;
+    assert_names_damage(&ended.unwrap_err());
+    assert_eq!(unless_hung(is_let_go.recv()).await, None);
+}
+
 /// A damaged format number or header reads as a later version's, and a damaged length as a huge value.
 fn damage_can_mimic(error: &Error) -> bool {
     match error {
@@ -289,10 +362,14 @@ async fn errors_in_use(queue: Queue) -> Vec<Error> {
     let outcomes = [
         queue.check().await,
         queue.list(Listing::new(Filter::all()).limit(usize::MAX)).await.map(drop),
+        queue.list_runs(workchain::RunListing::new().limit(usize::MAX)).await.map(drop),
+        queue.backlog().await.map(drop),
         queue.schedules().await.map(drop),
         queue.enqueue(job("new").unique("3", Existing::Append)).await.map(drop),
         worker.run_until_idle().await.map(drop),
         queue.cancel(Filter::all()).await.map(drop),
+        queue.retry(Filter::all().state(State::Cancelled)).await.map(drop),
+        queue.prune(secs(0)).await.map(drop),
     ];
     outcomes.into_iter().filter_map(Result::err).collect()
 }

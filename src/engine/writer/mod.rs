@@ -209,7 +209,10 @@ impl State {
                 (self.owed.probe, self.owed.sweep_locks) = (true, true);
                 self.listen();
             }
-            Message::Leave(worker, leave) => self.leave(worker, leave),
+            Message::Leave(worker, leave) => {
+                self.leave(worker, leave);
+                self.timers.retry = None;
+            }
             Message::Condition(worker, condition, met) => {
                 let seats = self
                     .seats
@@ -348,6 +351,19 @@ impl State {
             .into_iter()
             .for_each(|seat| seat.dismiss(Err(error.clone())));
         self.fail_waiters(error);
+    }
+
+    /// Damage does not pass, so workers that only stay to store their results go as in a crash.
+    fn dismiss_leavers(&mut self, error: &Error) {
+        let is_done =
+            |seat: &mut Seat| seat.is_leaving() && self.attempts.of(seat.id).all(|it| it.has_ended);
+        for seat in Vec::from_iter(self.seats.extract_if(.., is_done)) {
+            for reports in [&mut self.reports, &mut self.aside.reports] {
+                let theirs = reports.extract_if(.., |report| report.token.worker == seat.id);
+                theirs.for_each(|report| self.attempts.forget(report.token));
+            }
+            seat.dismiss(Err(error.clone()));
+        }
     }
 
     fn fail_waiters(&mut self, error: &Error) {

@@ -283,7 +283,10 @@ impl State {
         }
         match error {
             Error::NewerFormat { .. } | Error::Moved(_) => self.give_up(error),
-            Error::Corrupt(_) => self.fail_waiters(error),
+            Error::Corrupt(_) => {
+                self.fail_waiters(error);
+                self.dismiss_leavers(error);
+            }
             _ if failing_for >= self.busy_timeout => self.fail_idlers(error),
             _ => {}
         }

@@ -14,6 +14,7 @@ impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Self {
         use rusqlite::Error::{
             FromSqlConversionFailure, IntegralValueOutOfRange, InvalidColumnType, SqliteFailure,
+            Utf8Error,
         };
         match (error.sqlite_error_code(), &error) {
             (Some(ErrorCode::DatabaseBusy | ErrorCode::FileLockingProtocolFailed), _) => Self::Busy,
@@ -27,7 +28,10 @@ impl From<rusqlite::Error> for Error {
             (Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase), _)
             | (
                 _,
-                FromSqlConversionFailure(..) | IntegralValueOutOfRange(..) | InvalidColumnType(..),
+                FromSqlConversionFailure(..)
+                | IntegralValueOutOfRange(..)
+                | InvalidColumnType(..)
+                | Utf8Error(..),
             ) => Self::Corrupt(error.to_string()),
             (_, SqliteFailure(cause, Some(message))) if is_of_damage(cause.code, message) => {
                 Self::Corrupt(message.clone())
@@ -43,6 +47,14 @@ fn is_of_damage(code: ErrorCode, message: &str) -> bool {
         ErrorCode::ConstraintViolation => message.contains("workchain_"),
         ErrorCode::Unknown => message == "malformed JSON",
         _ => false,
+    }
+}
+
+/// Ids only rise along an edge and from a run to its works, and that is why every walk ends.
+pub(super) fn require_order(is_in_order: bool, what: &str, id: i64) -> Result<()> {
+    match is_in_order {
+        true => Ok(()),
+        false => Err(Error::Corrupt(format!("{what} {id} leads the wrong way"))),
     }
 }
 

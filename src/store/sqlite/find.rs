@@ -8,6 +8,7 @@ use std::ops::RangeInclusive;
 use rusqlite::types::Value;
 use rusqlite::{ToSql, named_params};
 
+use super::errors::require_order;
 use super::session::Session;
 use super::{members, runs};
 use crate::Result;
@@ -143,7 +144,11 @@ impl Search<'_> {
         self.session.all(
             &sql(source, self.newest_first),
             &*[own, self.conditions].concat(),
-            |row| Ok((WorkId(row.get(0)?), decode_phase(row.get::<_, u8>(1)?)?)),
+            |row| {
+                let id = row.get(0)?;
+                require_order((first..=last).contains(&&id), "the search at work", id)?;
+                Ok((WorkId(id), decode_phase(row.get::<_, u8>(1)?)?))
+            },
         )
     }
 

@@ -2,7 +2,7 @@
 
 use rusqlite::Row;
 
-use super::errors::json_column;
+use super::errors::{json_column, require_order};
 use super::session::Session;
 use super::{finishes, values, work_writes, works};
 use crate::Result;
@@ -148,7 +148,7 @@ pub(super) fn set_line(session: &mut Session<'_>, name: &str, line: Option<RunId
 }
 
 fn decode(row: &Row<'_>) -> Result<RunRow> {
-    Ok(RunRow {
+    let run = RunRow {
         id: RunId(row.get(0)?),
         root: row.get::<_, Option<i64>>(1)?.map(RunId),
         size: row.get(2)?,
@@ -161,5 +161,10 @@ fn decode(row: &Row<'_>) -> Result<RunRow> {
         waiting: row.get(9)?,
         label: row.get(10)?,
         details: json_column(row, 11)?,
-    })
+    };
+    let details = run.details();
+    let outer = [run.root, details.in_turn_of, details.owner.map(|owner| owner.group)];
+    let is_in_order = outer.into_iter().flatten().all(|outer| outer < run.id)
+        && details.displaced_by.is_none_or(|newer| newer > run.id);
+    require_order(is_in_order, "a link of run", run.id.0).map(|()| run)
 }

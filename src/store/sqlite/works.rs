@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use rusqlite::Row;
 
-use super::errors::{json_column, text};
+use super::errors::{json_column, require_order, text};
 use super::members;
 use super::session::Session;
 use crate::Result;
@@ -117,11 +117,15 @@ pub(super) const CHILDREN: &str = "SELECT child, appended FROM workchain_edges \
     INDEXED BY workchain_edges_parent WHERE parent = ? ORDER BY child";
 
 pub(super) fn parents(session: &Session<'_>, child: WorkId) -> Result<Vec<Edge>> {
-    session.all(PARENTS, [child.0], decode_edge)
+    let edges = session.all(PARENTS, [child.0], decode_edge)?;
+    require_order(edges.iter().all(|edge| edge.work < child), "an edge to work", child.0)?;
+    Ok(edges)
 }
 
 pub(super) fn children(session: &Session<'_>, parent: WorkId) -> Result<Vec<Edge>> {
-    session.all(CHILDREN, [parent.0], decode_edge)
+    let edges = session.all(CHILDREN, [parent.0], decode_edge)?;
+    require_order(edges.iter().all(|edge| edge.work > parent), "an edge from work", parent.0)?;
+    Ok(edges)
 }
 
 pub(super) fn children_beyond(
@@ -166,7 +170,10 @@ fn decode_in(row: &Row<'_>, lane: LaneId, phase: Phase) -> Result<WorkRow> {
     work.input = place(text(row, 14)?);
     work.output = place(text(row, 15)?);
     work.mark_saved();
-    Ok(work)
+    let is_in_order = work.run.0 < id
+        && work.group().0 < id
+        && work.standing.expanded_into.is_none_or(|expansion| expansion.0 > id);
+    require_order(is_in_order, "a run of work", id).map(|()| work)
 }
 
 fn decode_edge(row: &Row<'_>) -> Result<Edge> {
