@@ -87,6 +87,42 @@ fn the_blocking_door_needs_no_runtime() -> anyhow::Result<()> {
     Ok(worker.shutdown()?)
 }
 
+#[test]
+fn a_plain_function_can_read_its_relatives_wait_be_stopped_and_clean_up() -> anyhow::Result<()> {
+    let queue = blocking::Queue::temporary()?;
+    let (tell, told) = std::sync::mpsc::channel();
+    let tell_too = tell.clone();
+    let worker = queue
+        .worker()
+        .handle_named_blocking("job", |_: Context, _: Value| Ok(()))
+        .handle_named_blocking("last", move |ctx: Context, _: Value| {
+            let (parents, ancestors) = (ctx.blocking_parents()?, ctx.blocking_ancestors()?);
+            tell.send(format!("{} of {}", parents.len(), ancestors.len()))?;
+            let slept = ctx.blocking_sleep(days(1));
+            tell.send(format!("{slept:?} {:?}", ctx.blocking_stopped()))?;
+            Ok(())
+        })
+        .handle_named_blocking("nap", |ctx: Context, _: Value| {
+            ctx.blocking_checkpoint("stale")?;
+            ctx.blocking_clear_checkpoint()?;
+            Err::<(), _>(workchain::Verdict::snooze(days(1)).into())
+        })
+        .clean_up_blocking("nap", move |_: Context, left: workchain::CleanUp<String>| {
+            Ok(tell_too.send(format!("{:?}", left.checkpoint))?)
+        })
+        .start()?;
+    let receipt = queue.enqueue(job("A").then(job("B")).then(Work::named("last")))?;
+    assert_eq!(told.recv()?, "1 of 2");
+    queue.cancel(receipt.run())?;
+    assert_eq!(told.recv()?, "Err(Cancelled) Cancelled");
+
+    let nap = queue.enqueue(Work::named("nap"))?.work();
+    queue.watch(nap).find(|work| work.as_ref().unwrap().due_at() > Some(queue.now() + hours(1)));
+    queue.cancel(nap)?;
+    assert_eq!(told.recv()?, "None");
+    Ok(worker.shutdown()?)
+}
+
 #[tokio::test]
 async fn the_blocking_door_does_not_hang_inside_a_runtime() {
     let queue = blocking::Queue::temporary().unwrap();
