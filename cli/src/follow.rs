@@ -7,6 +7,8 @@ use workchain::{Queue, WorkId};
 
 /// A line that is longer is given in parts.
 const LONGEST_LINE: usize = 64 << 10;
+/// How much of a log to ask for at a time, where it can be shown in pieces.
+pub const PIECE: u64 = 256 << 10;
 
 pub struct Logs {
     queue: Queue,
@@ -21,18 +23,41 @@ impl Logs {
 
     /// Passes over what the work has written so far.
     pub async fn skip(&mut self, work: WorkId) -> Result<()> {
-        self.news(work, true).await.map(drop)
+        while !self.news(work, true, PIECE).await?.is_empty() {}
+        Ok(())
     }
 
-    /// What is new in a log. Unless `is_all`, a line that is still being written waits.
-    pub async fn news(&mut self, work: WorkId, is_all: bool) -> Result<Vec<u8>> {
+    /// Up to `most` bytes of what is new in a log. Unless `is_all`, a line that is still being
+    /// written waits.
+    pub async fn news(&mut self, work: WorkId, is_all: bool, most: u64) -> Result<Vec<u8>> {
         let given = self.given.entry(work).or_default();
-        let mut news = self.queue.log(work, *given, u64::MAX).await?;
-        let whole = news.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
-        if !is_all && news.len() - whole < LONGEST_LINE {
-            news.truncate(whole);
+        let mut news = self.queue.log(work, *given, most).await?;
+        if !is_all || news.len() as u64 == most {
+            news.truncate(place_to_cut(&news));
         }
         *given += news.len() as u64;
         Ok(news)
+    }
+}
+
+/// After the last whole line, or within a long one after its last whole character.
+fn place_to_cut(bytes: &[u8]) -> usize {
+    let whole = bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
+    if bytes.len() - whole < LONGEST_LINE {
+        return whole;
+    }
+    bytes.len() - bytes[whole..].utf8_chunks().last().map_or(0, |end| end.invalid().len())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_short_line_waits_for_its_end_and_a_long_one_is_cut_between_characters() {
+        assert_eq!(place_to_cut(b"one\ntw"), 4);
+        let long = "€".repeat(LONGEST_LINE);
+        assert_eq!(place_to_cut(long.as_bytes()), long.len());
+        assert_eq!(place_to_cut(&long.as_bytes()[..long.len() - 1]), long.len() - 3);
     }
 }

@@ -60,8 +60,10 @@ impl Log {
         self.keep(tail.make_contiguous());
     }
 
-    pub(crate) fn take_fresh(&mut self) -> Vec<u8> {
-        std::mem::take(&mut self.fresh)
+    /// Moves what is fresh to the end of `unstored`, with no copy if that is empty.
+    pub(crate) fn hand_over(&mut self, unstored: &mut Vec<u8>) {
+        let fresh = std::mem::take(&mut self.fresh);
+        if unstored.is_empty() { *unstored = fresh } else { unstored.extend(fresh) }
     }
 
     fn keep(&mut self, bytes: &[u8]) {
@@ -81,7 +83,7 @@ mod tests {
             let mut log = Log::after(length);
             log.write(&flood);
             log.close();
-            added = log.take_fresh().len() as u64;
+            added = log.fresh.len() as u64;
             length += added;
         }
         assert!((LONGEST..LONGEST + 100).contains(&length), "{length}");

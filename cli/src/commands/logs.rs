@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::json;
-use workchain::{Listing, Queue, State, WorkId, WorkInfo};
+use workchain::{Error, Listing, Queue, State, WorkId, WorkInfo};
 
 use crate::app::{App, Exit};
 use crate::follow::Logs;
@@ -67,7 +67,7 @@ impl Printer<'_> {
                 finished = &mut finished => return Ok(finished.map(drop)?),
                 work = changes.next() => {
                     let work = work?;
-                    self.print(&work, work.state() != State::Running).await?;
+                    self.print_unless_away(&work, work.state() != State::Running).await?;
                     match work.state() {
                         State::Running => drop(running.insert(work.id(), work)),
                         state if state.is_finished() && target.task.is_some() => break,
@@ -76,7 +76,7 @@ impl Printer<'_> {
                 }
                 _ = ticks.tick(), if !running.is_empty() => {
                     for work in running.values() {
-                        self.print(work, false).await?;
+                        self.print_unless_away(work, false).await?;
                     }
                 }
             }
@@ -84,9 +84,17 @@ impl Printer<'_> {
         Ok(())
     }
 
+    /// What cannot be read while the server is away is printed later.
+    async fn print_unless_away(&mut self, work: &WorkInfo, is_all: bool) -> Result<()> {
+        match self.print(work, is_all).await {
+            Err(error) if matches!(error.downcast_ref(), Some(Error::Unreachable { .. })) => Ok(()),
+            printed => printed,
+        }
+    }
+
     async fn print(&mut self, work: &WorkInfo, is_all: bool) -> Result<()> {
         let (out, is_lone) = (&self.app.out, self.lone == Some(work.id()));
-        let news = self.logs.news(work.id(), is_all || (is_lone && !out.is_json)).await?;
+        let news = self.logs.news(work.id(), is_all || (is_lone && !out.is_json), u64::MAX).await?;
         let part = || json!({ "id": work.id(), "name": work.label(), "log": String::from_utf8_lossy(&news) });
         match (out.is_json, self.is_stream) {
             _ if news.is_empty() => {}

@@ -1,7 +1,7 @@
 //! What a run does, as it happens: a line for each event, and on a terminal a live bar below them.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::convert::Infallible;
 use std::fmt::Write as _;
 use std::time::{Duration, Instant};
@@ -15,13 +15,15 @@ use workchain_flow::{is_shown, took};
 
 use crate::app::App;
 use crate::explain;
-use crate::follow::Logs;
+use crate::follow::{Logs, PIECE};
 use crate::output::{coloured, length, one_line};
 use crate::target::works_of;
 
 const TICK: Duration = Duration::from_millis(100);
 /// After this long with nothing running, it says why.
 const LULL: Duration = Duration::from_secs(2);
+/// How many lines of a failed task's log a quiet run shows.
+const LAST_LINES: usize = 20;
 
 pub struct Progress<'a> {
     app: &'a App,
@@ -188,22 +190,26 @@ impl<'a> Progress<'a> {
         if self.is_quiet && !only_end {
             return Ok(());
         }
-        let news = self.logs.news(id, is_all).await?;
-        let news = String::from_utf8_lossy(&news);
-        for line in
-            news.lines().skip(if only_end { news.lines().count().saturating_sub(20) } else { 0 })
-        {
+        let (lead, mut lines) = (style(format!("{name} |")).dim(), VecDeque::new());
+        loop {
+            let news = self.logs.news(id, is_all, PIECE).await?;
             // What a terminal would be left showing of a line that was drawn over.
-            let line = line.rsplit('\r').next().unwrap_or(line);
-            let _ = writeln!(
-                self.pending,
-                "{:9} {} {}",
-                "",
-                style(format_args!("{name} |")).dim(),
-                one_line(line)
-            );
+            let shown = |line: &str| one_line(line.rsplit('\r').next().unwrap_or(line));
+            lines.extend(String::from_utf8_lossy(&news).lines().map(shown));
+            if only_end && !news.is_empty() {
+                lines.drain(..lines.len().saturating_sub(LAST_LINES));
+                continue;
+            }
+            for line in lines.drain(..) {
+                let _ = writeln!(self.pending, "{:9} {lead} {line}", "");
+            }
+            if news.is_empty() {
+                return Ok(());
+            }
+            if self.pending.len() as u64 >= PIECE {
+                self.print();
+            }
         }
-        Ok(())
     }
 
     async fn tick(&mut self) -> Result<()> {

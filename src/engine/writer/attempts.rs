@@ -36,7 +36,7 @@ impl Attempt {
     /// Takes what the handler has shown since the last time. Returns whether any is not committed.
     fn collect(&mut self) -> bool {
         self.progress = self.control.take_progress().or(self.progress.take());
-        self.log.extend(self.control.log().take_fresh());
+        self.control.log().hand_over(&mut self.log);
         self.progress.is_some() || !self.log.is_empty()
     }
 
