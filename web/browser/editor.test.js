@@ -68,7 +68,7 @@ test("opening and saving changes only what was touched", async (t) => {
   const { page, write, workchain } = await open(t);
   write("kept.yaml", FILE);
   workchain("deploy", "kept.yaml");
-  await page.goto("/editor?definition=kept");
+  await page.goto("editor?definition=kept");
   for (const name of ["first", "second"]) await edit(page, () => node(page, name).click());
   await button(page, "Save").click();
   await page.getByRole("heading", { name: "kept v1" }).waitFor();
@@ -96,7 +96,7 @@ test("opening and saving changes only what was touched", async (t) => {
 
 test("what a field refuses stays in it, and holds the save back", async (t) => {
   const { page, workchain } = await open(t);
-  await page.goto("/editor");
+  await page.goto("editor");
   await type(page, page.getByLabel("Text"), "name: held\ntasks: { a: { shell: 'true' } }\n");
   await type(page, field(page, "params"), "day: [");
   await node(page, "a").click();
@@ -111,7 +111,7 @@ test("what a field refuses stays in it, and holds the save back", async (t) => {
 
 test("what was typed and taken back does not keep the text from following", async (t) => {
   const { page } = await open(t);
-  await page.goto("/editor");
+  await page.goto("editor");
   await page.getByLabel("Text").press("x");
   await page.keyboard.press("Backspace");
   await type(page, field(page, "name"), "later");
@@ -120,7 +120,7 @@ test("what was typed and taken back does not keep the text from following", asyn
 
 test("the editor needs no pointer", async (t) => {
   const { page } = await open(t);
-  await page.goto("/editor");
+  await page.goto("editor");
   for (const name of ["shell-1", "shell-2"]) {
     await button(page, "shell").press("Enter");
     await page.locator(`#form[data-owner="${name}"] [name="shell"]:focus`).waitFor();

@@ -42,13 +42,13 @@ test("a page says when it has lost its server", async (t) => {
 test("500 tasks are drawn at a size that can be read, and 100,000 are summarised", async (t) => {
   const { page, write, workchain } = await open(t);
   write("wide.json", JSON.stringify({ tasks: fan(500) }));
-  await page.goto(`/runs/${workchain("run", "--detach", "wide.json").match(/\d+/)[0]}`);
+  await page.goto(`runs/${workchain("run", "--detach", "wide.json").match(/\d+/)[0]}`);
   const heights = await page.locator(".node text:not(.note)").evaluateAll((all) => all.map((it) => it.getBoundingClientRect().height));
   assert.equal(heights.length, 500);
   assert.ok(Math.min(...heights) >= 10);
 
   write("huge.json", JSON.stringify({ tasks: fan(100000) }));
-  await page.goto(`/runs/${workchain("run", "--detach", "huge.json").match(/\d+/)[0]}`);
+  await page.goto(`runs/${workchain("run", "--detach", "huge.json").match(/\d+/)[0]}`);
   await page.getByText("100,000 tasks", { exact: true }).waitFor();
   await page.getByRole("link", { name: "Next" }).click();
   await page.getByRole("link", { name: "First" }).waitFor();
@@ -69,9 +69,9 @@ for (const [colorScheme, width] of [["light", 1440], ["dark", 375]]) {
     const tasks = { good: { shell: "echo fine" }, bad: { needs: "good", shell: "echo no; false" }, ...fan(2) };
     write("mixed.json", JSON.stringify({ schedule: "0 0 1 1 *", params: { day: "x" }, tasks }));
     workchain("deploy", "mixed.json");
-    await page.goto(`/runs/${workchain("run", "--detach", "mixed").match(/\d+/)[0]}`);
+    await page.goto(`runs/${workchain("run", "--detach", "mixed").match(/\d+/)[0]}`);
     await page.locator(".node.failed").waitFor();
-    for (const path of [page.url(), "/", "/runs", "/definitions", "/definitions/mixed", "/editor?definition=mixed"]) await check(path);
+    for (const path of [page.url(), "overview", "runs", "definitions", "definitions/mixed", "editor?definition=mixed"]) await check(path);
   });
 }
 

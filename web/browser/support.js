@@ -30,8 +30,8 @@ export async function open(test, options = {}) {
   });
 
   const links = JSON.parse((await once(createInterface(server.stdout), "line"))[0]);
-  const { origin } = new URL(links.link);
-  const page = await browser.newPage({ viewport: { width: 1440, height: 900 }, baseURL: origin, ...options });
+  const { origin, pathname } = new URL(links.link);
+  const page = await browser.newPage({ viewport: { width: 1440, height: 900 }, baseURL: `${origin}${pathname}/`, ...options });
   page.setDefaultTimeout(Number(process.env.PATIENCE_MS ?? 60000));
   page.on("pageerror", (error) => faults.push(error.message));
   page.on("console", (message) => /Content Security Policy/.test(message.text()) && faults.push(message.text()));

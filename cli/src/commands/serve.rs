@@ -4,6 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use anyhow::{Context as _, Result, bail};
 use serde_json::json;
+use sha2::{Digest, Sha256};
 use tokio::net::TcpListener;
 use workchain_web::{Dashboard, Token};
 
@@ -48,6 +49,13 @@ fn token(variable: &str) -> Result<Token> {
     }
 }
 
+/// Where a token's link leads. Browsers send a cookie to every port of its host, but only under its
+/// path, so this must be one that no other server on the machine can guess.
+fn private_path(token: &Token) -> String {
+    let digest = Sha256::digest(token.reveal());
+    format!("/{:016x}", digest.iter().take(8).fold(0, |path, &byte| path << 8 | u64::from(byte)))
+}
+
 impl Arguments {
     pub async fn run(self, app: &App) -> Result<Exit> {
         let [full, read_only] = TOKEN_VARIABLES.map(token);
@@ -74,18 +82,17 @@ impl Arguments {
             .read_only_token(read_only.clone())
             .worker_command(app.command("worker"))
             .host(address.ip().to_string());
-        let router = self.hosts.iter().fold(dashboard, Dashboard::host).router();
+        let site = self.hosts.iter().fold(dashboard, Dashboard::host).router();
+        let router = site.clone().nest(&private_path(&full), site.clone());
+        let router = router.nest(&private_path(&read_only), site);
         let worker = match self.work {
             true => Some(self.options.worker(app, &queue).await?.start().await?),
             false => None,
         };
 
-        // Such a name is this machine to every browser, and has cookies of its own.
-        let own_name = self.hosts.iter().find(|host| host.ends_with(".localhost"));
-        let address =
-            own_name.map_or(address.to_string(), |host| format!("{host}:{}", address.port()));
-        let [link, read_only_link] =
-            [&full, &read_only].map(|it| format!("http://{address}/?token={}", it.reveal()));
+        let [link, read_only_link] = [&full, &read_only].map(|token| {
+            format!("http://{address}{}?token={}", private_path(token), token.reveal())
+        });
         let answer = json!({ "link": link, "read_only_link": read_only_link });
         if app.out.is_json {
             // On one line, since the output has no end to wait for.
