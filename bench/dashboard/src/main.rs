@@ -107,7 +107,7 @@ async fn pages(server: Option<&str>) -> Result<()> {
         "state=failed",
         "state=succeeded",
         "state=unfinished",
-        "state=running",
+        "task_state=running",
         "queue=out",
         "search=urgent",
         "search=nightly",

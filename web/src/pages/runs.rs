@@ -8,15 +8,18 @@ use axum::response::Html;
 use super::{Frame, html, words};
 use crate::app::{Shop, Visitor};
 use crate::refusal::Result;
-use crate::view::{RunPage, RunQuery, RunState};
+use crate::view::{self, RunPage, RunQuery, RunState};
 
-const STATES: [(Option<RunState>, &str); 6] = [
-    (None, "All"),
-    (Some(RunState::Running), "Running"),
-    (Some(RunState::Unfinished), "Unfinished"),
-    (Some(RunState::Failed), "Failed"),
-    (Some(RunState::Cancelled), "Cancelled"),
-    (Some(RunState::Succeeded), "Succeeded"),
+/// A query's `state` and `task_state`.
+type Choice = (Option<RunState>, Option<view::State>);
+
+const TABS: [(Choice, &str); 6] = [
+    ((None, None), "All"),
+    ((None, Some(view::State::Running)), "Running now"),
+    ((Some(RunState::Unfinished), None), "Unfinished"),
+    ((Some(RunState::Failed), None), "Failed"),
+    ((Some(RunState::Cancelled), None), "Cancelled"),
+    ((Some(RunState::Succeeded), None), "Succeeded"),
 ];
 
 #[derive(Template)]
@@ -41,11 +44,15 @@ impl Page {
 
     /// Each with its link, and whether it is chosen.
     fn states(&self) -> Vec<(&'static str, String, bool)> {
-        let tab = |(state, name)| {
-            let link = self.link(|query| (query.state, query.task_state) = (state, None));
-            (name, link, state == self.query.state)
+        let tab = |(choice, name): (Choice, _)| {
+            let link = self.link(|query| (query.state, query.task_state) = choice);
+            (name, link, choice == self.choice())
         };
-        STATES.map(tab).into()
+        TABS.map(tab).into()
+    }
+
+    fn choice(&self) -> Choice {
+        (self.query.state, self.query.task_state)
     }
 
     /// Each with its value, and the link that drops it.
@@ -64,11 +71,15 @@ impl Page {
                 self.link(|query| *place(query) = None),
             ))
         };
-        let task = self
-            .query
-            .task_state
-            .map(|state| ("task", state.name().into(), self.link(|it| it.task_state = None)));
-        places.into_iter().filter_map(filter).chain(task).collect()
+        let state = match self.choice() {
+            choice if TABS.iter().any(|tab| tab.0 == choice) => None,
+            (_, Some(state)) => Some(("task", state.name())),
+            (Some(RunState::Enqueued), _) => Some(("state", "enqueued")),
+            _ => Some(("state", "running")),
+        };
+        let without = || self.link(|query| (query.state, query.task_state) = (None, None));
+        let state = state.map(|(name, value)| (name, value.into(), without()));
+        places.into_iter().filter_map(filter).chain(state).collect()
     }
 
     /// What a new search keeps.

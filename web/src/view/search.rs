@@ -14,10 +14,11 @@ use crate::refusal::{Refusal, Result};
 /// How many times a page's length is looked through before the search pauses.
 const MOST_BATCHES: usize = 10;
 
-/// `running` is a run with a task that is running now, and `unfinished` has the rest of those that go on.
+/// A run's own state. `unfinished` is `enqueued` or `running`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum RunState {
+    Enqueued,
     Running,
     Unfinished,
     Failed,
@@ -75,8 +76,9 @@ impl Search {
         let tasks = TaskFilter { queue, kind, tag, state: task, run: None }.stored();
         let tasks = match state {
             None => tasks,
-            Some(RunState::Unfinished) => tasks.unfinished(),
-            Some(RunState::Running) => tasks.state(State::Running),
+            Some(RunState::Enqueued | RunState::Running | RunState::Unfinished) => {
+                tasks.unfinished()
+            }
             Some(RunState::Failed) => tasks.state(State::Failed),
             Some(RunState::Cancelled) => tasks.state(State::Cancelled),
             Some(RunState::Succeeded) => tasks.state(State::Succeeded),
@@ -151,10 +153,12 @@ impl Search {
 
     async fn takes(&self, app: &App, run: &RunInfo, name: &str) -> Result<bool> {
         let has_state = match self.state {
+            Some(RunState::Enqueued) => run.state() == State::Enqueued,
+            Some(RunState::Running) => run.state() == State::Running,
             Some(RunState::Succeeded) => run.state() == State::Succeeded,
             Some(RunState::Failed) => run.state() == State::Failed,
             Some(RunState::Cancelled) => run.state() == State::Cancelled,
-            _ => true,
+            Some(RunState::Unfinished) | None => true,
         };
         if !has_state
             || self.part_of_name.as_ref().is_some_and(|part| !name.to_lowercase().contains(part))

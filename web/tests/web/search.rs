@@ -65,6 +65,19 @@ async fn pages_give_each_match_once_and_newest_first() {
 }
 
 #[tokio::test]
+async fn a_run_between_two_tasks_is_running_though_none_of_its_tasks_is() {
+    let (site, mail) = (Site::new().await, || Work::named("mail"));
+    let begun = site.enqueue(Work::named("echo").then(mail())).await;
+    let waiting = site.enqueue(mail()).await;
+    site.work().await;
+    assert_eq!(found(&site, "state=running").await, [begun]);
+    assert_eq!(found(&site, "state=enqueued").await, [waiting]);
+    assert_eq!(found(&site, "state=unfinished").await, [waiting, begun]);
+    assert!(found(&site, "task_state=running").await.is_empty());
+    assert_holds(&site.page("/runs?state=enqueued").await, "state: enqueued");
+}
+
+#[tokio::test]
 async fn a_failure_that_is_allowed_is_counted_but_not_blamed() {
     let site = Site::new().await;
     let allowed = || Work::named("fail").input("harmless").may_fail();
