@@ -98,7 +98,7 @@ fn statement(
         query.conditions += &format!(" AND w.lane + 0 = ANY (ARRAY({lanes}))");
     }
 
-    let works = "workchain_works w WHERE";
+    let (works, mut most) = ("workchain_works w WHERE", "$3");
     let (sources, from, id) = if let Some(ids) = &filter.ids {
         let ids = query.bind(each(ids, |id| id.0));
         (format!("unnest({ids}) s(id)"), format!("{works} w.id = s.id"), "w.id + 0")
@@ -118,6 +118,22 @@ fn statement(
         let tagged = "workchain_tags t, LATERAL (SELECT * FROM workchain_works WHERE id = t.work OFFSET 0) w \
             WHERE t.tag = s.tag";
         (format!("unnest({tags}) s(tag)"), tagged.into(), "t.work")
+    } else if !lanes.is_empty() && session.purpose == Purpose::Read {
+        // Its counts are exact. Stopping at them spares a walk over the index entries of all the work
+        // that has left a phase since the last vacuum.
+        let (phases, lanes) = (filter.phases(), session.lanes.all().iter());
+        let lanes = lanes.filter(|lane| filter.allows_lane(&lane.key));
+        let counts = lanes
+            .flat_map(|lane| phases.iter().map(move |&phase| (lane.id, phase, lane.count(phase))));
+        let counts = Vec::from_iter(counts.filter(|it| it.2 > 0));
+        let (ids, phases, counts) = (
+            query.bind(each(&counts, |it| it.0)),
+            query.bind(each(&counts, |it| it.1 as i32)),
+            query.bind(each(&counts, |it| it.2)),
+        );
+        most = "least($3, s.works)";
+        let counts = format!("unnest({ids}, {phases}, {counts}) s(lane, phase, works)");
+        (counts, format!("{works} w.lane = s.lane AND w.phase = s.phase"), "w.id + 0")
     } else if !lanes.is_empty() {
         let lanes = format!("({lanes}) s(lane), unnest({phases}) p(phase)");
         (lanes, format!("{works} w.lane = s.lane AND w.phase = p.phase"), "w.id + 0")
@@ -127,7 +143,7 @@ fn statement(
     let (order, conditions) = (if newest_first { "DESC" } else { "ASC" }, query.conditions);
     let text = format!(
         "SELECT DISTINCT page.* FROM {sources}, LATERAL (SELECT w.id, w.phase FROM {from} \
-         AND {id} BETWEEN $1 AND $2{conditions} ORDER BY {id} {order} LIMIT $3) page ORDER BY page.id {order} LIMIT $3"
+         AND {id} BETWEEN $1 AND $2{conditions} ORDER BY {id} {order} LIMIT {most}) page ORDER BY page.id {order} LIMIT $3"
     );
     Statement { sql: text.into(), ..query.statement }
 }
