@@ -45,6 +45,11 @@ fn a_workflow_runs_on_a_machine_that_never_saw_its_file_and_its_log_is_read_on_a
         assert_holds(&logs, words);
     }
     assert_holds(author.ok(&format!("{db} status {added}")), "flows does not exist");
+
+    // Its own machine must not take an empty folder for one that was moved or is not mounted.
+    let run = author.ok(&format!("{db} run w --detach"));
+    author.start(&format!("{db} worker --until-idle")).end();
+    assert_holds(author.ok(&format!("{db} status {run}")), "flows does not exist");
 }
 
 #[test]

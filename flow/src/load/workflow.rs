@@ -91,7 +91,9 @@ impl Workflow {
         match known.iter().find(|(name, is_required)| **is_required && !params.contains_key(**name))
         {
             Some((name, _)) => Err(Mistake::new(format!("the parameter `{name}` has no value"))
-                .help(format!("give one with `--param {name}=...`, or in the file"))
+                .help(format!(
+                    "give one at the start, as `--param {name}=...` does, or in the file"
+                ))
                 .into()),
             None => Ok(()),
         }
@@ -118,6 +120,8 @@ impl Workflow {
             self.check_params(&BTreeMap::new())?;
         }
         self.refuse_ring(queue).await?;
+        // A machine that only deploys may have nowhere to note it.
+        let _ = crate::run::Files::of(queue).has_had(&self.settings.dir);
         let frame = Frame { settings: self.settings.clone(), ..Frame::default() };
         let definition = Definition::new(self.name(), self.body.chain(&frame, None))
             .source(&self.source)

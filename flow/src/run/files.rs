@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! jobs.db-flow/
+//!   folders/                a mark for each workflow's folder that this machine has had
 //!   jobs/                   a record and a folder for each program that outlives its worker
 //!   kept/<run>/             the scratch folders that debugging keeps; until the run is pruned
 //!   runs/<run>/             $WORKCHAIN_RUN_DIR; until the run succeeds or is pruned
@@ -118,6 +119,22 @@ impl Files {
 
     pub(super) fn kept_of(&self, run: &RunInfo) -> PathBuf {
         self.root.join("kept").join(folder_name(run))
+    }
+
+    /// Notes that this machine has a workflow's folder, and returns whether it has ever had it.
+    pub(crate) fn has_had(&self, folder: &Path) -> io::Result<bool> {
+        // Only a queue on a server has other machines.
+        if self.queue.path().is_some() {
+            return Ok(true);
+        }
+        let name = super::location::percent_encoded(&folder.to_string_lossy());
+        let marks = self.root.join("folders");
+        let mark = marks.join(&name[name.len().saturating_sub(200)..]);
+        match (mark.try_exists()?, folder.try_exists()) {
+            (false, Ok(true)) => private_folders(&mark).map(|()| true),
+            (false, Ok(false)) => Ok(false),
+            _ => Ok(true),
+        }
     }
 
     /// It is never removed, since tasks leave their results in the folder that they run in.

@@ -219,7 +219,8 @@ impl Task {
         task.values = task.resolve(settled).map_err(for_good)?;
         if let Some(dir) = &task.step.dir {
             task.dir = task.path(dir)?;
-        } else if matches!(shape, Shape::Process | Shape::Remote) && task.is_away_from_its_folder()
+        } else if matches!(shape, Shape::Process | Shape::Remote)
+            && task.is_away_from_its_folder()?
         {
             let own = task.shop.files.make_stand_in(&task.frame.settings.name)?;
             // A remote task would say it at every poll.
@@ -234,11 +235,9 @@ impl Task {
         Ok(task)
     }
 
-    /// Only a queue on a server has other machines. A folder that was asked for must be there.
-    fn is_away_from_its_folder(&self) -> bool {
-        self.shop.queue.path().is_none()
-            && self.dir == self.frame.settings.dir
-            && matches!(self.dir.try_exists(), Ok(false))
+    /// A folder that was asked for must be there, and so must one that this machine has had.
+    fn is_away_from_its_folder(&self) -> std::io::Result<bool> {
+        Ok(self.dir == self.frame.settings.dir && !self.shop.files.has_had(&self.dir)?)
     }
 
     fn resolve(&self, settled: Values) -> Result<Values, Mistake> {
