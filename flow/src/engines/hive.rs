@@ -59,8 +59,8 @@ impl TaskType for Hive {
         if let Err(failure) = process.step(client, arguments.words).await {
             // Both clients say more after the error, and Beeline's prompt can come before it.
             let start = |line: &str| line.find("Error: ").or(line.find("FAILED: "));
-            let error =
-                process.printed().lines().rev().find_map(|line| Some(&line[start(line)?..]));
+            let printed = process.printed();
+            let error = printed.lines().rev().find_map(|line| Some(&line[start(line)?..]));
             return Err(error.map_or(failure, |error| format!("{error:.1000}").into()));
         }
         process.finish().await

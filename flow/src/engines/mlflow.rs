@@ -76,7 +76,8 @@ impl TaskType for Mlflow {
         arguments.pairs("-P", &self.parameters)?;
         arguments.plain(self.options.iter().chain(&self.project))?;
         process.step("mlflow", arguments.words).await?;
-        let after = process.printed().rsplit_once("=== Run (ID '").map(|(_, after)| after);
+        let printed = process.printed();
+        let after = printed.rsplit_once("=== Run (ID '").map(|(_, after)| after);
         after
             .and_then(|it| it.split('\'').next())
             .into_iter()

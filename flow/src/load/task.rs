@@ -181,12 +181,10 @@ impl Checker<'_, '_> {
         } = options;
         let TaskOptions { requires, group, priority, key, dir, user, resources, .. } = options;
         let requires: Vec<String> = requires.into_iter().chain(group).collect();
+        let timeout = timeout.or(entry.timeout);
         let (timeout, deadline) =
             if matches!(entry.shape, Shape::Wait | Shape::Logic | Shape::Remote) {
                 (None, timeout)
-            } else if task_type == "http" {
-                // A server that stalls would hold up its run, and its schedule, for ever.
-                (timeout.or(Some(crate::Length::seconds(600))), None)
             } else {
                 (timeout, None)
             };

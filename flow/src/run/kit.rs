@@ -15,7 +15,7 @@ use workchain::Failure;
 use super::remote::{self, RemoteType, Tracked};
 use super::{Task, for_good};
 use crate::file::REMOTE;
-use crate::text::{Mistake, Node, Reader};
+use crate::text::{Length, Mistake, Node, Reader};
 
 /// A type of task. The implementing type is what a file writes under the key [`NAME`](Self::NAME).
 ///
@@ -28,6 +28,8 @@ pub trait TaskType: DeserializeOwned + JsonSchema + Send + 'static {
     const NAME: &'static str;
     /// Which options of a task apply to it.
     const SHAPE: Shape = Shape::Call;
+    /// The `timeout` of a task that gives none.
+    const TIMEOUT: Option<Length> = None;
 
     /// Checks what its fields' types cannot, when a file is read.
     ///
@@ -192,6 +194,7 @@ pub(crate) struct Kit {
 pub(crate) struct Entry {
     pub shape: Shape,
     pub takes_resources: bool,
+    pub timeout: Option<Length>,
     pub check: fn(&Reader, &Node) -> Result<(), Mistake>,
     pub schema: fn(&mut SchemaGenerator) -> Schema,
     pub run: for<'a> fn(&'a Task) -> Doing<'a>,
@@ -200,6 +203,14 @@ pub(crate) struct Entry {
 }
 
 type Doing<'a> = BoxFuture<'a, Result<(), Failure>>;
+
+fn checked<T: DeserializeOwned>(
+    reader: &Reader,
+    node: &Node,
+    check: fn(&T) -> Result<(), Mistake>,
+) -> Result<(), Mistake> {
+    check(&reader.read(node)?).map_err(|mistake| mistake.in_node(node))
+}
 
 impl Entry {
     /// What follows `flow.` in the kind of its work.
@@ -211,9 +222,8 @@ impl Entry {
         Self {
             shape: T::SHAPE,
             takes_resources: T::SHAPE == Shape::Process,
-            check: |reader, node| {
-                reader.read::<T>(node)?.check().map_err(|mistake| mistake.in_node(node))
-            },
+            timeout: T::TIMEOUT,
+            check: |reader, node| checked(reader, node, T::check),
             schema: SchemaGenerator::subschema_for::<T>,
             run: |task| Box::pin(async move { task.spec::<T>()?.run(task).await }),
             clean_up: None,
@@ -224,9 +234,8 @@ impl Entry {
         Self {
             shape: Shape::Remote,
             takes_resources: T::TAKES_RESOURCES,
-            check: |reader, node| {
-                reader.read::<T>(node)?.check().map_err(|mistake| mistake.in_node(node))
-            },
+            timeout: None,
+            check: |reader, node| checked(reader, node, T::check),
             schema: SchemaGenerator::subschema_for::<T>,
             run: |task| Box::pin(remote::follow::<T>(task)),
             clean_up: Some(|task, tracked| Box::pin(remote::clean_up::<T>(task, tracked))),
@@ -237,9 +246,8 @@ impl Entry {
         Self {
             shape: Shape::Call,
             takes_resources: false,
-            check: |reader, node| {
-                reader.read::<C>(node)?.check().map_err(|mistake| mistake.in_node(node))
-            },
+            timeout: None,
+            check: |reader, node| checked(reader, node, C::check),
             schema: SchemaGenerator::subschema_for::<C>,
             run: |task| {
                 Box::pin(async move {

@@ -57,6 +57,8 @@ struct Expect {
 
 impl TaskType for Http {
     const NAME: &'static str = "http";
+    // A server that stalls would hold up its run, and its schedule, for ever.
+    const TIMEOUT: Option<crate::Length> = Some(crate::Length::seconds(600));
 
     fn check(&self) -> Result<(), Mistake> {
         let start = self.url.outline().into_iter().next();

@@ -11,6 +11,7 @@ mod detached;
 mod guardian;
 mod outputs;
 mod resources;
+mod script;
 #[cfg(unix)]
 mod tree;
 mod workspace;
@@ -34,7 +35,6 @@ use self::workspace::Workspace;
 pub(super) use self::workspace::{Places, end_recorded};
 use super::Task;
 use crate::file::Flaw;
-use crate::text::has_word;
 
 /// Linux refuses to start a program with a longer variable or argument.
 pub(crate) const LONGEST_VARIABLE: usize = (128 << 10) - 1;
@@ -57,7 +57,7 @@ pub struct Process<'a> {
     /// Values that no environment can hold.
     left_out: Vec<&'a str>,
     has_run: bool,
-    printed: String,
+    printed: Vec<u8>,
 }
 
 impl<'a> Process<'a> {
@@ -71,7 +71,7 @@ impl<'a> Process<'a> {
             environment: Vec::new(),
             left_out: Vec::new(),
             has_run: false,
-            printed: String::new(),
+            printed: Vec::new(),
         };
         if task.places.is_kept {
             let scratch = task.places.scratch();
@@ -117,38 +117,13 @@ impl<'a> Process<'a> {
     /// If it cannot be written, or it names a value that is too large for the environment, or an
     /// output that was not set or held a secret.
     pub fn script(&self, name: &str, text: &str) -> Result<PathBuf, Failure> {
-        let spellings = |name: &str| {
-            [
-                format!("${name}"),
-                format!("${{{name}"),
-                format!("environ[\"{name}\"]"),
-                format!("environ['{name}']"),
-            ]
-        };
-        if let Some(name) =
-            self.left_out.iter().find(|name| spellings(name).iter().any(|it| has_word(text, it)))
-        {
+        if let Some(name) = self.left_out.iter().find(|name| script::mentions(text, name)) {
             return Err(super::for_good(format!("`{name}` {}", Self::LEFT_OUT)));
         }
-        // Not if it gives the name a default, or sets a variable of its own.
-        let is_read = |name: &str| {
-            let reads = [
-                format!("${name}"),
-                format!("${{{name}}}"),
-                format!("environ[\"{name}\"]"),
-                format!("environ['{name}']"),
-            ];
-            let rest = reads.iter().fold(text.to_owned(), |rest, read| rest.replace(read, ""));
-            let is_set = [format!("{name}="), format!("${{{name}"), format!("for {name} ")]
-                .iter()
-                .any(|it| rest.contains(it));
-            let is_asked = rest.lines().any(|line| line.contains("read ") && has_word(line, name));
-            !is_set && !is_asked && reads.iter().any(|it| has_word(text, it))
-        };
         let is_flawed = |(name, flaw): &(&String, &Flaw)| {
             (**flaw == Flaw::Masked || self.task.value(name).is_none())
                 && !self.task.step.is_lenient
-                && is_read(name)
+                && script::relies_on(text, name)
         };
         if let Some((name, flaw)) = self.task.flaws.iter().find(is_flawed) {
             return Err(super::for_good(flaw.of(name)));
@@ -214,8 +189,8 @@ impl<'a> Process<'a> {
     }
 
     /// The end of what the last [step](Self::step) printed, 64 KiB or more, with secrets masked.
-    pub fn printed(&self) -> &str {
-        &self.printed
+    pub fn printed(&self) -> String {
+        outputs::plain(&self.printed)
     }
 
     /// Runs a client to its end, and returns its standard output. Nothing goes to the log.

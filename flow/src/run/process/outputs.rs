@@ -61,7 +61,7 @@ impl<'a> Printed<'a> {
 
     /// Returns its last line, which often says why it failed, or its last lines if the log lacks
     /// them; and all of its end.
-    pub(super) fn finish(mut self) -> (String, String) {
+    pub(super) fn finish(mut self) -> (String, Vec<u8>) {
         self.pass_on(true);
         if self.markers.open.is_some() {
             self.task.warn(Markers::UNCLOSED);
@@ -73,8 +73,7 @@ impl<'a> Printed<'a> {
             true => lines.next_back().unwrap_or("").to_owned(),
             false => Vec::from_iter(lines).join(" "),
         };
-        let plain = |text: &str| anstream::adapter::strip_str(text).to_string();
-        (plain(&said), plain(&String::from_utf8_lossy(&self.end)))
+        (plain(said.as_bytes()), self.end)
     }
 
     fn pass_on(&mut self, is_all: bool) {
@@ -88,6 +87,11 @@ impl<'a> Printed<'a> {
             self.end.drain(..self.end.len() - KEPT);
         }
     }
+}
+
+/// As text, without a terminal's escape codes.
+pub(super) fn plain(printed: &[u8]) -> String {
+    anstream::adapter::strip_str(&String::from_utf8_lossy(printed)).to_string()
 }
 
 fn set(task: &Task, name: &str, value: &str) -> Result<(), String> {
