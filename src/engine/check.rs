@@ -66,7 +66,7 @@ pub(crate) fn check(store: &mut dyn Store) -> Result<()> {
 
 impl Check<'_> {
     fn expect(&mut self, holds: bool, what: &str, id: impl std::fmt::Display, fault: &str) {
-        if !holds {
+        if !holds && self.faults.len() < MOST_FAULTS {
             self.faults.push(format!("{what} {id} {fault}"));
         }
     }

@@ -181,9 +181,7 @@ fn copy_all(from: &mut dyn Store, to: &mut dyn Store) -> Result<()> {
         }
         let extras = Extras::of(from, &original)?;
         extras.attempts.iter().rev().try_for_each(|attempt| to.add_attempt(row.id, attempt))?;
-        if !extras.log.is_empty() {
-            to.set_log_part(row.id, 0, &extras.log)?;
-        }
+        super::running::store_log(to, row.id, 0, &extras.log)?;
         to.insert_work(row, &extras.parents)
     })?;
     for section in Section::ALL {

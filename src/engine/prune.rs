@@ -1,9 +1,9 @@
 //! Deleting finished runs, a small batch at a time.
 
 use super::Txn;
-use crate::Result;
-use crate::model::{Millis, Phase, Retention, RunId, RunRow};
+use crate::model::{Millis, Phase, Retention, RunId, RunRow, WorkId};
 use crate::store::{Guard, NO_LIMIT, Select, SelectRuns};
+use crate::{Error, Result};
 
 /// How far one pass over the expired runs has come. It moves past those that must stay.
 #[derive(Debug, Clone, Copy, Default)]
@@ -118,6 +118,10 @@ impl Txn<'_> {
     fn shrink(&mut self, part: &mut RunRow, budget: &mut usize) -> Result<bool> {
         let count = (part.size as usize).min(*budget);
         let last = *part.ids().end();
+        // Or a damaged size would take the works of later runs along.
+        if part.size > 1 && self.work(WorkId(last))?.group() != part.id {
+            return Err(Error::Corrupt(format!("work {last} is outside its run")));
+        }
         self.store.delete_works(last - count as i64 + 1..=last)?;
         part.size -= count as u32;
         *budget -= count;

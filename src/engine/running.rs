@@ -1,11 +1,22 @@
 //! What an attempt stores while it runs.
 
 use super::{Token, Txn};
-use crate::model::{Json, Slot};
+use crate::model::{Json, Slot, WorkId};
+use crate::store::Store;
 use crate::{Error, Result};
 
 /// A row is copied whole several times on its way in and out, so none may be large.
 const LOG_PART: usize = 256 << 10;
+
+pub(super) fn store_log(
+    store: &mut dyn Store,
+    work: WorkId,
+    start: i64,
+    bytes: &[u8],
+) -> Result<()> {
+    let mut parts = bytes.chunks(LOG_PART).zip((start..).step_by(LOG_PART));
+    parts.try_for_each(|(part, start)| store.set_log_part(work, start, part))
+}
 
 impl Txn<'_> {
     pub(crate) fn checkpoint(&mut self, token: Token, value: Option<&Json>) -> Result<()> {
@@ -23,8 +34,7 @@ impl Txn<'_> {
         if !std::mem::replace(&mut row.marks.has_log, true) {
             self.store.save_work(&mut row, false)?;
         }
-        let mut parts = bytes.chunks(LOG_PART).zip((start..).step_by(LOG_PART));
-        parts.try_for_each(|(part, start)| self.store.set_log_part(row.id, start, part))
+        store_log(self.store, row.id, start, bytes)
     }
 
     pub(super) fn progress(&mut self, token: Token, value: Option<&Json>) -> Result<()> {

@@ -320,6 +320,7 @@ async fn a_link_that_leads_the_wrong_way_is_called_damage_and_not_followed_for_e
         "UPDATE workchain_works SET standing = json_replace(standing, '$.expanded_into', run)",
         "UPDATE workchain_runs SET details = json_replace(details, '$.in_turn_of', id)",
         "UPDATE workchain_runs SET details = json_replace(details, '$.owner.group', id)",
+        "UPDATE workchain_runs SET size = 4000000000",
         "UPDATE workchain_runs SET details = json_set(details, '$.displaced_by', id)",
     ] {
         let (_folder, path) = new_path();
@@ -329,6 +330,21 @@ async fn a_link_that_leads_the_wrong_way_is_called_damage_and_not_followed_for_e
         errors.iter().for_each(assert_names_damage);
         assert_says(errors.into_iter().next().map_or(Ok(()), Err), "the wrong way");
     }
+}
+
+#[tokio::test]
+async fn a_run_whose_size_is_damaged_does_not_take_its_neighbours_along_when_it_is_pruned() {
+    let (_folder, path) = new_path();
+    let queue = Queue::open(&path).await.unwrap();
+    queue.enqueue(job("A").then(job("B"))).await.unwrap();
+    take_what_is_free(&queue).await;
+    let waiting = queue.enqueue(job("C")).await.unwrap().work();
+    drop(queue);
+    let spoil = "UPDATE workchain_runs SET size = size + 2";
+    rusqlite::Connection::open(&path).unwrap().execute(spoil, []).unwrap();
+    let queue = Queue::open(&path).await.unwrap();
+    assert_names_damage(&queue.prune(secs(0)).await.unwrap_err());
+    assert!(queue.get(waiting).await.unwrap().is_some());
 }
 
 /// Or it would go on trying to write beside the backup that is put in the file's place.
@@ -346,10 +362,11 @@ async fn a_worker_that_is_dropped_lets_go_of_a_damaged_file() {
     assert_eq!(unless_hung(is_let_go.recv()).await, None);
 }
 
-/// A damaged format number or header reads as a later version's, and a damaged length as a huge value.
+/// A damaged format number or header reads as a later version's, a damaged length as a huge value,
+/// and a damaged edge as one from pruned work.
 fn damage_can_mimic(error: &Error) -> bool {
     match error {
-        Error::NewerFormat { .. } | Error::ReadOnly(_) => true,
+        Error::NewerFormat { .. } | Error::ReadOnly(_) | Error::NotRetryable { .. } => true,
         Error::Storage { source, .. } => {
             ["string or blob too big", "out of memory"].contains(&&*source.to_string())
         }

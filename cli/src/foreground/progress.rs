@@ -38,6 +38,8 @@ pub struct Progress<'a> {
     finished: u64,
     /// Lines that are printed together at the next tick.
     pending: String,
+    /// Those of a log that are read and not yet shown. They are here, since a read can be cancelled.
+    unshown: HashMap<WorkId, VecDeque<String>>,
     last_news: Instant,
     last_reason: String,
 }
@@ -62,6 +64,7 @@ impl<'a> Progress<'a> {
             running,
             finished: 0,
             pending,
+            unshown: HashMap::new(),
             last_news,
             last_reason,
         }
@@ -190,17 +193,19 @@ impl<'a> Progress<'a> {
         if self.is_quiet && !only_end {
             return Ok(());
         }
-        let (lead, mut lines) = (style(format!("{name} |")).dim(), VecDeque::new());
+        let lead = style(format!("{name} |")).dim();
         loop {
             let news = self.logs.news(id, is_all, PIECE).await?;
             // What a terminal would be left showing of a line that was drawn over.
             let shown = |line: &str| one_line(line.rsplit('\r').next().unwrap_or(line));
+            let mut lines = self.unshown.remove(&id).unwrap_or_default();
             lines.extend(String::from_utf8_lossy(&news).lines().map(shown));
             if only_end && !news.is_empty() {
                 lines.drain(..lines.len().saturating_sub(LAST_LINES));
+                self.unshown.insert(id, lines);
                 continue;
             }
-            for line in lines.drain(..) {
+            for line in lines {
                 let _ = writeln!(self.pending, "{:9} {lead} {line}", "");
             }
             if news.is_empty() {

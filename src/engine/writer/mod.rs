@@ -353,8 +353,12 @@ impl State {
         self.fail_waiters(error);
     }
 
-    /// Damage does not pass, so workers that only stay to store their results go as in a crash.
+    /// A file's damage does not pass, so workers that only stay to store their results go as in a crash.
+    /// On a server they stay, since their lease would be renewed and nobody would recover their work.
     fn dismiss_leavers(&mut self, error: &Error) {
+        if self.side.is_of_server() {
+            return;
+        }
         let is_done =
             |seat: &mut Seat| seat.is_leaving() && self.attempts.of(seat.id).all(|it| it.has_ended);
         for seat in Vec::from_iter(self.seats.extract_if(.., is_done)) {

@@ -6,7 +6,7 @@ use super::errors::{json_column, require_order};
 use super::session::Session;
 use super::{finishes, values, work_writes, works};
 use crate::Result;
-use crate::model::{Json, RunId, RunRow, Slot, WorkId};
+use crate::model::{Json, RunId, RunRow, Slot, WorkId, bounds};
 use crate::store::SelectRuns;
 use crate::store::columns::select_runs;
 use crate::store::columns::{details_column, sql_limit};
@@ -164,7 +164,8 @@ fn decode(row: &Row<'_>) -> Result<RunRow> {
     };
     let details = run.details();
     let outer = [run.root, details.in_turn_of, details.owner.map(|owner| owner.group)];
-    let is_in_order = outer.into_iter().flatten().all(|outer| outer < run.id)
+    let is_in_order = run.size as usize <= bounds::WORKS
+        && outer.into_iter().flatten().all(|outer| outer < run.id)
         && details.displaced_by.is_none_or(|newer| newer > run.id);
     require_order(is_in_order, "a link of run", run.id.0).map(|()| run)
 }
