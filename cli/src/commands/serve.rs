@@ -3,6 +3,10 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use anyhow::{Context as _, Result, bail};
+use axum::extract::Request;
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Redirect, Response};
+use axum::routing::get;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use tokio::net::TcpListener;
@@ -51,9 +55,22 @@ fn token(variable: &str) -> Result<Token> {
 
 /// Where a token's link leads. Browsers send a cookie to every port of its host, but only under its
 /// path, so this must be one that no other server on the machine can guess.
-fn private_path(token: &Token) -> String {
-    let digest = Sha256::digest(token.reveal());
+fn private_path(token: &str) -> String {
+    let digest = Sha256::digest(token);
     format!("/{:016x}", digest.iter().take(8).fold(0, |path, &byte| path << 8 | u64::from(byte)))
+}
+
+/// Sends a link with a token on to that token's path, before any cookie is made of it.
+async fn to_private_path(request: Request, next: Next) -> Response {
+    let (path, query) = (request.uri().path(), request.uri().query().unwrap_or_default());
+    let own = query.split('&').find_map(|pair| pair.strip_prefix("token=")).map(private_path);
+    match own.as_ref().map(|own| (own, path.strip_prefix(own).unwrap_or(path))) {
+        Some((own, "/")) => Redirect::to(&format!("{own}?{query}")).into_response(),
+        Some((own, rest)) if rest == path => {
+            Redirect::to(&format!("{own}{rest}?{query}")).into_response()
+        }
+        _ => next.run(request).await,
+    }
 }
 
 impl Arguments {
@@ -83,15 +100,19 @@ impl Arguments {
             .worker_command(app.command("worker"))
             .host(address.ip().to_string());
         let site = self.hosts.iter().fold(dashboard, Dashboard::host).router();
-        let router = site.clone().nest(&private_path(&full), site.clone());
-        let router = router.nest(&private_path(&read_only), site);
+        let mut router = site.clone();
+        for path in [&full, &read_only].map(|token| private_path(token.reveal())) {
+            let onward = Redirect::to(&path);
+            router = router.nest(&path, site.clone()).route(&format!("{path}/"), get(onward));
+        }
+        let router = router.layer(axum::middleware::from_fn(to_private_path));
         let worker = match self.work {
             true => Some(self.options.worker(app, &queue).await?.start().await?),
             false => None,
         };
 
         let [link, read_only_link] = [&full, &read_only].map(|token| {
-            format!("http://{address}{}?token={}", private_path(token), token.reveal())
+            format!("http://{address}{}?token={}", private_path(token.reveal()), token.reveal())
         });
         let answer = json!({ "link": link, "read_only_link": read_only_link });
         if app.out.is_json {

@@ -87,6 +87,12 @@ fn the_cookie_of_a_link_is_only_for_a_path_that_takes_the_token_to_know() {
     assert_holds(&welcome, &format!("; Path={path}\r\n"));
     assert_holds(&welcome, &format!("location: {path}/overview\r\n"));
     assert_holds(get(&address, token, &format!("{path}/overview")), "200 OK");
+    for (typed, rest) in [("/", ""), (&format!("{path}/"), ""), ("/runs", "/runs")] {
+        let onward = get(&address, "", &format!("{typed}?token={token}"));
+        assert_holds(&onward, &format!("location: {path}{rest}?token={token}\r\n"));
+        assert!(!onward.contains("set-cookie"), "{onward}");
+    }
+    assert_holds(get(&address, "", &format!("{path}/")), &format!("location: {path}\r\n"));
     for path in ["/", "/overview", "/nothing", "/assets/nothing"] {
         assert!(!get(&address, "", path).contains(&same));
     }
