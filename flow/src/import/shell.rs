@@ -21,8 +21,8 @@ enum Within {
     },
 }
 
-/// DolphinScheduler goes on after a command has failed.
-const START: &str = "set +e +o pipefail; shopt -u inherit_errexit 2>/dev/null\n";
+/// DolphinScheduler goes on after a command has failed, and takes an unset variable as empty.
+const START: &str = "set +eu +o pipefail; shopt -u inherit_errexit 2>/dev/null\n";
 
 pub(super) fn rewrite(script: &str, scope: &mut Scope) -> Converts<String> {
     let (mut body, mut scanner, mut numbers) = (String::new(), Scanner::default(), BTreeSet::new());

@@ -28,7 +28,7 @@ impl Shell {
             )));
         }
         // So that a failure within `$(...)` counts too. macOS has a bash without that option.
-        let start = r#"shopt -s inherit_errexit 2>/dev/null || true; set -eo pipefail; . "$0""#;
+        let start = r#"shopt -s inherit_errexit 2>/dev/null || true; set -euo pipefail; . "$0""#;
         let script = process.script("script", &self.0)?;
         process.run("bash", ["-c".as_ref(), start.as_ref(), script.as_os_str()]).await
     }

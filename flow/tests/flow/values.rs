@@ -99,7 +99,7 @@ tasks:
 #[tokio::test]
 async fn a_value_too_large_for_the_environment_is_in_the_input_file_and_never_silently_missing() {
     let rig = Rig::new().await;
-    let yaml = "params: { big: }\ntasks: { file: { shell: 'echo $bigger; test $(wc -c < \"$WORKCHAIN_INPUT\") -gt 200000' }, env: { shell: 'echo \"$big\"' } }";
+    let yaml = "params: { big: }\ntasks: { file: { shell: 'bigger=1; echo $bigger; test $(wc -c < \"$WORKCHAIN_INPUT\") -gt 200000' }, env: { shell: 'echo \"$big\"' } }";
     let run = rig.run_with(yaml, &[("big", &"x".repeat(200_000))]).await;
     assert_eq!(run.states().await, "file:succeeded env:failed");
     assert_holds(run.error("env").await, "$WORKCHAIN_INPUT");
