@@ -72,6 +72,29 @@ impl Flow {
         }
     }
 
+    /// Enables the definition and the schedule of this name, whichever of them was disabled.
+    ///
+    /// # Errors
+    /// [`Error::Queue`](crate::Error::Queue) if there is neither, and
+    /// [`Error::Invalid`](crate::Error::Invalid) if the schedule starts another definition that is disabled.
+    pub async fn enable(&self, queue: &Queue, name: &str) -> Result<()> {
+        let schedule = queue.schedules().await?.into_iter().find(|it| it.name() == name);
+        let other = schedule.as_ref().and_then(|it| it.definition()).filter(|&it| it != name);
+        if let Some(other) = other
+            && queue.definition(other).await?.is_some_and(|it| !it.is_enabled())
+        {
+            let mistake = Mistake::new(format!("`{name}` starts `{other}`, which is disabled"));
+            return Err(mistake.help("enable that first").into());
+        }
+        if schedule.is_none() || queue.definition(name).await?.is_some() {
+            queue.set_definition_enabled(name, true).await?;
+        }
+        if schedule.is_some() {
+            queue.set_schedule_enabled(name, true).await?;
+        }
+        Ok(())
+    }
+
     /// Stores a run for each slot of a schedule or a definition, from the start of `from` to the end
     /// of `to` in its zone. A definition with no schedule has a slot each midnight.
     ///

@@ -77,7 +77,7 @@ pub use {
     edit::{Draft, DraftTask, Field, Input},
     explain::Explainer,
     stored::{
-        chain_of_rerun, command, is_made_of_looks, is_shown, name_of, spec_of, stops_remote_job,
-        took, type_of,
+        chain_of_rerun, command, is_made_of_looks, is_shown, name_of, of_kind_or_type, spec_of,
+        stops_remote_job, took, type_of,
     },
 };

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use serde_json::Value;
-use workchain::{Chain, Parent, Queue, RunInfo, State, Work, WorkDetail, WorkInfo};
+use workchain::{Chain, Filter, Parent, Queue, RunInfo, State, Work, WorkDetail, WorkInfo};
 
 use crate::file::{END, Frame, JUDGE, NEXT, Outcome, REMOTE, Settings, Step, kind_of};
 use crate::run::time_of;
@@ -54,6 +54,11 @@ pub fn type_of(work: &WorkInfo) -> &str {
         Role::Task(name) | Role::Alert(name) => name,
         _ => work.kind(),
     }
+}
+
+/// Narrows a filter to a kind, or to the tasks whose type has that name.
+pub fn of_kind_or_type(filter: Filter, name: String) -> Filter {
+    filter.kind(kind_of(&name)).kind(kind_of(&format!("{REMOTE}{name}"))).kind(name)
 }
 
 /// Whether it is the clean-up that stops the job of a remote task.

@@ -3,11 +3,12 @@
 use super::catalog::{self, StoredRules};
 use crate::model::{
     Counts, DefinitionInfo, Filter, Json, Limit, LinkedWork, Listing, Page, Phase, Retention,
-    RunId, RunInfo, RunRow, ScheduleInfo, Scope, Slot, State, WorkDetail, WorkId, WorkInfo,
-    WorkRow, bounds,
+    RunId, RunInfo, RunRow, ScheduleInfo, ScheduleRecord, Scope, Slot, State, WorkDetail, WorkId,
+    WorkInfo, WorkRow, bounds,
 };
 use crate::store::{ALL_IDS, NO_LIMIT, Section, Store};
 use crate::{Error, Result};
+use std::collections::HashSet;
 
 pub(super) fn info(store: &mut dyn Store, row: WorkRow) -> Result<WorkInfo> {
     let name = match row.line {
@@ -158,11 +159,15 @@ pub(crate) fn definitions(store: &mut dyn Store) -> Result<Vec<DefinitionInfo>> 
 }
 
 pub(crate) fn schedules(store: &mut dyn Store) -> Result<Vec<ScheduleInfo>> {
-    Ok(store
-        .schedules(None)?
-        .into_iter()
-        .map(|(name, record)| ScheduleInfo { name, record })
-        .collect())
+    let saved = definitions(store)?;
+    let disabled = saved.iter().filter(|saved| !saved.is_enabled()).map(|saved| saved.name());
+    let disabled = HashSet::<_>::from_iter(disabled);
+    let info = |(name, record): (String, ScheduleRecord)| {
+        let definition = record.rules.definition.as_deref();
+        let is_definition_disabled = definition.is_some_and(|name| disabled.contains(name));
+        ScheduleInfo { name, record, is_definition_disabled }
+    };
+    Ok(store.schedules(None)?.into_iter().map(info).collect())
 }
 
 pub(crate) fn retention(store: &mut dyn Store) -> Result<Retention> {

@@ -339,6 +339,7 @@ impl SlotRecord {
 pub struct ScheduleInfo {
     pub(crate) name: String,
     pub(crate) record: ScheduleRecord,
+    pub(crate) is_definition_disabled: bool,
 }
 
 impl ScheduleInfo {
@@ -347,9 +348,9 @@ impl ScheduleInfo {
         &self.name
     }
 
-    /// Whether the schedule itself is enabled. A disabled definition stops it too.
+    /// Whether it is enabled, and its definition too if it has one.
     pub fn is_enabled(&self) -> bool {
-        !self.record.disabled
+        !self.record.disabled && !self.is_definition_disabled
     }
 
     /// Its next slot, unless it or its definition is disabled, or it has ended.

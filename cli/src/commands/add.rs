@@ -32,9 +32,12 @@ pub struct Arguments {
     /// How long one attempt may take
     #[arg(long, value_name = "DURATION")]
     timeout: Option<Length>,
-    /// What the machine must offer, such as network or charging, or a worker's group
-    #[arg(long, visible_alias = "group", value_name = "CONDITION", value_delimiter = ',')]
+    /// What the machine must offer, such as network or charging
+    #[arg(long, value_name = "CONDITION", value_delimiter = ',', value_parser = device_condition)]
     requires: Vec<String>,
+    /// Only a worker with this --group runs it
+    #[arg(long)]
+    group: Option<String>,
     /// Higher starts first
     #[arg(long, default_value_t = 0, allow_negative_numbers = true)]
     priority: i32,
@@ -68,9 +71,12 @@ impl Arguments {
                 .backoff(Backoff::exponential(self.backoff.0));
             let work = work.priority(self.priority).delay(self.delay.unwrap_or_default().0);
             let work = self.timeout.iter().fold(work, |work, timeout| work.timeout(timeout.0));
-            self.requires.iter().fold(parents.into_iter().fold(work, Work::after), |work, it| {
-                work.requires(it.as_str())
-            })
+            self.requires
+                .iter()
+                .chain(&self.group)
+                .fold(parents.into_iter().fold(work, Work::after), |work, it| {
+                    work.requires(it.as_str())
+                })
         });
         if let Some(name) = self.unique {
             chain = chain.unique(name, self.policy.map_or(Existing::Keep, Into::into));
@@ -116,4 +122,12 @@ impl From<Policy> for Existing {
             Policy::Coalesce => Self::Coalesce,
         }
     }
+}
+
+fn device_condition(typed: &str) -> Result<String> {
+    anyhow::ensure!(
+        !matches!(typed.into(), workchain::Condition::Named { .. }),
+        "give network, unmetered, charging, battery-not-low, storage-not-low or idle; --group chooses workers by a name of your own"
+    );
+    Ok(typed.to_owned())
 }

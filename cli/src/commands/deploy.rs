@@ -34,10 +34,9 @@ impl Arguments {
                 continue;
             };
             let (name, old) = (saved.name(), queue.version(saved.name(), saved.version()).await?);
-            // Another folder is another project, unless this one has moved from there.
-            let is_other = |old: &Source| {
-                old.path().parent() != workflow.source().path().parent() && old.path().exists()
-            };
+            // Another file is another workflow, unless this one has moved from there.
+            let is_other =
+                |old: &Source| old.path() != workflow.source().path() && old.path().exists();
             if let Some(old) = Source::of(&old).filter(is_other) {
                 bail!(
                     "`{name}` was deployed from {}; give this one another `name`, or replace that with `--force`",

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use serde_json::json;
-use workchain::{Error, Filter, Listing, Queue, Scope, State, Waiting};
+use workchain::{Error, Filter, Listing, Queue, Scope, SlotOutcome, State, Waiting};
 
 use crate::app::{App, Exit};
 use crate::output::{clock, coloured, counted, one_line};
@@ -86,6 +86,13 @@ async fn warnings(queue: &Queue) -> Result<BTreeSet<String>> {
     }
     let a_minute_ago = queue.now() - std::time::Duration::from_secs(60);
     for schedule in queue.schedules().await? {
+        let last = schedule.history().next_back().filter(|_| schedule.is_enabled());
+        let idle = last.filter(|slot| {
+            matches!(slot.outcome(), SlotOutcome::Overlapped | SlotOutcome::Refused(_))
+        });
+        warnings.extend(idle.map(|slot| {
+            format!("the last slot of the schedule {} was {}", schedule.name(), slot.outcome())
+        }));
         let overdue = schedule.next_slot().filter(|&slot| slot < a_minute_ago);
         warnings.extend(overdue.map(|slot| {
             format!(

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use serde_json::json;
+use workchain_flow::Flow;
 
 use crate::app::{App, Exit};
 use crate::target::definition;
@@ -17,9 +18,10 @@ impl Arguments {
         let (queue, name) = (app.open().await?, &self.name);
         let has_schedule = queue.schedules().await?.iter().any(|schedule| schedule.name() == name);
         match definition(&queue, name).await {
-            Ok(_) => queue.set_definition_enabled(name, enabled).await?,
-            Err(_) if has_schedule => queue.set_schedule_enabled(name, enabled).await?,
-            Err(error) => return Err(error),
+            Err(error) if !has_schedule => return Err(error),
+            _ if enabled => Flow::new().enable(&queue, name).await?,
+            Ok(_) => queue.set_definition_enabled(name, false).await?,
+            Err(_) => queue.set_schedule_enabled(name, false).await?,
         }
         let line = format!(
             "{name} is {}",

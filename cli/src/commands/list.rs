@@ -1,6 +1,6 @@
 //! `workchain list`.
 
-use anyhow::{Context as _, Result};
+use anyhow::{Result, bail};
 use workchain::{RunListing, State};
 
 use crate::app::{App, Exit};
@@ -9,9 +9,9 @@ use crate::report::RunSummary;
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
-    /// Only runs that are enqueued, running, succeeded, failed or cancelled
-    #[arg(long = "state", value_name = "STATE", value_delimiter = ',', value_parser = state)]
-    states: Vec<State>,
+    /// Only runs that are enqueued, running, unfinished (either), succeeded, failed or cancelled
+    #[arg(long = "state", value_name = "STATE", value_delimiter = ',', value_parser = states)]
+    states: Vec<&'static [State]>,
     /// Only runs of this workflow
     #[arg(long)]
     name: Option<String>,
@@ -26,8 +26,11 @@ pub struct Arguments {
 impl Arguments {
     pub async fn run(self, app: &App) -> Result<Exit> {
         let queue = app.open().await?;
-        let listing =
-            self.states.into_iter().fold(RunListing::new().limit(self.limit), RunListing::state);
+        let listing = self
+            .states
+            .concat()
+            .into_iter()
+            .fold(RunListing::new().limit(self.limit), RunListing::state);
         let listing = self
             .before
             .map(Into::into)
@@ -56,12 +59,14 @@ impl Arguments {
     }
 }
 
-fn state(typed: &str) -> Result<State> {
-    let of_runs =
-        [State::Enqueued, State::Running, State::Succeeded, State::Failed, State::Cancelled];
-    let typed = typed.to_lowercase().replace("canceled", "cancelled");
-    of_runs
-        .into_iter()
-        .find(|state| state.as_str() == typed)
-        .context("a run is enqueued, running, succeeded, failed or cancelled")
+fn states(typed: &str) -> Result<&'static [State]> {
+    Ok(match &*typed.to_lowercase() {
+        "enqueued" => &[State::Enqueued],
+        "running" => &[State::Running],
+        "unfinished" => &[State::Enqueued, State::Running],
+        "succeeded" => &[State::Succeeded],
+        "failed" => &[State::Failed],
+        "cancelled" | "canceled" => &[State::Cancelled],
+        _ => bail!("a run is enqueued, running, succeeded, failed or cancelled"),
+    })
 }

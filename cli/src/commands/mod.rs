@@ -22,6 +22,7 @@ mod retention;
 mod retry;
 mod rollback;
 mod run;
+mod run_now;
 mod schedules;
 mod schema;
 mod serve;
@@ -93,6 +94,8 @@ pub enum Command {
     Resume(resume::Arguments),
     /// Try again what failed or was cancelled, and keep what succeeded
     Retry(retry::Arguments),
+    /// End a delay or a backoff now
+    RunNow(run_now::Arguments),
     /// Start a new run of all the same tasks
     Rerun(rerun::Arguments),
     /// Delete finished runs, with their logs
@@ -149,6 +152,7 @@ impl Command {
             Self::Pause(arguments) => arguments.run(app).await,
             Self::Resume(arguments) => arguments.run(app).await,
             Self::Retry(arguments) => arguments.run(app).await,
+            Self::RunNow(arguments) => arguments.run(app).await,
             Self::Rerun(arguments) => arguments.run(app).await,
             Self::Prune(arguments) => arguments.run(app).await,
             Self::Import(arguments) => arguments.run(app),

@@ -14,12 +14,9 @@ pub struct Arguments {}
 impl Arguments {
     pub async fn run(self, app: &App) -> Result<Exit> {
         let queue = app.open().await?;
-        let definitions = queue.definitions().await?;
         let (mut answer, mut rows) = (Vec::new(), Vec::new());
         for schedule in queue.schedules().await? {
-            let is_off =
-                |name| definitions.iter().any(|saved| saved.name() == name && !saved.is_enabled());
-            let enabled = schedule.is_enabled() && !schedule.definition().is_some_and(is_off);
+            let enabled = schedule.is_enabled();
             let ((cron, zone), every) = (schedule.cron().unzip(), schedule.interval().map(Length));
             let timing = every.map_or_else(
                 || format!("{} ({})", cron.unwrap_or_default(), zone.unwrap_or_default()),

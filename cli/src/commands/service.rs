@@ -122,7 +122,7 @@ fn places(manager: Manager, name: &str) -> Result<(PathBuf, Option<PathBuf>)> {
 
 fn command_line(
     app: &App,
-    WorkerOptions { concurrency, groups, debug }: &WorkerOptions,
+    WorkerOptions { concurrency, groups, max_cpu, max_memory, debug }: &WorkerOptions,
 ) -> Result<Vec<String>> {
     let text = |path: PathBuf| {
         path.to_str()
@@ -135,6 +135,8 @@ fn command_line(
     }
     words.extend(concurrency.map(|most| format!("--concurrency={most}")));
     words.extend(groups.iter().map(|group| format!("--group={group}")));
+    words.extend(max_cpu.map(|percent| format!("--max-cpu={percent}")));
+    words.extend(max_memory.map(|percent| format!("--max-memory={percent}")));
     words.extend(debug.then(|| "--debug".into()));
     Ok(words)
 }

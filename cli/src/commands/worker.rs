@@ -21,26 +21,13 @@ pub struct Arguments {
     until_idle: bool,
     #[command(flatten)]
     options: WorkerOptions,
-    /// Start nothing while more of the machine's CPU time is in use
-    #[arg(long, value_name = "PERCENT", value_parser = clap::value_parser!(u8).range(1..=100))]
-    max_cpu: Option<u8>,
-    /// Start nothing while more of the machine's memory is in use
-    #[arg(long, value_name = "PERCENT", value_parser = clap::value_parser!(u8).range(1..=100))]
-    max_memory: Option<u8>,
 }
 
 impl Arguments {
     pub async fn run(self, app: &App) -> Result<Exit> {
         let (queue, mut signals) = (app.open_or_create().await?, Signals::catch()?);
         let began = queue.now();
-        let mut builder = self.options.worker(app, &queue).await?;
-        if let Some(percent) = self.max_cpu {
-            builder = builder.max_cpu(f32::from(percent) / 100.0);
-        }
-        if let Some(percent) = self.max_memory {
-            builder = builder.max_memory(f32::from(percent) / 100.0);
-        }
-        let mut worker = builder.start().await?;
+        let mut worker = self.options.worker(app, &queue).await?.start().await?;
         if !self.until_idle {
             app.out.line(format_args!("working {}", queue.address()));
         }

@@ -21,6 +21,12 @@ pub struct WorkerOptions {
     /// Also take the tasks of this group
     #[arg(long = "group", value_name = "GROUP", value_delimiter = ',')]
     pub groups: Vec<String>,
+    /// Start nothing while more of the machine's CPU time is in use
+    #[arg(long, value_name = "PERCENT", value_parser = clap::value_parser!(u8).range(1..=100))]
+    pub max_cpu: Option<u8>,
+    /// Start nothing while more of the machine's memory is in use
+    #[arg(long, value_name = "PERCENT", value_parser = clap::value_parser!(u8).range(1..=100))]
+    pub max_memory: Option<u8>,
     /// Keep each attempt's scratch folder, and name it in the log
     #[arg(long)]
     pub debug: bool,
@@ -36,6 +42,9 @@ impl WorkerOptions {
             .await?;
         let worker =
             self.groups.iter().fold(worker, |worker, group| worker.condition(group.as_str(), true));
+        let share = |percent: u8| f32::from(percent) / 100.0;
+        let worker = self.max_cpu.map(share).into_iter().fold(worker, WorkerBuilder::max_cpu);
+        let worker = self.max_memory.map(share).into_iter().fold(worker, WorkerBuilder::max_memory);
         Ok(self.concurrency.iter().fold(worker, |worker, &most| worker.concurrency(most as usize)))
     }
 }

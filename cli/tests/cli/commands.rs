@@ -115,7 +115,8 @@ fn add_takes_its_words_as_they_are_and_runs_them_in_its_folder_in_order() {
     assert_eq!(home.ok("add --unique u -- sh -c 'echo kept out >> said'"), "3\n");
     home.ok("add --unique u --policy append --retries 1 --backoff 0 -- sh -c 'echo third >> said; false'");
     let later = home.ok("add --delay 1h -- true");
-    let needy = home.ok("add --requires gpu -- true");
+    home.refuses("add --requires netwrok -- true", "give network");
+    let needy = home.ok("add --group gpu -- true");
     assert_eq!(home.json("worker --until-idle")["unfinished"], 2);
     assert_eq!(home.read("said"), "${x} $[yyyy] * --json x\nsecond\nthird\nthird\n");
     assert_holds(home.ok(&format!("why {later}")), "is due at");

@@ -70,6 +70,8 @@ fn another_projects_workflow_is_not_replaced_by_chance() {
     });
     home.ok("deploy one/backup.yaml");
     home.refuses("deploy two/backup.yaml", "`backup` was deployed from");
+    home.write("one/copy.yaml", "name: backup\ntasks: { b: { command: 'true' } }");
+    home.refuses("deploy one/copy.yaml", "`backup` was deployed from");
     assert_eq!(home.json("deploy two/backup.yaml --force")["version"], 2);
     std::fs::rename(home.path("two"), home.path("moved")).unwrap();
     assert_eq!(home.json("deploy moved/backup.yaml")["version"], 3);
@@ -100,4 +102,45 @@ fn another_workflows_secret_is_masked_too() {
     home.ok("deploy other.yaml");
     let run = home.json("run w.yaml")["run"].clone();
     assert_eq!(home.ok(&format!("logs {run} a")), "***\n");
+}
+
+#[test]
+fn enable_also_wakes_a_schedule_that_was_disabled_by_itself() {
+    let home = Home::with(&version(SCHEDULE, "one"));
+    home.ok("deploy w.yaml --db q.db");
+    let queue = workchain::blocking::Queue::open(home.path("q.db")).unwrap();
+    queue.set_schedule_enabled("nightly", false).unwrap();
+    home.ok("enable nightly --db q.db");
+    assert_eq!(home.json("schedules --db q.db")[0]["next_slot"], "2080-01-01T01:30:00Z");
+
+    let weekly = workchain::Schedule::cron("weekly", "@weekly", "UTC").definition("nightly", ());
+    queue.schedule(weekly).unwrap();
+    home.ok("disable nightly --db q.db");
+    home.refuses("enable weekly --db q.db", "`weekly` starts `nightly`, which is disabled");
+}
+
+#[test]
+fn doctor_tells_of_a_schedule_that_a_stuck_run_holds_up() {
+    let home = Home::new();
+    let queue = workchain::blocking::TestQueue::new().unwrap();
+    let hour = std::time::Duration::from_secs(3600);
+    let schedule = workchain::Schedule::every("sync", hour).chain(workchain::Work::named("stuck"));
+    queue.schedule(schedule).unwrap();
+    let _worker = queue.worker().handle_named_blocking("other", |_, ()| Ok(())).start().unwrap();
+    queue.advance(3 * hour).unwrap();
+    let said = home.ok(&format!("doctor --db {}", queue.path().unwrap().display()));
+    assert_holds(said, "the last slot of the schedule sync was skipped");
+}
+
+#[test]
+fn a_delay_can_be_ended_and_a_mistyped_variable_fails_its_script() {
+    let home = Home::with(
+        "params: { folder: out }\ntasks: { a: { delay: 1d, shell: 'touch $foldr.made' } }",
+    );
+    home.ok("run w.yaml --detach");
+    assert_eq!(home.json("list --state unfinished")[0]["run"], 1);
+    assert_eq!(home.json("run-now 1")["due"], 1);
+    home.ok("worker --until-idle");
+    assert_holds(home.ok("status 1"), "foldr: unbound variable");
+    assert!(!home.path(".made").exists());
 }

@@ -13,7 +13,10 @@ use crate::support::*;
 
 fn without_times(line: &str) -> String {
     static TIMES: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"\d{4}-\d\d-\d\d[ T][\d:.]+Z?|\b[\d.]+m?s\b|\S*/\S*\.(db|service)\b").unwrap()
+        Regex::new(
+            r"\d{4}-\d\d-\d\d[ T][\d:.]+Z?|\b[\d.]+m?s\b|\S*/\S*\.(db|service)\b|\d+ files on \S+",
+        )
+        .unwrap()
     });
     TIMES.replace_all(line, "_").split_whitespace().collect::<Vec<_>>().join(" ")
 }

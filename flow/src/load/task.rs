@@ -320,12 +320,17 @@ impl Checker<'_, '_> {
                     "idle",
                 ];
                 let is_near = |known: &&str| strsim::osa_distance(name.key(), known) <= 2;
-                if let Some(help) = did_you_mean(name.key(), known.into_iter().filter(is_near)) {
-                    self.report(
-                        Mistake::new(format!("there is no condition `{}`", name.key())).help(help),
-                        name,
-                    );
-                }
+                let help = did_you_mean(name.key(), known.into_iter().filter(is_near))
+                    .unwrap_or_else(|| {
+                        format!(
+                            "there are {}; `group` chooses workers by a name of your own",
+                            known.join(", ")
+                        )
+                    });
+                self.report(
+                    Mistake::new(format!("there is no condition `{}`", name.key())).help(help),
+                    name,
+                );
             }
         }
         self.loading.guest = self.loading.guest.take().or(options.user.clone());

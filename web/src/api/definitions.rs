@@ -125,10 +125,11 @@ pub(super) async fn start(
     Ok((StatusCode::CREATED, Json(Started { run: receipt.run().into() })))
 }
 
-/// Let a definition start runs again
+/// Let a definition, and the schedule of its name, start runs again
 #[utoipa::path(post, path = "/api/definitions/{name}/enable", params(NamePath), responses((status = OK, body = Done)))]
 pub(super) async fn enable(State(app): Shop, Path(path): Path<NamePath>) -> Result<Json<Done>> {
     app.queue.set_definition_enabled(&path.name, true).await?;
+    app.flow.enable(&app.queue, &path.name).await?;
     Ok(done(format!("{} is enabled.", path.name)))
 }
 
@@ -143,7 +144,8 @@ pub(super) async fn disable(State(app): Shop, Path(path): Path<NamePath>) -> Res
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Rollback {
-    version: u32,
+    /// The default is the one before the current.
+    version: Option<u32>,
 }
 
 /// Make another version the current one, with the schedule that it had
@@ -153,9 +155,11 @@ pub(super) async fn rollback(
     Path(path): Path<NamePath>,
     Json(to): Json<Rollback>,
 ) -> Result<Json<Done>> {
-    let outcome = app.flow.rollback(&app.queue, &path.name, to.version).await;
+    let current = app.queue.definition(&path.name).await?.map_or(1, |saved| saved.version());
+    let version = to.version.unwrap_or(current - 1);
+    let outcome = app.flow.rollback(&app.queue, &path.name, version).await;
     outcome.map_err(|error| Refusal::from(error).of("version"))?;
-    Ok(done(format!("{} is at version {}.", path.name, to.version)))
+    Ok(done(format!("{} is at version {version}.", path.name)))
 }
 
 /// Days or times in the schedule's zone. Both are included.

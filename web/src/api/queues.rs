@@ -66,6 +66,9 @@ pub(super) async fn switch_schedule(
 ) -> Result<Json<Done>> {
     let enabled = path.action == Switch::Enable;
     app.queue.set_schedule_enabled(&path.name, enabled).await?;
+    if enabled {
+        app.flow.enable(&app.queue, &path.name).await?;
+    }
     Ok(done(format!(
         "The schedule {} is {}.",
         path.name,

@@ -80,7 +80,7 @@ pub(crate) struct Schedule {
     pub every: Option<String>,
     #[serde(skip)]
     pub timing: String,
-    /// Whether the schedule itself is. A disabled definition stops it too.
+    /// Whether it is, and its definition too.
     pub enabled: bool,
     pub definition: Option<String>,
     pub next_slot: Option<Time>,

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use workchain::{Filter, Listing, RunInfo, RunListing, State};
-use workchain_flow::name_of;
+use workchain_flow::{name_of, of_kind_or_type};
 
 use super::{Run, TaskFilter, page_limit};
 use crate::app::App;
@@ -35,13 +35,13 @@ pub(crate) struct RunQuery {
     /// Runs with a task in this state.
     #[param(inline)]
     pub task_state: Option<super::State>,
-    /// The id of a run or a task; or a whole name, kind, tag or unique name; or else part of a name.
+    /// The id of a run or a task; or a whole name, kind, type, tag or unique name; or else part of a name.
     pub search: Option<String>,
     /// Runs with just this label, which for a workflow is its name.
     pub name: Option<String>,
     /// Runs with a task in this queue.
     pub queue: Option<String>,
-    /// Runs with a task of this kind.
+    /// Runs with a task of this kind or type.
     pub kind: Option<String>,
     /// Runs with a task that has this tag.
     pub tag: Option<String>,
@@ -102,7 +102,7 @@ impl Search {
         }
         type Narrow = fn(Filter, String) -> Filter;
         let ways: [(Narrow, _); 3] = [
-            (Filter::kind, query.kind.is_none()),
+            (of_kind_or_type, query.kind.is_none()),
             (Filter::tag, query.tag.is_none()),
             (Filter::unique_name, true),
         ];

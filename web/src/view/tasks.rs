@@ -101,7 +101,7 @@ impl TaskFilter {
         filter = self.run.into_iter().map(Into::into).fold(filter, Filter::run);
         filter = self.state.into_iter().map(State::stored).fold(filter, Filter::state);
         filter = self.queue.iter().fold(filter, Filter::queue);
-        filter = self.kind.iter().fold(filter, Filter::kind);
+        filter = self.kind.clone().into_iter().fold(filter, workchain_flow::of_kind_or_type);
         self.tag.iter().fold(filter, Filter::tag)
     }
 }

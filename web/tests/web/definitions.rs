@@ -73,3 +73,28 @@ async fn a_definition_of_a_program_is_shown_and_started_with_typed_parameters() 
     );
     site.as_full("GET", "/editor?definition=a%2Fb%20c", None).await.refuses(404, "has no file");
 }
+
+#[tokio::test]
+async fn either_enable_undoes_either_disable_and_a_rollback_goes_one_back() {
+    let site = Site::new().await;
+    let text =
+        |script| format!("name: n\nschedule: '@daily'\ntasks: {{ a: {{ shell: {script} }} }}");
+    let base = site.post("/api/definitions", json!({ "text": text("one") })).await;
+    site.post("/api/definitions", json!({ "text": text("two"), "base": base })).await;
+    let is_enabled = async || site.get("/api/schedules").await[0]["enabled"] == true;
+    for (off, on) in [("schedules", "definitions"), ("definitions", "schedules")] {
+        site.post(&format!("/api/{off}/n/disable"), None).await;
+        assert!(!is_enabled().await, "{off}");
+        site.post(&format!("/api/{on}/n/enable"), None).await;
+        assert!(is_enabled().await, "{on}");
+    }
+    assert_eq!(
+        site.post("/api/definitions/n/rollback", json!({})).await["done"],
+        "n is at version 1."
+    );
+
+    let run = site.post("/api/definitions/n/start", json!({})).await["run"].clone();
+    for query in ["kind=shell", "kind=flow.shell", "search=shell"] {
+        assert_eq!(site.get(&format!("/api/runs?{query}")).await["runs"][0]["run"], run, "{query}");
+    }
+}
