@@ -155,7 +155,7 @@ impl Engine {
         if stays_awake {
             streak::stay_awake_while(|| answer.is_empty() && is_alone());
         }
-        answer.await.unwrap_or(Err(Error::Closed))
+        answer.await.map_or(Err(Error::Closed), |(outcome, _change)| outcome)
     }
 
     pub(crate) async fn read<T: Send + 'static>(

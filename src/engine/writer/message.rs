@@ -69,7 +69,9 @@ pub(in crate::engine) trait Request: Send {
 pub(in crate::engine) struct Call<T, F> {
     pub change: F,
     pub value: Option<Result<T>>,
-    pub reply: Reply<T>,
+    /// The change goes back to be freed where it was made. Freeing it on the writer's thread would
+    /// fight with the caller's next allocations for a lock.
+    pub reply: oneshot::Sender<(Result<T>, F)>,
     /// Its share of the memory that waiting requests may hold.
     pub _room: OwnedSemaphorePermit,
 }
@@ -85,6 +87,7 @@ impl<T: Send, F: FnMut(&mut Txn<'_>) -> Result<T> + Send> Request for Call<T, F>
 
     fn answer(self: Box<Self>, outcome: Result<()>) {
         // The caller may have stopped waiting.
-        let _ = self.reply.send(outcome.and(self.value.unwrap_or(Err(Error::Closed))));
+        let _ =
+            self.reply.send((outcome.and(self.value.unwrap_or(Err(Error::Closed))), self.change));
     }
 }
