@@ -28,7 +28,9 @@ impl Shell {
             )));
         }
         // So that a failure within `$(...)` counts too. macOS has a bash without that option.
-        let start = r#"shopt -s inherit_errexit 2>/dev/null || true; set -euo pipefail; . "$0""#;
+        let start = "shopt -s inherit_errexit 2>/dev/null || true; set -eo pipefail";
+        // An alert must go out, and a failure is just when outputs are unset.
+        let start = format!(r#"{start} {}u; . "$0""#, if task.step.is_lenient { '+' } else { '-' });
         let script = process.script("script", &self.0)?;
         process.run("bash", ["-c".as_ref(), start.as_ref(), script.as_os_str()]).await
     }

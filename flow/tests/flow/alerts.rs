@@ -146,3 +146,12 @@ async fn an_alert_is_sent_even_if_the_failure_has_left_values_or_secrets_missing
         "{sent}"
     );
 }
+
+#[tokio::test]
+async fn a_failure_is_told_by_a_script_that_names_an_output_which_was_never_set() {
+    let rig = Rig::new().await;
+    let yaml = "tasks: { a: { shell: exit 1, outputs: rows } }
+alerts: { retries: 0, shell: 'echo \"rows=$rows\" > sent' }";
+    rig.run(yaml).await;
+    assert_eq!(rig.read("sent"), "rows=\n");
+}
