@@ -76,6 +76,7 @@ pub use url::Url;
 pub use {
     edit::{Draft, DraftTask, Field, Input},
     explain::Explainer,
+    load::check_group,
     stored::{
         chain_of_rerun, command, is_made_of_looks, is_shown, name_of, of_kind_or_type, spec_of,
         stops_remote_job, took, type_of,

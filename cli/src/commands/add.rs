@@ -36,7 +36,7 @@ pub struct Arguments {
     #[arg(long, value_name = "CONDITION", value_delimiter = ',', value_parser = device_condition)]
     requires: Vec<String>,
     /// Only a worker with this --group runs it
-    #[arg(long)]
+    #[arg(long, value_parser = crate::foreground::group)]
     group: Option<String>,
     /// Higher starts first
     #[arg(long, default_value_t = 0, allow_negative_numbers = true)]

@@ -39,7 +39,7 @@ impl Arguments {
                 |old: &Source| old.path() != workflow.source().path() && old.path().exists();
             if let Some(old) = Source::of(&old).filter(is_other) {
                 bail!(
-                    "`{name}` was deployed from {}; give this one another `name`, or replace that with `--force`",
+                    "`{name}` was deployed from {}, or an edit of it; give this one another `name`, or replace that with `--force`",
                     old.path().display()
                 );
             }

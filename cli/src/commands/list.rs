@@ -67,6 +67,6 @@ fn states(typed: &str) -> Result<&'static [State]> {
         "succeeded" => &[State::Succeeded],
         "failed" => &[State::Failed],
         "cancelled" | "canceled" => &[State::Cancelled],
-        _ => bail!("a run is enqueued, running, succeeded, failed or cancelled"),
+        _ => bail!("a run is enqueued, running, unfinished, succeeded, failed or cancelled"),
     })
 }

@@ -23,7 +23,7 @@ impl Arguments {
         let line = if count == 0 {
             "nothing there is waiting for a time".to_owned()
         } else {
-            format!("ended the wait of {} of run {run}", counted(count, "task"))
+            format!("made {} of run {run} due now", counted(count, "task"))
         };
         app.out.either(&json!({ "run": run, "due": count }), line)?;
         note_if_unworked(app, &queue, run).await.map(|()| Exit::Done)

@@ -4,7 +4,7 @@ mod progress;
 
 use anyhow::{Context as _, Result};
 use workchain::{Chain, Queue, RunId, RunInfo, Worker, WorkerBuilder};
-use workchain_flow::{Files, Flow};
+use workchain_flow::{Files, Flow, Mistake, check_group};
 
 use self::progress::Progress;
 use crate::app::{App, Exit, TOKEN_VARIABLES};
@@ -19,7 +19,7 @@ pub struct WorkerOptions {
     #[arg(long, short = 'j', value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub concurrency: Option<u32>,
     /// Also take the tasks of this group
-    #[arg(long = "group", value_name = "GROUP", value_delimiter = ',')]
+    #[arg(long = "group", value_name = "GROUP", value_delimiter = ',', value_parser = group)]
     pub groups: Vec<String>,
     /// Start nothing while more of the machine's CPU time is in use
     #[arg(long, value_name = "PERCENT", value_parser = clap::value_parser!(u8).range(1..=100))]
@@ -30,6 +30,10 @@ pub struct WorkerOptions {
     /// Keep each attempt's scratch folder, and name it in the log
     #[arg(long)]
     pub debug: bool,
+}
+
+pub fn group(typed: &str) -> Result<String, Mistake> {
+    check_group(typed).map(|()| typed.to_owned())
 }
 
 impl WorkerOptions {

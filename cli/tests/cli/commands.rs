@@ -116,6 +116,8 @@ fn add_takes_its_words_as_they_are_and_runs_them_in_its_folder_in_order() {
     home.ok("add --unique u --policy append --retries 1 --backoff 0 -- sh -c 'echo third >> said; false'");
     let later = home.ok("add --delay 1h -- true");
     home.refuses("add --requires netwrok -- true", "give network");
+    home.refuses("add --group a,b -- true", "a task has one group");
+    home.refuses("worker --group charging --until-idle", "`charging` is a condition");
     let needy = home.ok("add --group gpu -- true");
     assert_eq!(home.json("worker --until-idle")["unfinished"], 2);
     assert_eq!(home.read("said"), "${x} $[yyyy] * --json x\nsecond\nthird\nthird\n");

@@ -26,6 +26,7 @@ use crate::file::{File, Settings, Timing};
 use crate::run::{Kit, scheme_of};
 use crate::text::{Form, Mistake, Node, Reader, did_you_mean, parse_yaml};
 use crate::{Error, Result};
+pub use task::check_group;
 
 const MOST_PROBLEMS: usize = 20;
 /// Of a file and all that it includes, each counted as often as it is included.

@@ -309,6 +309,11 @@ impl Checker<'_, '_> {
         {
             self.check_label(name.key(), name);
         }
+        if let (Some(group), Some(node)) = (&options.group, node.get("group"))
+            && let Err(mistake) = check_group(group)
+        {
+            self.report(mistake, node);
+        }
         for name in node.get("requires").iter().flat_map(|requires| requires.items()) {
             if let workchain::Condition::Named { .. } = name.key().into() {
                 let known = [
@@ -366,6 +371,20 @@ impl Checker<'_, '_> {
                 node,
             );
         }
+    }
+}
+
+/// A group is stored as a named condition, so it cannot have the name of a device's.
+///
+/// # Errors
+/// For such a name, and for a list.
+pub fn check_group(name: &str) -> Result<(), Mistake> {
+    match name.into() {
+        _ if name.contains(',') => Err(Mistake::new("a task has one group, with no comma in it")),
+        workchain::Condition::Named { .. } => Ok(()),
+        _ => Err(Mistake::new(format!(
+            "`{name}` is a condition for `requires`, and cannot be a group"
+        ))),
     }
 }
 

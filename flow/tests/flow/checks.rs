@@ -52,6 +52,8 @@ fn each_kind_of_mistake_names_its_cause() {
         ("a: { shell: x, when: allways }", "unknown choice"),
         ("a: { shell: x, when: any-failed }", "never run"),
         ("a: { shell: x, requires: netwrok }", "did you mean `network`?"),
+        ("a: { shell: x, group: network }", "`network` is a condition"),
+        ("a: { shell: x, group: 'a,b' }", "a task has one group"),
         ("a: { shell: x, requires: gpu }", "`group` chooses workers"),
         ("a: { shell: ! grep -q x y }", "in quotes"),
         ("a: { command: echo hi }", "write `[echo, hi]`"),

@@ -128,8 +128,11 @@ pub(super) async fn start(
 /// Let a definition, and the schedule of its name, start runs again
 #[utoipa::path(post, path = "/api/definitions/{name}/enable", params(NamePath), responses((status = OK, body = Done)))]
 pub(super) async fn enable(State(app): Shop, Path(path): Path<NamePath>) -> Result<Json<Done>> {
-    app.queue.set_definition_enabled(&path.name, true).await?;
-    app.flow.enable(&app.queue, &path.name).await?;
+    match app.queue.definition(&path.name).await? {
+        Some(_) => app.flow.enable(&app.queue, &path.name).await?,
+        // For its error, which names the nearest.
+        None => app.queue.set_definition_enabled(&path.name, true).await?,
+    }
     Ok(done(format!("{} is enabled.", path.name)))
 }
 
@@ -155,8 +158,11 @@ pub(super) async fn rollback(
     Path(path): Path<NamePath>,
     Json(to): Json<Rollback>,
 ) -> Result<Json<Done>> {
-    let current = app.queue.definition(&path.name).await?.map_or(1, |saved| saved.version());
-    let version = to.version.unwrap_or(current - 1);
+    let current = app.queue.definition(&path.name).await?.map(|saved| saved.version());
+    let version = to.version.unwrap_or(current.unwrap_or(1) - 1);
+    if (to.version, current) == (None, Some(1)) {
+        return Err(Refusal::invalid("version", "it is at its first"));
+    }
     let outcome = app.flow.rollback(&app.queue, &path.name, version).await;
     outcome.map_err(|error| Refusal::from(error).of("version"))?;
     Ok(done(format!("{} is at version {version}.", path.name)))

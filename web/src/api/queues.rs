@@ -58,16 +58,17 @@ pub(super) struct SchedulePath {
     action: Switch,
 }
 
-/// Let a schedule start runs, or keep it from that
+/// Let a schedule start runs, which also enables the definition of its name, or keep it from that
 #[utoipa::path(post, path = "/api/schedules/{name}/{action}", params(SchedulePath), responses((status = OK, body = Done)))]
 pub(super) async fn switch_schedule(
     State(app): Shop,
     Path(path): Path<SchedulePath>,
 ) -> Result<Json<Done>> {
     let enabled = path.action == Switch::Enable;
-    app.queue.set_schedule_enabled(&path.name, enabled).await?;
-    if enabled {
+    if enabled && app.queue.schedules().await?.iter().any(|it| it.name() == path.name) {
         app.flow.enable(&app.queue, &path.name).await?;
+    } else {
+        app.queue.set_schedule_enabled(&path.name, enabled).await?;
     }
     Ok(done(format!(
         "The schedule {} is {}.",
