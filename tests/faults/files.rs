@@ -161,6 +161,7 @@ async fn whole_file() -> Vec<u8> {
         .run_until_idle()
         .await
         .unwrap();
+    queue.check().await.unwrap();
     queue.enqueue_all((25..35).map(chain)).await.unwrap();
     queue.schedule(Schedule::cron("nightly", "@daily", "UTC").chain(job("A"))).await.unwrap();
     drop(queue);
