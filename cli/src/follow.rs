@@ -10,6 +10,12 @@ const LONGEST_LINE: usize = 64 << 10;
 /// How much of a log to ask for at a time, where it can be shown in pieces.
 pub const PIECE: u64 = 256 << 10;
 
+pub struct News {
+    pub bytes: Vec<u8>,
+    /// As much came as was asked for, so the log may go on.
+    pub has_more: bool,
+}
+
 pub struct Logs {
     queue: Queue,
     /// How much of each has been given.
@@ -23,21 +29,27 @@ impl Logs {
 
     /// Passes over what the work has written so far.
     pub async fn skip(&mut self, work: WorkId) -> Result<()> {
-        while !self.news(work, true, PIECE).await?.is_empty() {}
+        while self.news(work, true, PIECE).await?.has_more {}
         Ok(())
     }
 
     /// Up to `most` bytes of what is new in a log. Unless `is_all`, a line that is still being
     /// written waits.
-    pub async fn news(&mut self, work: WorkId, is_all: bool, most: u64) -> Result<Vec<u8>> {
+    pub async fn news(&mut self, work: WorkId, is_all: bool, most: u64) -> Result<News> {
         let given = self.given.entry(work).or_default();
-        let mut news = self.queue.log(work, *given, most).await?;
-        if !is_all || news.len() as u64 == most {
-            news.truncate(place_to_cut(&news));
+        let mut bytes = self.queue.log(work, *given, most).await?;
+        let has_more = bytes.len() as u64 == most;
+        if !is_all || has_more {
+            bytes.truncate(place_to_cut(&bytes));
         }
-        *given += news.len() as u64;
-        Ok(news)
+        *given += bytes.len() as u64;
+        Ok(News { bytes, has_more })
     }
+}
+
+/// Whether the error is only that the queue's server cannot be reached.
+pub fn is_outage(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(workchain::Error::Unreachable { .. }))
 }
 
 /// After the last whole line, or within a long one after its last whole character.

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::json;
-use workchain::{Error, Listing, Queue, State, WorkId, WorkInfo};
+use workchain::{Listing, Queue, State, WorkId, WorkInfo};
 
 use crate::app::{App, Exit};
-use crate::follow::Logs;
+use crate::follow::{Logs, is_outage};
 use crate::output::one_line;
 use crate::target::{RunOrTask, Target};
 
@@ -87,14 +87,15 @@ impl Printer<'_> {
     /// What cannot be read while the server is away is printed later.
     async fn print_unless_away(&mut self, work: &WorkInfo, is_all: bool) -> Result<()> {
         match self.print(work, is_all).await {
-            Err(error) if matches!(error.downcast_ref(), Some(Error::Unreachable { .. })) => Ok(()),
+            Err(error) if is_outage(&error) => Ok(()),
             printed => printed,
         }
     }
 
     async fn print(&mut self, work: &WorkInfo, is_all: bool) -> Result<()> {
         let (out, is_lone) = (&self.app.out, self.lone == Some(work.id()));
-        let news = self.logs.news(work.id(), is_all || (is_lone && !out.is_json), u64::MAX).await?;
+        let news =
+            self.logs.news(work.id(), is_all || (is_lone && !out.is_json), u64::MAX).await?.bytes;
         let part = || json!({ "id": work.id(), "name": work.label(), "log": String::from_utf8_lossy(&news) });
         match (out.is_json, self.is_stream) {
             _ if news.is_empty() => {}

@@ -9,6 +9,7 @@ use workchain_flow::{Files, Flow, Mistake, check_group};
 use self::progress::Progress;
 use crate::app::{App, Exit, TOKEN_VARIABLES};
 use crate::explain;
+use crate::follow::is_outage;
 use crate::report::{RunReport, RunSummary};
 use crate::signals::Signals;
 
@@ -113,7 +114,7 @@ impl<'a> Foreground<'a> {
         let Self { app, queue, mut worker, mut signals, .. } = self;
         let follow = async {
             let error = progress.follow().await.map_or_else(|error| error, |never| match never {});
-            if !matches!(error.downcast_ref(), Some(workchain::Error::Unreachable { .. })) {
+            if !is_outage(&error) {
                 return Err::<std::convert::Infallible, _>(error);
             }
             // The worker keeps its results until the server is back, so this must stay.

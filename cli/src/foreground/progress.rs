@@ -199,16 +199,18 @@ impl<'a> Progress<'a> {
             // What a terminal would be left showing of a line that was drawn over.
             let shown = |line: &str| one_line(line.rsplit('\r').next().unwrap_or(line));
             let mut lines = self.unshown.remove(&id).unwrap_or_default();
-            lines.extend(String::from_utf8_lossy(&news).lines().map(shown));
-            if only_end && !news.is_empty() {
+            lines.extend(String::from_utf8_lossy(&news.bytes).lines().map(shown));
+            if only_end {
                 lines.drain(..lines.len().saturating_sub(LAST_LINES));
+            }
+            if only_end && news.has_more {
                 self.unshown.insert(id, lines);
                 continue;
             }
             for line in lines {
                 let _ = writeln!(self.pending, "{:9} {lead} {line}", "");
             }
-            if news.is_empty() {
+            if !news.has_more {
                 return Ok(());
             }
             if self.pending.len() as u64 >= PIECE {
