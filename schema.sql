@@ -12,7 +12,9 @@ CREATE TABLE workchain_format (
 );
 INSERT INTO workchain_format VALUES (2, NULL);
 
--- The latest commits, one row each. The last row holds the counters, and `watch` reads the others.
+-- The latest commits. The last row holds the counters, and `watch` reads the others. A small commit
+-- that changes only works from that row's next_id on has no row: the newest work then gives the
+-- counters, and the next row covers that commit too.
 CREATE TABLE workchain_commits (
     number    INTEGER PRIMARY KEY,
     next_id   INTEGER NOT NULL, -- runs and works share one sequence, which never goes back

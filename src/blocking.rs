@@ -28,8 +28,9 @@ use crate::{
     Activity, Backfill, Backlog, Batch, Chain, ClaimedWork, Condition, Counts, Definition,
     DefinitionInfo, Enqueued, Filter, Job, Limit, LinkedWork, Listing, Middleware, Page, Parent,
     QueueBuilder, QueueInfo, Receipt, Recipient, Remaining, Result, Retention, RunId, RunInfo,
-    RunListing, RunProgress, Schedule, ScheduleInfo, Scope, Signal, Signalled, StepInfo, Updated,
-    VersionDetail, Waiting, Work, WorkDetail, WorkId, WorkInfo, WorkerBuilder, WorkerInfo,
+    RunListing, RunProgress, Schedule, ScheduleInfo, Scope, Service, Signal, Signalled, StepInfo,
+    Updated, VersionDetail, Waiting, WakeUpInfo, Work, WorkDetail, WorkId, WorkInfo, WorkerBuilder,
+    WorkerInfo,
 };
 
 /// Blocking methods that call the async ones of `$inner`, which is the field `.0`.
@@ -169,6 +170,9 @@ impl Queue {
         fn commit(batch: Batch) -> ();
         fn backup(to: impl AsRef<Path>) -> ();
         fn move_to(path_or_url: impl AsRef<Path>) -> ();
+        fn register_wake_up(service: Service) -> ();
+        fn remove_wake_up() -> bool;
+        fn wake_up() -> Option<WakeUpInfo>;
 
         fn get(id: WorkId) -> Option<WorkDetail>;
         fn get_run(id: RunId) -> Option<RunInfo>;
@@ -361,6 +365,16 @@ impl WorkerBuilder<Worker> {
     /// what remains.
     pub fn run_until_idle(self) -> Result<Remaining> {
         self.without_pulls().start()?.leave_when_idle()
+    }
+
+    /// For a program that its wake-up has started, as the async version is.
+    pub fn run_woken(self) -> Result<Option<Remaining>> {
+        self.without_pulls().start_woken()?.map(|worker| worker.leave_when_idle()).transpose()
+    }
+
+    /// The first half of [`run_woken`](Self::run_woken), as the async version is.
+    pub fn start_woken(mut self) -> Result<Option<Worker>> {
+        if block_on(self.is_redundant())? { Ok(None) } else { self.start().map(Some) }
     }
 }
 

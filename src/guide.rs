@@ -24,6 +24,16 @@ pub mod conditions {}
 #[doc = include_str!("../docs/offline.md")]
 pub mod offline {}
 
+#[doc = include_str!("../docs/background.md")]
+pub mod background {}
+
+#[cfg(any(not(doctest), feature = "sqlcipher"))]
+#[doc = include_str!("../docs/encryption.md")]
+pub mod encryption {}
+
+#[doc = include_str!("../docs/platforms.md")]
+pub mod platforms {}
+
 #[doc = include_str!("../docs/updates.md")]
 pub mod updates {}
 

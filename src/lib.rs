@@ -44,9 +44,11 @@
 //! # Features
 //!
 //! - `bundled` (default) compiles SQLite in. Without it, the system's must be 3.51.3 or later.
-//! - `system` (default) has the probes for [device conditions](Condition), and overload protection.
+//! - `system` (default) has the probes for [device conditions](Condition), overload protection, and
+//!   [`Work::keep_awake`].
 //! - `opentelemetry` has [middleware](guide::middleware) that carries the trace context.
 //! - `postgres` lets a queue be [on a PostgreSQL server](guide::postgres), for several machines.
+//! - `sqlcipher` [encrypts](guide::encryption) a queue's file. `sqlcipher-vendored-openssl` also compiles OpenSSL in.
 //! - `sqlx-sqlite` and `sqlx-postgres` add `Queue::enqueue_in_sqlx`, for a transaction of sqlx.
 //!
 //! # Stability
@@ -67,6 +69,7 @@ mod model;
 #[cfg(feature = "postgres")]
 pub mod postgres;
 mod queue;
+mod service;
 mod store;
 #[cfg(feature = "opentelemetry")]
 mod telemetry;
@@ -74,6 +77,8 @@ pub mod testing;
 mod worker;
 
 pub use error::{Error, ErrorKind, Result};
+pub use host::paths::data_folder;
+pub use host::service::ServiceManager;
 pub use model::{
     Activity, Attempt, AttemptEnd, Backfill, Backlog, Backoff, Batching, Chain, CleanUp, Condition,
     Counts, Definition, DefinitionInfo, DerivedJob, Enqueued, Existing, FailedWork, Failure,
@@ -86,12 +91,13 @@ pub use model::{
 };
 #[cfg(any(feature = "sqlx-sqlite", feature = "sqlx-postgres"))]
 pub use queue::SqlxTransaction;
-pub use queue::{Batch, Deferred, JobHandle, Queue, QueueBuilder, Watch};
+pub use queue::{Batch, Deferred, JobHandle, Queue, QueueBuilder, WakeUpInfo, Watch};
 /// The version that [`Queue::enqueue_in`] and [`Context::commit_with`] work with.
 pub use rusqlite;
 /// The version whose `Value` a [merger](WorkerBuilder::merger) is given.
 pub use serde_json;
-pub use store::Durability;
+pub use service::Service;
+pub use store::{Durability, EncryptionKey};
 #[cfg(feature = "opentelemetry")]
 pub use telemetry::OpenTelemetry;
 pub use workchain_derive::Job;

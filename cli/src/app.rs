@@ -3,11 +3,13 @@
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
-use etcetera::BaseStrategy;
-use workchain::{Queue, State};
+use workchain::{EncryptionKey, Queue, QueueBuilder, State};
 use workchain_flow::operations::Operations;
 
 use crate::output::Output;
+
+/// The environment variable that has the key of an encrypted queue.
+pub const KEY_VARIABLE: &str = "WORKCHAIN_KEY";
 
 /// The environment variables from which `serve` takes its token and its read-only token.
 pub const TOKEN_VARIABLES: [&str; 2] = ["WORKCHAIN_TOKEN", "WORKCHAIN_READ_ONLY_TOKEN"];
@@ -32,13 +34,14 @@ impl From<State> for Exit {
 #[derive(Debug)]
 pub struct App {
     db: Option<PathBuf>,
+    pub key_file: Option<PathBuf>,
     pub out: Output,
 }
 
 impl App {
-    pub fn new(db: Option<PathBuf>, is_json: bool) -> Self {
+    pub fn new(db: Option<PathBuf>, key_file: Option<PathBuf>, is_json: bool) -> Self {
         let db = db.map(|db| db.to_str().map_or_else(|| db.clone(), workchain_flow::in_home));
-        Self { db, out: Output::new(is_json) }
+        Self { db, key_file, out: Output::new(is_json) }
     }
 
     /// The queue's path or URL. It may contain a password, so it must not be printed.
@@ -46,9 +49,28 @@ impl App {
         if let Some(db) = &self.db {
             return Ok(db.clone());
         }
-        let folders = etcetera::base_strategy::choose_native_strategy()
-            .context("there is no home folder; name a queue with --db")?;
-        Ok(folders.data_dir().join("workchain").join("queue.db"))
+        let folder =
+            workchain::data_folder().context("there is no home folder; name a queue with --db")?;
+        Ok(folder.join("queue.db"))
+    }
+
+    /// The key of an encrypted queue. It is never an argument, which every user of the machine could read.
+    pub fn key(&self) -> Result<Option<String>> {
+        let Some(file) = &self.key_file else {
+            let key = std::env::var_os(KEY_VARIABLE).map(|key| key.into_string().ok());
+            return key
+                .map(|key| key.with_context(|| format!("{KEY_VARIABLE} is not Unicode")))
+                .transpose();
+        };
+        let text = std::fs::read_to_string(file)
+            .with_context(|| format!("could not read the key in {}", file.display()))?;
+        Ok(Some(text.trim_start_matches('\u{feff}').trim_matches(['\r', '\n']).to_owned()))
+    }
+
+    /// The options for opening the queue, which have its key.
+    pub fn builder(&self) -> Result<QueueBuilder> {
+        let key = self.key()?.map(EncryptionKey::passphrase);
+        Ok(key.into_iter().fold(Queue::builder(), QueueBuilder::encryption_key))
     }
 
     /// The queue's absolute path, or its URL without the password.
@@ -66,7 +88,7 @@ impl App {
         self.db.as_ref()?.to_str().filter(|text| text.contains("://"))
     }
 
-    /// The texts to mask in the logs of tasks: the queue's password and the dashboard's tokens. A
+    /// The texts to mask in the logs of tasks: the queue's password or key, and the dashboard's tokens. A
     /// short, plain password such as `postgres` is masked only where it stands in a URL or a
     /// variable, since masking it everywhere would spoil unrelated output.
     pub fn passwords(&self) -> Vec<String> {
@@ -82,6 +104,9 @@ impl App {
         }
         let apart = std::env::var("PGPASSWORD").ok();
         found.extend(apart.map(|word| (word.clone(), format!("PGPASSWORD={word}"))));
+        found.extend(
+            self.key().ok().flatten().map(|key| (key.clone(), format!("{KEY_VARIABLE}={key}"))),
+        );
         let is_distinct = |word: &str| {
             let is_only = |sort: fn(&u8) -> bool| word.as_bytes().iter().all(sort);
             let is_plain = is_only(u8::is_ascii_lowercase) || is_only(u8::is_ascii_digit);
@@ -97,7 +122,7 @@ impl App {
     }
 
     pub async fn open_or_create(&self) -> Result<Queue> {
-        Ok(Queue::open(self.db()?).await?)
+        Ok(self.builder()?.open(self.db()?).await?)
     }
 
     /// Opens a queue that must exist, unless it is the default one. A mistyped path must not create
@@ -106,12 +131,12 @@ impl App {
         if self.db.is_none() {
             return self.open_or_create().await;
         }
-        Ok(Queue::builder().must_exist().open(self.db()?).await?)
+        Ok(self.builder()?.must_exist().open(self.db()?).await?)
     }
 
     /// Opens the queue for a command that only reads, which also works on a full disk.
     pub async fn open_to_read(&self) -> Result<Queue> {
-        let builder = Queue::builder().allow_full_disk();
+        let builder = self.builder()?.allow_full_disk();
         let builder = if self.db.is_some() { builder.must_exist() } else { builder };
         Ok(builder.open(self.db()?).await?)
     }
@@ -122,12 +147,28 @@ impl App {
 
     /// A command line to suggest to the user, with the `--db` that selects this queue.
     pub fn command(&self, words: impl std::fmt::Display) -> String {
+        let key_file = self
+            .key_file
+            .as_ref()
+            .map(|file| format!(" --key-file {}", quoted(&file.to_string_lossy())));
+        let words = format!("{words}{}", key_file.unwrap_or_default());
         // A printed URL has no password, so `--db` is left out if the variable has the whole URL.
         let is_given =
             self.url().is_some_and(|url| std::env::var("WORKCHAIN_DB").as_deref() == Ok(url));
         let Some(db) = self.address().ok().filter(|_| self.db.is_some() && !is_given) else {
             return format!("workchain {words}");
         };
-        format!("workchain {words} --db {}", shlex::try_quote(&db).unwrap_or_default())
+        format!("workchain {words} --db {}", quoted(&db))
+    }
+}
+
+/// One word of a command line that the user can paste into a shell.
+pub fn quoted(word: &str) -> String {
+    // cmd knows no single quotes, and neither it nor PowerShell gives a backslash a meaning.
+    let is_plain = |it: char| it.is_alphanumeric() || r"\/:._-".contains(it);
+    match cfg!(windows) {
+        true if word.chars().all(is_plain) => word.to_owned(),
+        true => format!("\"{word}\""),
+        false => shlex::try_quote(word).unwrap_or_default().into_owned(),
     }
 }

@@ -69,6 +69,7 @@ pub async fn note_if_no_worker(app: &App, queue: &Queue, run: workchain::RunId) 
     if let Some(work) =
         next.first().filter(|work| !app.out.is_json && Role::of(work) != Role::Foreign)
         && queue.why(work.id()).await?.iter().any(|reason| matches!(reason, Waiting::NoWorker(_)))
+        && queue.wake_up().await?.is_none()
     {
         app.out.note(format_args!(
             "note: no worker is alive; start one with `{}`",

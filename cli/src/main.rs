@@ -25,9 +25,9 @@ use crate::app::{App, Exit};
 use crate::commands::Arguments;
 
 fn main() -> ExitCode {
-    let Arguments { db, json, command } =
+    let Arguments { db, key_file, json, command } =
         Arguments::try_parse().unwrap_or_else(|error| exit_with_usage_error(error));
-    let app = App::new(db, json);
+    let app = App::new(db, key_file, json);
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .with_max_level(tracing_subscriber::filter::LevelFilter::ERROR)

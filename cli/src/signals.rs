@@ -34,11 +34,20 @@ impl Signals {
 
     #[cfg(windows)]
     pub fn catch() -> Result<Self> {
-        let ((sender, receiver), mut signals) =
-            (mpsc::unbounded_channel(), tokio::signal::windows::ctrl_c()?);
-        tokio::spawn(async move {
-            while signals.recv().await.is_some() && sender.send(Exit::Interrupted).is_ok() {}
-        });
+        use tokio::signal::windows::{ctrl_break, ctrl_c, ctrl_close, ctrl_logoff, ctrl_shutdown};
+
+        let (sender, receiver) = mpsc::unbounded_channel();
+        // Each kind of event has a type of its own.
+        macro_rules! forward {
+            ($($listen:ident => $exit:ident),*) => {$(
+                let (mut signals, sender_of_kind) = ($listen()?, sender.clone());
+                tokio::spawn(async move {
+                    while signals.recv().await.is_some() && sender_of_kind.send(Exit::$exit).is_ok() {}
+                });
+            )*};
+        }
+        forward!(ctrl_c => Interrupted, ctrl_break => Interrupted);
+        forward!(ctrl_close => Terminated, ctrl_logoff => Terminated, ctrl_shutdown => Terminated);
         Ok(Self(receiver))
     }
 

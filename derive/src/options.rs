@@ -12,7 +12,7 @@ use crate::duration;
 
 const KEYS: &str = "`kind`, `output`, `queue`, `requires`, `priority`, `tags`, `max_attempts`, \
     `unlimited_attempts`, `at_most_once`, `backoff`, `timeout`, `deadline`, `expires_after`, \
-    `aliases`, `version` and `upgrade`";
+    `keep_awake`, `aliases`, `version` and `upgrade`";
 const CONDITIONS: [&str; 6] =
     ["Network", "Unmetered", "Charging", "BatteryNotLow", "StorageNotLow", "Idle"];
 const NAME_BYTES: usize = 1024;
@@ -101,10 +101,12 @@ impl Given {
             "queue" => self.set(key, name_or_constant(value()?)?),
             "max_attempts" => self.set(key, attempts(value()?)?),
             "timeout" | "deadline" | "expires_after" => self.set(key, length(value()?)?),
-            "unlimited_attempts" | "at_most_once" if option.input.peek(syn::Token![=]) => {
+            "unlimited_attempts" | "at_most_once" | "keep_awake"
+                if option.input.peek(syn::Token![=]) =>
+            {
                 return refuse(&format!("`{key}` takes no value"));
             }
-            "unlimited_attempts" | "at_most_once" => self.set(key, quote!()),
+            "unlimited_attempts" | "at_most_once" | "keep_awake" => self.set(key, quote!()),
             "requires" => {
                 for item in items(value()?) {
                     self.set(key, condition(item)?);

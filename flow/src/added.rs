@@ -15,7 +15,8 @@ pub const HOLDS_SECRETS: &str = "holds-secrets";
 /// One command, and where it runs.
 #[derive(Debug, Clone)]
 pub struct Added {
-    /// A program and its arguments, which are taken as they are, or one line for the shell.
+    /// A program and its arguments, which are taken as they are, or one line for the shell. That is bash, and on
+    /// Windows PowerShell.
     pub words: Vec<String>,
     /// Whether `words` is a line for the shell.
     pub is_shell_line: bool,
@@ -39,7 +40,9 @@ impl Added {
     pub fn chain(self, options: impl FnOnce(Work) -> Work) -> Chain {
         let (name, secrets) = (self.name(), self.secrets());
         let (task_type, spec) = match self.is_shell_line {
-            true => ("shell", self.words.join(" ").into()),
+            true => {
+                (if cfg!(windows) { "powershell" } else { "shell" }, self.words.join(" ").into())
+            }
             false => {
                 ("command", self.words.iter().map(|it| Template::literal(it).to_string()).collect())
             }

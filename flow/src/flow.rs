@@ -40,6 +40,8 @@ impl Flow {
             replaced: Vec::new(),
         }
         .task_type::<tasks::Shell>()
+        .task_type::<tasks::PowerShell>()
+        .task_type::<tasks::Cmd>()
         .task_type::<tasks::Command>()
         .task_type::<tasks::Python>()
         .task_type::<tasks::Java>()
@@ -60,6 +62,7 @@ impl Flow {
         .remote_type::<engines::Kubernetes>()
         .remote_type::<engines::Kubeflow>()
         .alert_channel::<tasks::Command>()
+        .alert_channel::<tasks::PowerShell>()
         .alert_channel::<tasks::Shell>()
         .data_source(["sqlite"], sql::Sqlite::default());
         #[cfg(feature = "http")]

@@ -1,5 +1,6 @@
 //! Enqueueing and signalling within the application's own transaction.
 
+use super::wake_up::{Occasion, log_failure};
 use super::writer::Message;
 use super::{Engine, Txn};
 use crate::host::PeerEvent;
@@ -67,7 +68,14 @@ impl Engine {
         if keeps_clock {
             txn.note_clock()?;
         }
-        txn.flush().map(|()| outcome)
+        txn.flush()?;
+        // The writer's own transaction sets it at its end.
+        if !self.is_on_writer() {
+            let occasion = Occasion::Change { has_own_worker: false };
+            txn.set_wake_up_timer(self.coordination(), occasion)?
+                .unwrap_or_else(|it| log_failure(&it));
+        }
+        Ok(outcome)
     }
 }
 

@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::Txn;
 use super::marks::Marks;
+use super::wake_up::WakeUpRecord;
 use crate::model::{Limit, QueueRecord, Settings, WorkId};
 use crate::store::{LockKey, Section, Snapshot, Transaction};
 use crate::{Error, Result};
@@ -19,6 +20,8 @@ pub(super) struct RulesCache {
     settings: Option<Settings>,
     /// Once it is read, the bulk change that is under way, if one is.
     marks: Option<Option<Marks>>,
+    /// Once it is read, the wake-up, if there is one.
+    pub wake_up: Option<Option<WakeUpRecord>>,
 }
 
 /// What every claim consults.

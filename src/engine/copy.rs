@@ -22,7 +22,9 @@ const PAGE: usize = 2048;
 impl Engine {
     /// Holds the queue's write lock throughout, so nothing is stored here that is not there.
     pub(crate) async fn move_to(&self, to: &Path) -> Result<()> {
-        let (to, options, engine) = (Location::parse(to)?, self.options_of_copy(), self.clone());
+        let (to, mut options, engine) =
+            (Location::parse(to)?, self.options_of_copy(), self.clone());
+        options.encryption_key.take_if(|_| !matches!(to, Location::File(_)));
         // Before the target is made, so that a refusal leaves none. And in a commit of its own, so
         // that a move which is repeated copies the very same.
         let coordination = self.coordination().clone();
@@ -59,6 +61,7 @@ impl Engine {
             let _ = self.write(0, |txn| txn.queue_id()).await;
         }
         let options = self.options_of_copy();
+        let key = options.encryption_key.clone();
         let fill = move |database: &Database, draft: &Path| match database {
             Database::Sqlite(database) => database.back_up(draft),
             #[cfg(feature = "postgres")]
@@ -71,7 +74,7 @@ impl Engine {
         #[cfg(not(feature = "postgres"))]
         drop(options);
         self.with_reader(move |database| {
-            crate::store::write_backup(&to, |draft| fill(database, draft))
+            crate::store::write_backup(&to, key.as_ref(), |draft| fill(database, draft))
         })
         .await
     }

@@ -164,6 +164,10 @@ impl Engine {
         &self.0.config.store_options
     }
 
+    pub(super) fn is_temporary(&self) -> bool {
+        self.0.config.scratch.is_some()
+    }
+
     pub(crate) fn clock(&self) -> &Clock {
         &self.store_options().clock
     }

@@ -53,6 +53,8 @@ mod sqlx_transaction;
 mod steps;
 mod txn;
 mod unique;
+mod wake_up;
+mod wake_up_registration;
 mod watch;
 mod why;
 mod workers;

@@ -49,7 +49,7 @@ pub(crate) async fn restore(backup: &Path, to: &Path, config: Config) -> Result<
 
 /// A fault of the backup must not read as one of the queue that it was to replace.
 fn checked_draft(backup: &Path, folder: &Path, options: &StoreOptions) -> Result<Draft> {
-    let checked = Draft::of(backup, folder).and_then(|draft| {
+    let checked = Draft::of(backup, folder, options.encryption_key.as_ref()).and_then(|draft| {
         let (copy, mut writer) = Database::open(&Location::File(draft.path().to_owned()), options)?;
         copy.read(check)?;
         // This fails for what is left of a queue that was moved, which can only be read.

@@ -63,7 +63,9 @@ impl Error {
             Self::NotSucceeded { .. } | Self::ChildFailed { .. } => ErrorKind::NotSucceeded,
             Self::QueueFull { .. } => ErrorKind::QueueFull,
             Self::Busy | Self::Unreachable { .. } => ErrorKind::Unavailable,
-            Self::ReadOnly(_) | Self::Denied { .. } => ErrorKind::PermissionDenied,
+            Self::ReadOnly(_) | Self::WrongKey(_) | Self::Denied { .. } => {
+                ErrorKind::PermissionDenied
+            }
             Self::DiskFull => ErrorKind::DiskFull,
             Self::Corrupt(_) => ErrorKind::Corrupt,
             Self::NetworkFileSystem { .. }

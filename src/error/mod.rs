@@ -209,8 +209,13 @@ pub enum Error {
     ReadOnly(PathBuf),
 
     /// The file exists and holds something else. It is left as it was.
-    #[error("{0} is not a SQLite database")]
+    #[error("{0} is not a SQLite database, or it is encrypted and needs its key")]
     NotADatabase(PathBuf),
+
+    /// The [encryption key](crate::QueueBuilder::encryption_key) does not open the file, which is left as it was.
+    /// A file that is no database at all looks the same.
+    #[error("the encryption key is not that of {0}")]
+    WrongKey(PathBuf),
 
     /// The path is on a network file system. See
     /// [`allow_network_file_system`](crate::QueueBuilder::allow_network_file_system).

@@ -1,5 +1,5 @@
 //! The two clocks behind every timer: the wall clock for what is stored, and a steady one for
-//! timeouts and grace periods.
+//! timeouts and grace periods. The steady one stands still while the machine sleeps.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 #[derive(Debug, Clone)]
 pub(crate) enum Clock {
     /// Where the steady clock began, and a server's time if the wall clock is to be that.
-    System(Instant, Arc<Mutex<Option<Reading>>>),
+    System(Origin, Arc<Mutex<Option<Reading>>>),
     Fake(Arc<Mutex<FakeTime>>),
 }
 
@@ -24,7 +24,7 @@ pub(crate) struct FakeTime {
 
 impl Clock {
     pub(crate) fn system() -> Self {
-        Self::System(Instant::now(), Arc::default())
+        Self::System(Origin::now(), Arc::default())
     }
 
     pub(crate) fn fake(wall: SystemTime) -> Self {
@@ -72,5 +72,42 @@ impl Clock {
         if let Self::Fake(time) = self {
             change(&mut lock(time));
         }
+    }
+}
+
+/// Where a steady clock began. On Linux and macOS, `Instant` leaves out sleep by itself.
+#[cfg(not(windows))]
+type Origin = Instant;
+
+/// On Windows, `Instant` counts sleep.
+#[cfg(windows)]
+#[derive(Debug, Clone)]
+pub(crate) struct Origin {
+    instant: Instant,
+    awake: Duration,
+}
+
+#[cfg(windows)]
+impl Origin {
+    fn now() -> Self {
+        Self { instant: Instant::now(), awake: Self::time_awake() }
+    }
+
+    /// The time awake is coarse, so it only bounds the fine clock.
+    fn elapsed(&self) -> Duration {
+        const TWO_TICKS: Duration = Duration::from_millis(32);
+        self.instant.elapsed().min(Self::time_awake().saturating_sub(self.awake) + TWO_TICKS)
+    }
+
+    #[allow(unsafe_code, reason = "one call into the Windows API")]
+    fn time_awake() -> Duration {
+        let mut tenths_of_micros = 0;
+        // SAFETY: the pointer is to a live integer.
+        unsafe {
+            windows_sys::Win32::System::WindowsProgramming::QueryUnbiasedInterruptTime(
+                &mut tenths_of_micros,
+            )
+        };
+        Duration::from_micros(tenths_of_micros / 10)
     }
 }

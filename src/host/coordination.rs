@@ -33,12 +33,18 @@ impl CoordinationDir {
     /// The machine is in the name, since a home folder can be shared where its locks are not.
     #[cfg(feature = "postgres")]
     pub(crate) fn of_server(queue: &str, scratch: Option<&Path>) -> Self {
-        use etcetera::base_strategy::{BaseStrategy, choose_native_strategy};
+        let root =
+            scratch.map(Path::to_owned).or_else(super::paths::data_folder).unwrap_or_default();
+        let [by_name, by_id] = [super::name(), super::machine_id()].map(|machine| {
+            let machine = machine.replace(|it: char| !it.is_alphanumeric() && it != '-', "_");
+            Self::of(&root.join("servers").join(machine + "-" + queue))
+        });
+        // Version 0.1 named a Mac's folders by its host name, and runs may still have files in them.
+        Self { is_of_server: true, ..if by_name.folder.exists() { by_name } else { by_id } }
+    }
 
-        let own = || choose_native_strategy().ok().map(|it| it.data_dir().join("workchain"));
-        let root = scratch.map(Path::to_owned).or_else(own).unwrap_or_default();
-        let host = super::name().replace(|it: char| !it.is_alphanumeric() && it != '-', "_");
-        Self { is_of_server: true, ..Self::of(&root.join("servers").join(host + "-" + queue)) }
+    pub(crate) fn database(&self) -> &Path {
+        &self.database
     }
 
     pub(crate) fn is_of_server(&self) -> bool {

@@ -64,7 +64,7 @@ impl OpenDatabase {
 
     /// Whether a parent had it open when it forked.
     pub(crate) fn is_inherited(path: &Path) -> bool {
-        let Ok(path) = path.canonicalize() else { return false };
+        let Ok(path) = super::paths::canonicalize(path) else { return false };
         open().databases.iter().any(|(process, open)| !process.is_current() && *open == path)
     }
 }

@@ -82,5 +82,6 @@ impl CoordinationDir {
 
 /// Shared, so that two who ask at once do not take each other for the worker.
 fn is_unlocked(file: &File) -> bool {
-    file.try_lock_shared().is_ok_and(|()| file.unlock().is_ok())
+    // If the unlock fails, closing the file releases the lock.
+    file.try_lock_shared().inspect(|()| drop(file.unlock())).is_ok()
 }

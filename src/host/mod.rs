@@ -1,6 +1,7 @@
-//! What the operating system gives: clocks, locks, file events and device probes.
+//! What the operating system gives: clocks, locks, file events, device probes and service managers.
 //! Nothing here knows of work or of the database.
 
+mod alarm;
 mod clock;
 mod coordination;
 #[cfg(feature = "system")]
@@ -8,27 +9,40 @@ pub(crate) mod device;
 mod file_id;
 mod file_watcher;
 mod fork;
+mod keep_awake;
 #[cfg_attr(not(target_os = "linux"), path = "no_listeners.rs")]
 mod listeners;
 mod liveness;
 mod network_fs;
 pub(crate) mod paths;
+pub(crate) mod service;
 pub(crate) mod shared_folder;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub(crate) use alarm::Alarm;
 pub(crate) use clock::Clock;
 pub(crate) use coordination::{CoordinationDir, share_like};
 pub(crate) use file_id::{FolderStamp, KnownFile};
 pub(crate) use file_watcher::{FileWatcher, PeerEvent};
 pub(crate) use fork::{OpenDatabase, Process};
+pub(crate) use keep_awake::{Awake, KeepAwake};
 pub(crate) use liveness::{Liveness, WorkerLock};
 pub(crate) use network_fs::network_file_system;
 
 /// This machine's name.
 pub(crate) fn name() -> String {
     gethostname::gethostname().to_string_lossy().into_owned()
+}
+
+/// Tells this machine from others, and stays the same. A Mac's name does not: it follows the network.
+pub(crate) fn machine_id() -> String {
+    #[cfg(target_os = "macos")]
+    if let Ok(id) = machine_uid::get() {
+        return id;
+    }
+    name()
 }
 
 /// The file name that this program was started by, without `.exe`.

@@ -1,7 +1,12 @@
-//! Paths to files that may not be there yet.
+//! Resolving paths, also to files that may not be there yet, and the folder for a user's own files.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
+
+/// Resolves links. Unlike the standard library's, it gives no `\\?\` path on Windows where a plain one will do:
+/// many programs refuse those.
+pub(crate) use dunce::canonicalize;
+use etcetera::base_strategy::{BaseStrategy, choose_base_strategy, choose_native_strategy};
 
 /// As many as Linux follows. A loop of links is left for the system to refuse.
 const MOST_LINKS: usize = 40;
@@ -44,4 +49,16 @@ pub(crate) fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     let mut path = path.as_os_str().to_owned();
     path.push(suffix);
     path.into()
+}
+
+/// The folder in which workchain keeps this user's own files, such as the program's default queue. It is
+/// `~/.local/share/workchain`, or on Windows `%LOCALAPPDATA%\workchain`. Nothing is made.
+///
+/// A folder in `~/Library/Application Support` or `%APPDATA%`, where version 0.1 made it, stays in use.
+pub fn data_folder() -> Option<PathBuf> {
+    let native = choose_native_strategy().ok()?.data_dir().join("workchain");
+    // The first has a space, which scripts trip over, and the second can be on a network share.
+    let base = choose_base_strategy().ok()?;
+    let local = if cfg!(windows) { base.cache_dir() } else { base.data_dir() };
+    Some(if native.exists() { native } else { local.join("workchain") })
 }

@@ -222,5 +222,5 @@ fn boot_of(name: &str) -> Option<&str> {
 /// Containers that share a kernel share its locks, and have the same id.
 fn boot_id() -> String {
     let id = fs::read_to_string("/proc/sys/kernel/random/boot_id");
-    id.unwrap_or_else(|_| super::name()).replace(|it: char| !it.is_ascii_alphanumeric(), "")
+    id.unwrap_or_else(|_| super::machine_id()).replace(|it: char| !it.is_ascii_alphanumeric(), "")
 }

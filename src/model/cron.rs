@@ -1,26 +1,24 @@
 //! Cron expressions as crontab means them, in a named zone.
 //!
-//! The `cron` crate finds the next matching wall-clock time. It numbers weekdays from 1, ANDs the
-//! two day fields, ends in 2100 and mishandles daylight saving, so it is given only lists of
-//! numbers and times labelled UTC, and jiff applies the zone. It has no `L`, `W` or `#`, so for an
-//! expression with those it is given every day, and the days that do not match are passed over.
+//! The fields give the next matching time on the wall clock, and jiff applies the zone.
 
 use std::collections::BTreeSet;
 
-use chrono::{DateTime, Datelike, NaiveDate, NaiveTime, TimeDelta, Utc};
 use jiff::Timestamp;
-use jiff::tz::TimeZone;
+use jiff::civil::{Date, Time};
+use jiff::tz::{Offset, TimeZone};
 
 use super::relative_day::RelativeDay;
-use super::time::{DAY, Millis, SECOND};
+use super::time::{Millis, SECOND};
 use crate::{Error, Result};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Cron {
-    /// Two when both day fields are restricted, since either may match.
-    alternatives: Vec<cron::Schedule>,
-    /// The day fields, if they have an `L`, `W` or `#`. The one alternative then has every day.
-    days: Option<Days>,
+    seconds: BTreeSet<i8>,
+    minutes: BTreeSet<i8>,
+    hours: BTreeSet<i8>,
+    months: BTreeSet<i8>,
+    days: Days,
     /// It names times of day, so it fires once on a day when the clocks change. Otherwise it
     /// follows the clock through a fold, and loses what falls in a gap.
     fixed_time: bool,
@@ -37,14 +35,14 @@ struct Days {
 
 #[derive(Debug, Clone, Default)]
 struct DayList {
-    numbers: BTreeSet<u32>,
+    numbers: BTreeSet<i8>,
     relative: Vec<RelativeDay>,
 }
 
 struct Field {
     name: &'static str,
-    min: u32,
-    max: u32,
+    min: i8,
+    max: i8,
     /// Names of the values, from `min` up.
     words: &'static [&'static str],
 }
@@ -74,7 +72,7 @@ const NICKNAMES: [(&str, &str); 7] = [
 ];
 
 /// February 29 can take 40 years to fall on a given weekday again.
-const YEARS_TO_SEARCH: i32 = 41;
+const YEARS_TO_SEARCH: i16 = 41;
 
 impl Cron {
     pub(crate) fn parse(expression: &str, zone: &str) -> Result<Self> {
@@ -91,28 +89,17 @@ impl Cron {
                 fields.len()
             )));
         };
-        let time = [SECONDS.list(second)?, MINUTES.list(minute)?, HOURS.list(hour)?].join(" ");
-        let (of_month, months) = (DAYS.days(day, RelativeDay::of_month)?, MONTHS.list(month)?);
+        let (seconds, minutes) = (SECONDS.values(second)?, MINUTES.values(minute)?);
+        let (hours, of_month) = (HOURS.values(hour)?, DAYS.days(day, RelativeDay::of_month)?);
+        let months = MONTHS.values(month)?;
         let mut of_week =
             WEEKDAYS.days(weekday, |text| RelativeDay::of_week(text, |day| WEEKDAYS.value(day)))?;
-        of_week.numbers = of_week.numbers.iter().map(|day| day % 7 + 1).collect();
-        let (days, weekdays) = (join(&of_month.numbers), join(&of_week.numbers));
+        of_week.numbers = of_week.numbers.iter().map(|day| day % 7).collect();
         let is_open = |field: &str| field.starts_with(['*', '?']);
-        let either_will_do = !is_open(day) && !is_open(weekday);
-        let has_relative = !of_month.relative.is_empty() || !of_week.relative.is_empty();
-        let dates = if has_relative {
-            vec![format!("* {months} *")]
-        } else if either_will_do {
-            vec![format!("{days} {months} *"), format!("* {months} {weekdays}")]
-        } else {
-            vec![format!("{days} {months} {weekdays}")]
-        };
-        let days = has_relative.then_some(Days { of_month, of_week, either_will_do });
-        let alternatives = (dates.iter().map(|date| format!("{time} {date}").parse()))
-            .collect::<Result<_, cron::error::Error>>()
-            .map_err(|error| invalid(error.to_string()))?;
+        let days = Days { of_month, of_week, either_will_do: !is_open(day) && !is_open(weekday) };
         let fixed_time = !is_open(minute) && !is_open(hour);
-        let cron = Self { alternatives, days, fixed_time, zone: find_zone(zone)? };
+        let cron =
+            Self { seconds, minutes, hours, months, days, fixed_time, zone: find_zone(zone)? };
         match cron.next_on_the_wall(0) {
             Some(_) => Ok(cron),
             None => Err(invalid(format!("{expression:?} can never fire: there is no such date"))),
@@ -162,52 +149,47 @@ impl Cron {
 
     /// The first match later than `after`, both being wall-clock times labelled as UTC.
     fn next_on_the_wall(&self, after: Millis) -> Option<Millis> {
-        let start = after - after.rem_euclid(SECOND) + SECOND;
-        let first_year = DateTime::from_timestamp_millis(start)?.year();
-        (first_year..first_year + YEARS_TO_SEARCH).find_map(|year| {
-            let stand_in = year_with_the_same_calendar(year)?;
-            let shift = new_year(year)? - new_year(stand_in)?;
-            let before = (start - shift).max(new_year(stand_in)?) - SECOND;
-            let found = self.next_in_year(stand_in, DateTime::from_timestamp_millis(before)?)?;
-            Some(found.timestamp_millis() + shift)
-        })
+        let start =
+            Offset::UTC.to_datetime(Timestamp::from_second(after.div_euclid(SECOND) + 1).ok()?);
+        let (mut date, mut earliest) = (start.date(), start.time());
+        while date.year() < start.year() + YEARS_TO_SEARCH {
+            if !self.months.contains(&date.month()) {
+                date = date.last_of_month();
+            } else if self.days.include(date)
+                && let Some(time) = self.first_time_from(earliest)
+            {
+                return Some(
+                    Offset::UTC.to_timestamp(date.to_datetime(time)).ok()?.as_millisecond(),
+                );
+            }
+            (date, earliest) = (date.tomorrow().ok()?, Time::MIN);
+        }
+        None
     }
 
-    fn next_in_year(&self, year: i32, mut after: DateTime<Utc>) -> Option<DateTime<Utc>> {
-        loop {
-            let found =
-                self.alternatives.iter().filter_map(|one| one.after(&after).next()).min()?;
-            let dates = found.date_naive().iter_days();
-            let date = (dates.take_while(|date| date.year() == year))
-                .find(|&date| self.days.as_ref().is_none_or(|days| days.include(date)))?;
-            if date == found.date_naive() {
-                return Some(found);
+    fn first_time_from(&self, earliest: Time) -> Option<Time> {
+        for &hour in self.hours.range(earliest.hour()..) {
+            let earliest = if hour == earliest.hour() { earliest } else { Time::MIN };
+            for &minute in self.minutes.range(earliest.minute()..) {
+                let earliest = if minute == earliest.minute() { earliest } else { Time::MIN };
+                if let Some(&second) = self.seconds.range(earliest.second()..).next() {
+                    return Time::new(hour, minute, second, 0).ok();
+                }
             }
-            after = date.and_time(NaiveTime::MIN).and_utc() - TimeDelta::seconds(1);
         }
+        None
     }
 }
 
 impl Days {
-    fn include(&self, date: NaiveDate) -> bool {
+    fn include(&self, date: Date) -> bool {
         let has = |list: &DayList, number| {
             list.numbers.contains(&number) || list.relative.iter().any(|day| day.falls_on(date))
         };
         let by_month = has(&self.of_month, date.day());
-        let by_week = has(&self.of_week, date.weekday().number_from_sunday());
+        let by_week = has(&self.of_week, date.weekday().to_sunday_zero_offset());
         if self.either_will_do { by_month || by_week } else { by_month && by_week }
     }
-}
-
-fn new_year(year: i32) -> Option<Millis> {
-    Some(Millis::from(NaiveDate::from_yo_opt(year, 1)?.to_epoch_days()) * DAY)
-}
-
-/// One within the years that the `cron` crate knows.
-fn year_with_the_same_calendar(year: i32) -> Option<i32> {
-    let calendar =
-        |year| NaiveDate::from_yo_opt(year, 1).map(|day| (day.weekday(), day.leap_year()));
-    (2001..2029).find(|&other| calendar(other) == calendar(year))
 }
 
 pub(super) fn find_zone(name: &str) -> Result<TimeZone> {
@@ -239,10 +221,6 @@ fn spell_out(expression: &str) -> Result<&str> {
 }
 
 impl Field {
-    fn list(&self, text: &str) -> Result<String> {
-        self.values(text).map(|values| join(&values))
-    }
-
     fn days(
         &self,
         text: &str,
@@ -258,7 +236,7 @@ impl Field {
         Ok(list)
     }
 
-    fn values(&self, text: &str) -> Result<BTreeSet<u32>> {
+    fn values(&self, text: &str) -> Result<BTreeSet<i8>> {
         let mut values = BTreeSet::new();
         for part in text.split(',') {
             let (range, step) = match part.split_once('/') {
@@ -292,11 +270,11 @@ impl Field {
         })
     }
 
-    fn value(&self, text: &str) -> Result<u32> {
+    fn value(&self, text: &str) -> Result<i8> {
         let Self { name, min, max, words } = self;
         if let Some(index) = words.iter().position(|word| text.len() >= 3 && word.starts_with(text))
         {
-            return Ok(min + index as u32);
+            return Ok(min + index as i8);
         }
         if let Some(number) = text.parse().ok().filter(|number| (min..=max).contains(&number)) {
             return Ok(number);
@@ -316,10 +294,6 @@ impl Field {
         }
         Err(invalid(format!("the {name} {text:?} is not a number from {min} to {max}")))
     }
-}
-
-fn join(values: &BTreeSet<u32>) -> String {
-    values.iter().map(u32::to_string).collect::<Vec<_>>().join(",")
 }
 
 fn invalid(reason: impl Into<String>) -> Error {

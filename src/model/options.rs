@@ -34,6 +34,8 @@ pub(crate) struct Options {
     #[serde(skip_serializing_if = "is_default")]
     pub at_most_once: bool,
     #[serde(skip_serializing_if = "is_default")]
+    pub keeps_awake: bool,
+    #[serde(skip_serializing_if = "is_default")]
     pub(super) max_attempts: Option<u32>,
     #[serde(skip_serializing_if = "is_default")]
     pub backoff: Backoff,

@@ -1,6 +1,6 @@
 //! The days that cron writes with `L`, `W` and `#`, whose dates differ from month to month.
 
-use chrono::{Datelike, NaiveDate, Weekday};
+use jiff::civil::{Date, Weekday};
 
 use crate::{Error, Result};
 
@@ -8,15 +8,15 @@ use crate::{Error, Result};
 #[derive(Debug, Clone, Copy)]
 pub(super) enum RelativeDay {
     /// `L` and `L-3`: so many days before the month's last.
-    BeforeLast(u32),
+    BeforeLast(i8),
     /// `LW` and `L-3W`.
-    WorkdayNearBeforeLast(u32),
+    WorkdayNearBeforeLast(i8),
     /// `15W`.
-    WorkdayNear(u32),
+    WorkdayNear(i8),
     /// `5L`.
-    Last { weekday: u32 },
+    Last { weekday: i8 },
     /// `5#2`.
-    Nth { weekday: u32, nth: u32 },
+    Nth { weekday: i8, nth: i8 },
 }
 
 impl RelativeDay {
@@ -45,7 +45,7 @@ impl RelativeDay {
     /// As [`of_month`](Self::of_month), for the weekday. `number_of` reads a weekday's name or number.
     pub(super) fn of_week(
         text: &str,
-        number_of: impl Fn(&str) -> Result<u32>,
+        number_of: impl Fn(&str) -> Result<i8>,
     ) -> Result<Option<Self>> {
         let (day, nth) = match (text.split_once('#'), text.strip_suffix('l')) {
             (Some((day, nth)), _) => (day, Some(nth)),
@@ -68,28 +68,26 @@ impl RelativeDay {
         }
     }
 
-    pub(super) fn falls_on(self, date: NaiveDate) -> bool {
-        let (day, last) = (date.day(), u32::from(date.num_days_in_month()));
-        let is = |weekday| date.weekday().num_days_from_sunday() == weekday;
+    pub(super) fn falls_on(self, date: Date) -> bool {
+        let (day, last) = (date.day(), date.days_in_month());
+        let is = |weekday| date.weekday().to_sunday_zero_offset() == weekday;
         match self {
             Self::BeforeLast(days) => day + days == last,
-            Self::WorkdayNearBeforeLast(days) => {
-                workday_near(last.saturating_sub(days), date) == Some(day)
-            }
+            Self::WorkdayNearBeforeLast(days) => workday_near(last - days, date) == Some(day),
             Self::WorkdayNear(near) => workday_near(near, date) == Some(day),
             Self::Last { weekday } => is(weekday) && day + 7 > last,
-            Self::Nth { weekday, nth } => is(weekday) && day.div_ceil(7) == nth,
+            Self::Nth { weekday, nth } => is(weekday) && (day + 6) / 7 == nth,
         }
     }
 }
 
 /// The nearest day from Monday to Friday within the month. `None` if the month lacks that day.
-fn workday_near(day: u32, month: NaiveDate) -> Option<u32> {
-    Some(match month.with_day(day)?.weekday() {
-        Weekday::Sat if day == 1 => 3,
-        Weekday::Sat => day - 1,
-        Weekday::Sun if day == u32::from(month.num_days_in_month()) => day - 2,
-        Weekday::Sun => day + 1,
+fn workday_near(day: i8, month: Date) -> Option<i8> {
+    Some(match Date::new(month.year(), month.month(), day).ok()?.weekday() {
+        Weekday::Saturday if day == 1 => 3,
+        Weekday::Saturday => day - 1,
+        Weekday::Sunday if day == month.days_in_month() => day - 2,
+        Weekday::Sunday => day + 1,
         _ => day,
     })
 }

@@ -265,6 +265,13 @@ impl Work {
         self
     }
 
+    /// The machine does not go to sleep by itself while this runs. The screen can still turn off, and
+    /// a closed lid still wins. If the system refuses, the work runs all the same.
+    pub fn keep_awake(mut self) -> Self {
+        self.options_mut().keeps_awake = true;
+        self
+    }
+
     /// It fails after this many failed attempts, the first included. The default is 10.
     pub fn max_attempts(mut self, attempts: u32) -> Self {
         self.chosen.attempts = true;

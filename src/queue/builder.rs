@@ -10,8 +10,7 @@ use super::Queue;
 use crate::Error;
 use crate::Result;
 use crate::engine::{BulkSizes, Config, Engine, Scratch};
-use crate::host::Clock;
-use crate::store::{Durability, Location, StoreOptions};
+use crate::store::{Durability, EncryptionKey, Location, StoreOptions};
 
 /// Options for opening a [`Queue`]. They concern this process alone; what all processes must agree
 /// on, such as retention and limits, is stored in the queue.
@@ -26,19 +25,9 @@ pub struct QueueBuilder<Q = Queue> {
 
 impl<Q> QueueBuilder<Q> {
     pub(crate) fn new() -> Self {
-        let store_options = StoreOptions {
-            durability: Durability::default(),
-            busy_timeout: Duration::from_secs(30),
-            allows_network: false,
-            allows_full_disk: false,
-            must_exist: false,
-            #[cfg(feature = "postgres")]
-            lease: Duration::from_secs(24),
-            clock: Clock::system(),
-        };
         Self {
             config: Config {
-                store_options,
+                store_options: StoreOptions::default(),
                 seed: None,
                 scratch: None,
                 bulk_sizes: BulkSizes::USUAL,
@@ -89,6 +78,16 @@ impl<Q> QueueBuilder<Q> {
     /// a tool that looks at a queue, and must not make one of a mistyped path.
     pub fn must_exist(mut self) -> Self {
         self.config.store_options.must_exist = true;
+        self
+    }
+
+    /// [Encrypts](crate::guide::encryption) a new file with this key, and opens one that has it. Backups get
+    /// the same key. It needs the feature `sqlcipher`.
+    ///
+    /// Opening then fails with [`Error::WrongKey`] if the file has another, and with [`Error::Invalid`]
+    /// if the file is not encrypted, the build cannot encrypt, or the queue is on a server.
+    pub fn encryption_key(mut self, key: EncryptionKey) -> Self {
+        self.config.store_options.encryption_key = Some(key);
         self
     }
 

@@ -11,6 +11,7 @@ mod scheduling;
 mod signals;
 #[cfg(any(feature = "sqlx-sqlite", feature = "sqlx-postgres"))]
 mod sqlx_transaction;
+mod wake_up;
 mod watch;
 
 use std::fmt;
@@ -21,6 +22,7 @@ pub use builder::QueueBuilder;
 pub use job_handle::JobHandle;
 #[cfg(any(feature = "sqlx-sqlite", feature = "sqlx-postgres"))]
 pub use sqlx_transaction::SqlxTransaction;
+pub use wake_up::WakeUpInfo;
 pub use watch::Watch;
 
 use crate::Result;

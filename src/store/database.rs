@@ -30,6 +30,11 @@ impl Database {
                 Ok((Self::Sqlite(database), Box::new(writer)))
             }
             #[cfg(feature = "postgres")]
+            Location::Server(_) if options.encryption_key.is_some() => Err(crate::Error::invalid(
+                "encryption key",
+                "only a file can have one, and this queue is on a server",
+            )),
+            #[cfg(feature = "postgres")]
             Location::Server(url) => {
                 let (database, writer) = postgres::Database::open(url, options)?;
                 Ok((Self::Postgres(database), Box::new(writer)))

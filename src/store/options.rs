@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::EncryptionKey;
 use crate::host::Clock;
 
 /// What an acknowledged write survives.
@@ -23,7 +24,24 @@ pub(crate) struct StoreOptions {
     pub allows_network: bool,
     pub allows_full_disk: bool,
     pub must_exist: bool,
+    pub encryption_key: Option<EncryptionKey>,
     #[cfg(feature = "postgres")]
     pub lease: Duration,
     pub clock: Clock,
+}
+
+impl Default for StoreOptions {
+    fn default() -> Self {
+        Self {
+            durability: Durability::default(),
+            busy_timeout: Duration::from_secs(30),
+            allows_network: false,
+            allows_full_disk: false,
+            must_exist: false,
+            encryption_key: None,
+            #[cfg(feature = "postgres")]
+            lease: Duration::from_secs(24),
+            clock: Clock::system(),
+        }
+    }
 }

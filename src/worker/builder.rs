@@ -216,6 +216,12 @@ impl<W> WorkerBuilder<W> {
         self
     }
 
+    /// Whether a woken program has nothing to do, because another worker has all of these handlers.
+    pub(crate) async fn is_redundant(&mut self) -> Result<bool> {
+        self.validate()?;
+        self.engine.leave_to_open_application(self.handlers.keys().cloned().collect()).await
+    }
+
     /// Async handlers run on `own`, or else on the library's runtime.
     pub(crate) async fn launch(mut self, own: Option<Handle>) -> Result<Worker> {
         self.validate()?;
@@ -273,6 +279,26 @@ impl WorkerBuilder {
     /// Those of [`start`](Self::start), and [`Error::Invalid`] if it [pulls](Self::pull) a kind.
     pub async fn run_until_idle(self) -> Result<Remaining> {
         self.without_pulls().start().await?.leave_when_idle().await
+    }
+
+    /// For a program that its [wake-up](crate::Queue::register_wake_up) has started. If the application is open, so that a
+    /// live worker has all of these handlers, it gives `None` at once. Otherwise it is
+    /// [`run_until_idle`](Self::run_until_idle). Either way the system's timer is then set for the next time.
+    ///
+    /// # Errors
+    /// Those of [`run_until_idle`](Self::run_until_idle).
+    pub async fn run_woken(self) -> Result<Option<Remaining>> {
+        let Some(worker) = self.without_pulls().start_woken().await? else { return Ok(None) };
+        worker.leave_when_idle().await.map(Some)
+    }
+
+    /// The first half of [`run_woken`](Self::run_woken), for a program that also waits for signals. The second half
+    /// is [`Worker::leave_when_idle`].
+    ///
+    /// # Errors
+    /// Those of [`start`](Self::start).
+    pub async fn start_woken(mut self) -> Result<Option<Worker>> {
+        if self.is_redundant().await? { Ok(None) } else { self.start().await.map(Some) }
     }
 }
 

@@ -1,7 +1,6 @@
 //! Files that are deleted, linked, copied or damaged.
 
 use std::fs;
-use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use crate::round::*;
@@ -127,11 +126,19 @@ async fn a_copy_made_while_work_runs_finishes_that_work_and_leaves_the_original_
     let _child = child_at_work(&queue, &path).await;
     for with_side_files in [true, false] {
         let (other, copy) = new_path();
-        // By another process, since closing the files here would drop this one's locks.
-        let mut cp = std::process::Command::new("cp");
-        assert!(
-            cp.arg("-R").arg(folder.path().join(".")).arg(other.path()).status().unwrap().success()
-        );
+        for entry in
+            walkdir::WalkDir::new(folder.path()).min_depth(1).into_iter().map(Result::unwrap)
+        {
+            let to = other.path().join(entry.path().strip_prefix(folder.path()).unwrap());
+            // Windows lets nobody read what is locked.
+            let is_locked =
+                entry.path().extension().is_some_and(|it| it == "lock" || it == "db-shm");
+            match entry.file_type().is_dir() {
+                true => fs::create_dir(to).unwrap(),
+                false if cfg!(windows) && is_locked => fs::write(to, "").unwrap(),
+                false => copy_in_use(entry.path(), &to),
+            }
+        }
         if !with_side_files {
             delete_side_files(&copy);
         }

@@ -4,6 +4,8 @@
 //! under `.ci/servers` and with `-- --ignored`, that of PostgreSQL.
 //! A fixture carries, in a table of its own, what the API showed when it was written; and each work
 //! has a tag that says how it is to end.
+//!
+//! With a folder in `WORKCHAIN_EXCHANGE`, the test also opens the files that other processors have left there.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -34,7 +36,12 @@ async fn every_stored_format_opens_whole_and_runs_to_the_end() {
     let (_copy, current) = copy_of(&stored(format));
     assert_eq!(schema(&current), schema(&fresh), "the schema has changed, and its format has not");
 
-    for fixture in (1..=format).map(stored).chain([fresh]) {
+    let mut of_other_processors = Vec::new();
+    if let Some(exchange) = std::env::var_os("WORKCHAIN_EXCHANGE").map(PathBuf::from) {
+        of_other_processors.extend(exchange.read_dir().unwrap().map(|file| file.unwrap().path()));
+        fs::copy(&fresh, exchange.join(format!("{}.db", std::env::consts::ARCH))).unwrap();
+    }
+    for fixture in (1..=format).map(stored).chain([fresh]).chain(of_other_processors) {
         eprintln!("{}", fixture.display());
         let (_copy, path) = copy_of(&fixture);
         let queue = Queue::open(&path).await.unwrap();

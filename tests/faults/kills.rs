@@ -4,9 +4,7 @@
 
 use std::fs::{self, OpenOptions};
 use std::io::Write;
-use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,7 +17,6 @@ use crate::support::*;
 use crate::workload::{self, Event, Order, Witness};
 
 const CAST: [&str; 5] = ["worker", "worker", "worker", "producer", "producer"];
-const SIGKILL: i32 = 9;
 
 #[tokio::test]
 async fn killed_and_stopped_processes_lose_nothing_and_repeat_no_success() {
@@ -102,9 +99,7 @@ impl Player {
 
     fn stop_for(&mut self, turns: u8) {
         if (self.stopped_for == 0) != (turns == 0) {
-            let signal = if turns == 0 { "CONT" } else { "STOP" };
-            let command = format!("kill -{signal} {}", self.child.id());
-            assert!(Command::new("sh").args(["-c", &command]).status().unwrap().success());
+            self.child.set_stopped(turns != 0);
         }
         self.stopped_for = turns;
     }
@@ -114,7 +109,7 @@ impl Player {
         witness(Event::Dying { process: self.child.id() });
         self.child.kill();
         witness(Event::Dead { process: self.child.id() });
-        assert_eq!(self.child.finish().0.signal(), Some(SIGKILL), "it had ended by itself");
+        assert!(Child::was_killed(self.child.finish().0), "it had ended by itself");
     }
 }
 

@@ -21,7 +21,8 @@ async fn capped(mebibytes: usize, cpu: Duration, test: impl AsyncFnOnce(Rig)) {
     let (kibibytes, seconds) = (mebibytes * KIB, cpu.as_secs());
     let script =
         format!(r#"ulimit -c 0 && ulimit -d {kibibytes} && ulimit -t {seconds} && exec "$@""#);
-    let mut child = Child::spawn_under(&["sh", "-c", &script, "sh"], "capped", "".as_ref());
+    let caps: &[&str] = if cfg!(unix) { &["sh", "-c", &script, "sh"] } else { &[] };
+    let mut child = Child::spawn_under(caps, "capped", "".as_ref());
     assert_eq!(child.succeed(), ["passed"]);
 }
 

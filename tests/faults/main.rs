@@ -4,8 +4,6 @@
 //! `WORKCHAIN_LONG=1 cargo test --release --test faults` the long ones. A harness that fails prints
 //! its seed, and `WORKCHAIN_SEED` makes the same choices again.
 
-#![cfg(unix)]
-
 mod cron_fuzz;
 mod disk;
 mod durable;
@@ -13,6 +11,7 @@ mod files;
 mod fixtures;
 #[cfg(feature = "postgres")]
 mod fixtures_postgres;
+#[cfg(unix)]
 mod forks;
 mod io_faults;
 mod kills;

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::os::unix::fs::{PermissionsExt, symlink};
+#[cfg(unix)]
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use crate::round::*;
@@ -19,7 +20,9 @@ fn contents(beside: &Path) -> BTreeMap<PathBuf, Option<Vec<u8>>> {
 #[tokio::test]
 async fn a_restore_after_a_kill_gives_the_backup_and_keeps_the_old_queue_whole() {
     let Killed { path, backup, .. } = &Killed::after_a_backup(5).await;
+    #[cfg(unix)]
     fs::set_permissions(path, PermissionsExt::from_mode(0o660)).unwrap();
+    #[cfg(unix)]
     fs::set_permissions(backup, PermissionsExt::from_mode(0o400)).unwrap();
     let as_made = fs::read(backup).unwrap();
     for (turn, replaced) in [(1, 6), (2, 1)] {
@@ -28,6 +31,7 @@ async fn a_restore_after_a_kill_gives_the_backup_and_keeps_the_old_queue_whole()
         assert_eq!(works_in(path).await, 1);
         assert_eq!(works_in(&kept.join("jobs.db")).await, replaced);
     }
+    #[cfg(unix)]
     assert_eq!(fs::metadata(path).unwrap().permissions().mode() & 0o777, 0o660);
     assert!(fs::read(backup).unwrap() == as_made);
     let names = contents(path).into_keys().map(|it| it.file_name().unwrap().to_owned());
@@ -60,7 +64,7 @@ fn a_restore_makes_a_missing_folder_and_follows_a_link() {
     let (folder, path) = new_path();
     let backup = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1.db");
     let (before, link) = (contents(&backup), folder.path().join("link"));
-    symlink("new/100% a?b#c.db", &link).unwrap();
+    symlink(if cfg!(unix) { "new/100% a?b#c.db" } else { "new/100% a#c.db" }, &link).unwrap();
     assert_eq!(blocking::Queue::restore(&backup, &link).unwrap(), None);
     assert!(contents(&backup) == before, "something changed beside the backup");
     assert!(link.is_symlink());

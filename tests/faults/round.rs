@@ -40,11 +40,20 @@ pub async fn unless_hung<T>(waiting: impl IntoFuture<Output = T>) -> T {
 /// A new folder, and the path for a queue in it, with links resolved as SQLite will resolve them.
 pub fn new_path() -> (TempDir, PathBuf) {
     let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().canonicalize().unwrap().join("jobs.db");
+    let path = dunce::canonicalize(folder.path()).unwrap().join("jobs.db");
     (folder, path)
 }
 
 /// Such as `jobs.db-wal`.
 pub fn beside(database: &std::path::Path, suffix: &str) -> PathBuf {
     format!("{}{suffix}", database.display()).into()
+}
+
+/// Copies a file that a queue has open. On Unix, closing it in this process would drop SQLite's locks.
+pub fn copy_in_use(from: &std::path::Path, to: &std::path::Path) {
+    if cfg!(unix) {
+        assert!(std::process::Command::new("cp").args([from, to]).status().unwrap().success());
+    } else {
+        std::fs::write(to, std::fs::read(from).unwrap()).unwrap();
+    }
 }

@@ -114,9 +114,7 @@ async fn a_backup_that_has_become_the_queue_keeps_its_own_log() {
     connect(&queue).execute_batch("CREATE TABLE orders (id); DROP TABLE orders").unwrap();
     assert_eq!(works_in(&killed.backup).await, 2);
     for suffix in ["", "-wal"] {
-        // By another process, since closing the file here would drop this one's locks.
-        let files = [beside(&killed.backup, suffix), beside(&copy, suffix)];
-        assert!(std::process::Command::new("cp").args(files).status().unwrap().success());
+        copy_in_use(&beside(&killed.backup, suffix), &beside(&copy, suffix));
     }
     assert_eq!(works_in(&copy).await, 2);
 }

@@ -87,6 +87,7 @@ async fn a_worker_that_cannot_go_on_gives_the_cause_and_keeps_its_lock_until_its
 }
 
 #[tokio::test]
+#[cfg_attr(windows, ignore = "Windows neither deletes nor moves a file that is open")]
 async fn a_worker_stops_with_the_reason_when_its_file_is_deleted_moved_or_replaced() {
     let changes: [fn(&Path) -> std::io::Result<()>; 7] = [
         |path| fs::remove_file(path),
@@ -113,6 +114,7 @@ async fn a_worker_stops_with_the_reason_when_its_file_is_deleted_moved_or_replac
 }
 
 #[tokio::test]
+#[cfg_attr(windows, ignore = "Windows neither deletes nor moves a file that is open")]
 async fn a_file_that_loses_its_log_while_it_is_open_keeps_all_that_was_acknowledged() {
     for is_moved in [true, false] {
         let (_folder, path) = new_path();
@@ -130,14 +132,17 @@ async fn a_file_that_loses_its_log_while_it_is_open_keeps_all_that_was_acknowled
 }
 
 #[tokio::test]
+#[cfg_attr(windows, ignore = "Windows neither deletes nor moves a file that is open")]
 async fn a_new_queue_at_the_path_of_a_deleted_one_shares_nothing_with_it() {
     let (_folder, path) = new_path();
     let old = Queue::open(&path).await.unwrap();
     old.enqueue(job("A")).await.unwrap();
+    #[cfg(unix)]
     let old_index = fs::File::open(beside(&path, "-shm")).unwrap();
     fs::remove_file(&path).unwrap();
 
     let new = Queue::open(&path).await.unwrap();
+    #[cfg(unix)]
     assert_eq!(std::os::unix::fs::MetadataExt::nlink(&old_index.metadata().unwrap()), 0);
     new.enqueue(job("B")).await.unwrap();
     assert!(matches!(old.enqueue(job("C")).await, Err(Error::Gone(_))));

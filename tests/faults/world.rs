@@ -95,9 +95,10 @@ async fn a_job_that_aborts_its_process_fails_and_the_innocent_beside_it_succeed(
     let queue = Queue::open(&path).await.unwrap();
     let culprit = queue.enqueue(Work::named("culprit").priority(1)).await.unwrap().work();
     let innocent = queue.enqueue_all(vec![job("A").max_attempts(1); 3]).await.unwrap();
-    let no_core_file = ["sh", "-c", r#"ulimit -c 0 && exec "$@""#, "sh"];
+    let no_core_file: &[&str] =
+        if cfg!(unix) { &["sh", "-c", r#"ulimit -c 0 && exec "$@""#, "sh"] } else { &[] };
     let dies = |_: &usize| {
-        let mut child = Child::spawn_under(&no_core_file, "works", &path);
+        let mut child = Child::spawn_under(no_core_file, "works", &path);
         !child.finish().0.success()
     };
     assert_eq!((0..20).take_while(dies).count(), 10);

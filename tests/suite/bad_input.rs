@@ -358,3 +358,13 @@ async fn a_definitions_parameters_keep_every_digit() {
     let wide = Definition::new("d", job("A")).param("id", u128::MAX);
     assert_says(rig.define(wide).await, "64 bits");
 }
+
+#[cfg(not(feature = "sqlcipher"))]
+#[tokio::test]
+async fn a_key_is_refused_by_a_build_that_cannot_encrypt_and_no_file_is_made() {
+    let folder = tempfile::tempdir().unwrap();
+    let builder = Queue::builder().encryption_key(EncryptionKey::passphrase("open sesame"));
+    assert!(!format!("{builder:?}").contains("sesame"));
+    assert_says(builder.open(folder.path().join("jobs.db")).await, "lacks the feature `sqlcipher`");
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+}

@@ -243,13 +243,7 @@ mod probes {
         ];
         for (index, (connectivity, metered, is_idle, expected)) in cases.into_iter().enumerate() {
             let socket = folder.path().join(format!("bus{index}"));
-            let address = format!("unix:path={}", socket.display());
-            let mut daemon = Command::new("dbus-daemon");
-            daemon
-                .args(["--session", "--nofork", "--print-address", "--address", &address])
-                .stdout(Stdio::piped());
-            let mut daemon = daemon.spawn().unwrap();
-            daemon.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+            let (mut daemon, address) = start_bus(&socket);
             let services = zbus::connection::Builder::address(address.as_str())
                 .serve_at("/org/freedesktop/NetworkManager", NetworkManager(connectivity, metered))
                 .serve_at("/org/freedesktop/login1", Logind(is_idle))
@@ -260,6 +254,67 @@ mod probes {
             daemon.kill().and_then(|()| daemon.wait()).unwrap();
             assert_eq!(met.join(" "), expected);
         }
+    }
+
+    fn start_bus(socket: &std::path::Path) -> (std::process::Child, String) {
+        let address = format!("unix:path={}", socket.display());
+        let mut daemon = Command::new("dbus-daemon");
+        daemon.args(["--session", "--nofork", "--print-address", "--address", &address]);
+        let mut daemon = daemon.stdout(Stdio::piped()).spawn().unwrap();
+        daemon.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        (daemon, address)
+    }
+
+    /// Gives the test each request, and the other end of the lock that it has handed out.
+    struct Inhibitors(std::sync::mpsc::Sender<(String, std::io::PipeReader)>);
+
+    #[zbus::interface(name = "org.freedesktop.login1.Manager")]
+    impl Inhibitors {
+        fn inhibit(&self, what: &str, _who: &str, _why: &str, mode: &str) -> zbus::OwnedFd {
+            let (reader, lock) = std::io::pipe().unwrap();
+            self.0.send((format!("{what} {mode}"), reader)).unwrap();
+            std::os::fd::OwnedFd::from(lock).into()
+        }
+    }
+
+    #[tokio::test]
+    #[ignore = "needs `dbus-daemon`"]
+    async fn sleep_is_held_off_only_while_work_that_asks_for_it_runs() {
+        if let Some((_, path)) = child::role() {
+            let hangs = |ctx: Context, ()| async move { Err::<(), _>(ctx.stopped().await.into()) };
+            let queue = Queue::open(path).await.unwrap();
+            let _worker = queue.worker().handle_named("job", hangs).start().await.unwrap();
+            return child::until_dismissed().await;
+        }
+        let folder = tempfile::tempdir().unwrap();
+        let (mut daemon, address) = start_bus(&folder.path().join("bus"));
+        let (request, requests) = std::sync::mpsc::channel();
+        let logind = zbus::connection::Builder::address(address.as_str())
+            .serve_at("/org/freedesktop/login1", Inhibitors(request))
+            .name("org.freedesktop.login1");
+        let _logind = logind.build().await.unwrap();
+        let queue = Queue::open(folder.path().join("jobs.db")).await.unwrap();
+        let bus = format!("DBUS_SYSTEM_BUS_ADDRESS={address}");
+        let mut worker = Child::spawn_under(&["env", &bus], "works", queue.path().unwrap());
+
+        for _ in 0..2 {
+            let works = [job("plain"), job("A").keep_awake(), job("B").keep_awake()];
+            let ids =
+                Vec::from_iter(queue.enqueue_all(works).await.unwrap().iter().map(Receipt::work));
+            let (what, mut lock) = requests.recv().unwrap();
+            assert_eq!(what, "idle:sleep block");
+            queue.cancel(ids[1]).await.unwrap();
+            until(&queue, ids[1], is(State::Cancelled)).await;
+            rustix::fs::fcntl_setfl(&lock, rustix::fs::OFlags::NONBLOCK).unwrap();
+            assert_eq!(lock.read(&mut [0]).unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
+
+            rustix::fs::fcntl_setfl(&lock, rustix::fs::OFlags::empty()).unwrap();
+            queue.cancel(ids[2]).await.unwrap();
+            assert_eq!(lock.read(&mut [0]).unwrap(), 0);
+            assert!(requests.try_recv().is_err());
+        }
+        worker.succeed();
+        daemon.kill().and_then(|()| daemon.wait()).unwrap();
     }
 
     fn ip(arguments: &str) {

@@ -55,6 +55,8 @@ mod unique;
 mod update;
 mod upgrades;
 mod verdicts;
+#[cfg(unix)]
+mod wake_up;
 mod watch_ends;
 mod workers;
 mod writes;

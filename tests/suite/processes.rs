@@ -64,7 +64,6 @@ async fn a_new_worker_finishes_the_chain_of_one_that_was_killed() {
 }
 
 /// A report: running jobs were rescued by age, so too late or while they were alive.
-#[cfg(unix)]
 #[tokio::test]
 async fn a_surviving_worker_takes_over_from_a_dead_one_and_never_from_a_stopped_one() {
     if let Some((role, path)) = role() {
@@ -77,13 +76,7 @@ async fn a_surviving_worker_takes_over_from_a_dead_one_and_never_from_a_stopped_
     // While we hold the write lock, it cannot be stopped holding it.
     let db = connect(&queue);
     db.execute_batch("BEGIN IMMEDIATE").unwrap();
-    assert!(
-        std::process::Command::new("kill")
-            .args(["-STOP", &first.id().to_string()])
-            .status()
-            .unwrap()
-            .success()
-    );
+    first.set_stopped(true);
     db.execute_batch("COMMIT").unwrap();
 
     let survivor = || queue.worker().handle_named("job", |_: Context, ()| async { Ok("survivor") });

@@ -454,7 +454,6 @@ async fn names(queue: &Queue) -> Vec<String> {
 }
 
 #[tokio::test]
-#[cfg(unix)]
 async fn two_programs_on_one_file_keep_each_others_schedules() {
     let named = |name: &str| Schedule::every(name, hours(1)).chain(job(name));
     if let Some((list, path)) = child::role() {
@@ -462,9 +461,9 @@ async fn two_programs_on_one_file_keep_each_others_schedules() {
         return queue.set_schedules(list.split(' ').map(named)).await.unwrap();
     }
     let rig = Rig::idle_on_file().await;
+    let folder = tempfile::tempdir().unwrap();
     let as_other_program = |list| {
-        let under_another_name = ["bash", "-c", r#"exec -a other "$0" "$@""#];
-        child::Child::spawn_under(&under_another_name, list, rig.path().unwrap()).succeed();
+        child::Child::spawn_named("other", folder.path(), list, rig.path().unwrap()).succeed();
     };
     rig.set_schedules([named("ours"), named("both")]).await.unwrap();
     as_other_program("theirs old both");

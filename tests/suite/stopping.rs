@@ -378,7 +378,6 @@ async fn a_process_that_exits_right_after_dropping_its_worker_has_not_crashed() 
     assert_eq!(rig.work("A").await.history()[0].end(), AttemptEnd::Interrupted);
 }
 
-#[cfg(unix)]
 #[tokio::test]
 async fn a_worker_that_finds_itself_recovered_drops_its_handlers_and_goes_on() {
     let rig = Rig::on_file().await;

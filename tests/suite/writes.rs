@@ -22,13 +22,13 @@ async fn only_a_new_file_gets_small_pages() {
 }
 
 #[tokio::test]
-async fn an_enqueue_writes_little_more_than_three_pages() {
+async fn an_enqueue_writes_little_more_than_two_pages() {
     let queue = unsynced().await;
     let before = pages_logged(&queue);
     for _ in 0..200 {
         queue.enqueue(job("A")).await.unwrap();
     }
-    assert!((600..700).contains(&(pages_logged(&queue) - before)));
+    assert!((400..500).contains(&(pages_logged(&queue) - before)));
 }
 
 #[tokio::test]
@@ -169,4 +169,25 @@ async fn a_refusal_that_has_written_does_not_split_the_commit_of_its_neighbours(
     assert_eq!(queue.counts(Filter::all()).await.unwrap().unfinished(), 2 * 56);
     assert!(commits() - before <= 2);
     queue.check().await.unwrap();
+}
+
+#[tokio::test]
+async fn another_handle_misses_no_commit_that_has_no_row_in_the_log() {
+    let queue = unsynced().await;
+    queue.enqueue(job("first")).await.unwrap();
+    let other = Queue::open(queue.path().unwrap()).await.unwrap();
+    let (mut prompt, mut slow) = (other.watch(Filter::all()), other.watch(Filter::all()));
+    assert_eq!(prompt.next().await.unwrap().id(), slow.next().await.unwrap().id());
+    let mut ids = Vec::new();
+    for count in 2..=100 {
+        let storing = if count % 7 == 0 { &other } else { &queue };
+        ids.push(storing.enqueue(job("A")).await.unwrap().work());
+        assert_eq!(Some(&prompt.next().await.unwrap().id()), ids.last());
+        assert_eq!(other.counts(Filter::all()).await.unwrap().unfinished(), count);
+    }
+    assert!(number(&connect(&queue), "SELECT count(*) FROM workchain_commits") < 10);
+    for id in ids {
+        assert_eq!(slow.next().await.unwrap().id(), id);
+    }
+    other.check().await.unwrap();
 }

@@ -35,6 +35,9 @@ pub struct Arguments {
     /// How long one attempt may take
     #[arg(long, value_name = "DURATION")]
     timeout: Option<Length>,
+    /// Keep the machine from going to sleep while it runs
+    #[arg(long)]
+    keep_awake: bool,
     /// What the machine must offer, such as network or charging
     #[arg(long, value_name = "CONDITION", value_delimiter = ',', value_parser = device_condition)]
     requires: Vec<String>,
@@ -53,7 +56,7 @@ pub struct Arguments {
     /// Run it with the worker's environment, and store none of yours
     #[arg(long, conflicts_with = "variables")]
     no_env: bool,
-    /// The program and its arguments, or one line for bash
+    /// The program and its arguments, or one line for bash (on Windows, for PowerShell)
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<String>,
 }
@@ -92,6 +95,7 @@ impl Arguments {
             let work = work
                 .max_attempts(self.retries.saturating_add(1))
                 .backoff(Backoff::exponential(self.backoff.0));
+            let work = if self.keep_awake { work.keep_awake() } else { work };
             let work = work.priority(self.priority).delay(self.delay.unwrap_or_default().0);
             let work = self.timeout.iter().fold(work, |work, timeout| work.timeout(timeout.0));
             self.requires

@@ -71,7 +71,7 @@ impl Arguments {
 
 /// Problems that will not go away by themselves, as far as the oldest unfinished work shows them.
 async fn warnings(queue: &Queue) -> Result<BTreeSet<String>> {
-    let mut warnings = BTreeSet::new();
+    let (mut warnings, has_wake_up) = (BTreeSet::new(), queue.wake_up().await?.is_some());
     if queue.is_paused(Scope::All).await? {
         warnings.insert("all work is paused".to_owned());
     }
@@ -81,6 +81,11 @@ async fn warnings(queue: &Queue) -> Result<BTreeSet<String>> {
     {
         for reason in queue.why(work.id()).await.unwrap_or_default() {
             match reason {
+                Waiting::NoWorker(_)
+                    if has_wake_up && work.due_at().is_some_and(|due| due > queue.now()) =>
+                {
+                    false
+                }
                 Waiting::NoWorker(kind) if kind.starts_with("flow.") => {
                     warnings.insert("tasks are waiting, and no worker is alive".to_owned())
                 }

@@ -22,13 +22,9 @@ pub struct Arguments {
 
 impl Arguments {
     pub async fn run(self, app: &App) -> Result<Exit> {
-        let old = app.open().await?;
+        let (old, is_to_server) = (app.open().await?, self.to.to_string_lossy().contains("://"));
         let with_secrets = old.counts(Filter::all().tag(HOLDS_SECRETS)).await?.total();
-        if with_secrets > 0
-            && old.path().is_some()
-            && self.to.to_string_lossy().contains("://")
-            && !self.with_secrets
-        {
+        if with_secrets > 0 && old.path().is_some() && is_to_server && !self.with_secrets {
             bail!(
                 "the queue has {} with variables that look like secrets; remove them with `{}` once they have finished, or give `--with-secrets`",
                 counted(with_secrets, "added command"),
@@ -37,7 +33,8 @@ impl Arguments {
         }
         Files::of(&old).end_orphans().await?;
         old.move_to(&self.to).await?;
-        let new = Queue::builder().must_exist().open(&self.to).await?;
+        let builder = if is_to_server { Queue::builder() } else { app.builder()? };
+        let new = builder.must_exist().open(&self.to).await?;
         Files::of(&old).move_to(&Files::of(&new))?;
 
         let (counts, to) = (old.counts(Filter::all()).await?, new.address());

@@ -60,6 +60,9 @@ pub struct Arguments {
         value_name = "PATH|URL"
     )]
     pub db: Option<PathBuf>,
+    /// A file with the key of an encrypted queue. The key can also be in WORKCHAIN_KEY
+    #[arg(long, global = true, env = "WORKCHAIN_KEY_FILE", value_name = "PATH")]
+    pub key_file: Option<PathBuf>,
     /// Print JSON
     #[arg(long, global = true)]
     pub json: bool,
@@ -135,7 +138,7 @@ pub enum Command {
     Schedules(schedules::Arguments),
     /// Enqueue a run for each slot of a range of days
     Backfill(backfill::Arguments),
-    /// Keep a worker running, also after a reboot
+    /// Have the system run a worker: always, or whenever work is due
     Service(service::Arguments),
     /// Copy the queue while it is in use
     Backup(backup::Arguments),
@@ -187,7 +190,7 @@ impl Command {
             Self::Disable(arguments) => arguments.run(app, false).await,
             Self::Schedules(arguments) => arguments.run(app).await,
             Self::Backfill(arguments) => arguments.run(app).await,
-            Self::Service(arguments) => arguments.run(app),
+            Self::Service(arguments) => arguments.run(app).await,
             Self::Backup(arguments) => arguments.run(app).await,
             Self::Restore(arguments) => arguments.run(app).await,
             Self::Migrate(arguments) => arguments.run(app).await,

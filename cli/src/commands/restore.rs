@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use serde_json::json;
-use workchain::Queue;
 
 use crate::app::{App, Exit};
 use crate::full_disk;
@@ -17,7 +16,7 @@ pub struct Arguments {
 
 impl Arguments {
     pub async fn run(self, app: &App) -> Result<Exit> {
-        let kept = Queue::restore(&self.backup, app.db()?).await;
+        let kept = app.builder()?.restore(&self.backup, app.db()?).await;
         let kept = kept.map_err(|error| full_disk::in_restore(app, &self.backup, error))?;
         let kept = kept.as_ref().map(|folder| folder.to_string_lossy());
         let (backup, to) = (self.backup.to_string_lossy(), app.address()?);

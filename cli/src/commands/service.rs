@@ -1,21 +1,20 @@
-//! `workchain service`: the files by which systemd or launchd keeps a worker running.
+//! `workchain service`: having systemd, launchd or Task Scheduler run a worker.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, bail};
-use etcetera::BaseStrategy;
 use serde_json::json;
+use workchain::{Service, ServiceManager};
 
-use crate::app::{App, Exit};
+use crate::app::{App, Exit, KEY_VARIABLE, quoted};
 use crate::foreground::WorkerOptions;
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
     #[command(subcommand)]
     action: Action,
-    /// The default is launchd on macOS, and else systemd
-    #[arg(long, global = true)]
+    /// The default is launchd on macOS, task-scheduler on Windows, and else systemd
+    #[arg(long, global = true, ignore_case = true)]
     manager: Option<Manager>,
     /// What the service is called, so that each queue can have one
     #[arg(long, global = true, default_value = "workchain")]
@@ -24,9 +23,12 @@ pub struct Arguments {
 
 #[derive(Debug, clap::Subcommand)]
 enum Action {
-    /// Write a systemd user unit or a launchd agent for a worker on this queue
+    /// Have the system start a worker on this queue when you log in, and keep it running
     Install {
-        /// Only print it
+        /// Keep no worker running: start one whenever work is due, which exits when it is done
+        #[arg(long, conflicts_with = "print")]
+        on_demand: bool,
+        /// Only print the service's file
         #[arg(long)]
         print: bool,
         #[command(flatten)]
@@ -40,86 +42,96 @@ enum Action {
 enum Manager {
     Systemd,
     Launchd,
+    TaskScheduler,
 }
 
 impl Arguments {
-    pub fn run(self, app: &App) -> Result<Exit> {
+    pub async fn run(self, app: &App) -> Result<Exit> {
         let Self { action, manager, name } = self;
-        if name.is_empty()
-            || !name
-                .chars()
-                .all(|character| character.is_ascii_alphanumeric() || "-_.".contains(character))
-        {
-            bail!("a service's name has only letters, digits, `-`, `_` and `.`");
-        }
-        if cfg!(windows) {
-            bail!("on Windows, have the Task Scheduler start `{}` at logon", app.command("worker"));
-        }
-        let manager = manager.unwrap_or(if cfg!(target_os = "macos") {
-            Manager::Launchd
-        } else {
-            Manager::Systemd
+        let manager = manager.map_or_else(ServiceManager::default, |manager| match manager {
+            Manager::Systemd => ServiceManager::Systemd,
+            Manager::Launchd => ServiceManager::Launchd,
+            Manager::TaskScheduler => ServiceManager::TaskScheduler,
         });
-        let (file, link) = paths(manager, &name)?;
-        let quoted = shlex::try_quote(&file.to_string_lossy())?.into_owned();
-        let Action::Install { print, options } = action else {
-            link.iter().for_each(|link| drop(fs::remove_file(link)));
-            fs::remove_file(&file).with_context(|| format!("could not remove {quoted}"))?;
-            let stop = if manager == Manager::Systemd {
-                format!("systemctl --user stop {name}")
-            } else {
-                format!("launchctl remove {name}")
+        let service = Service::new(&name).manager(manager);
+        let file = service.file()?;
+        let shown = quoted(&file.to_string_lossy());
+        let Action::Install { on_demand, print, options } = action else {
+            service.uninstall()?;
+            let stop = match manager {
+                ServiceManager::Systemd => {
+                    format!("\nto stop it now: systemctl --user stop {name}")
+                }
+                ServiceManager::TaskScheduler => {
+                    "\na worker that is running goes on until you log out".into()
+                }
+                _ => String::new(),
             };
-            return app
-                .out
-                .json_or_line(
-                    &json!({ "removed": file }),
-                    format_args!("removed {quoted}\nto stop it now: {stop}"),
-                )
-                .map(|()| Exit::Done);
+            app.out
+                .json_or_line(&json!({ "removed": file }), format_args!("removed {shown}{stop}"))?;
+            return Ok(Exit::Done);
         };
-        let (words, variables) = (command_line(app, &options)?, environment(app, print)?);
-        let text = if manager == Manager::Systemd {
-            unit(&words, &variables)
-        } else {
-            launchd_agent(&name, &words, &variables)
+
+        let service = service.program(own_path()?).args(arguments(app, &options)?);
+        let service = match manager {
+            ServiceManager::TaskScheduler => for_task_scheduler(service, app)?,
+            _ => (environment(app, print)?.into_iter())
+                .fold(service, |it, (name, value)| it.env(name, value)),
         };
         if print {
-            return app
-                .out
-                .json_or_line(&json!({ "file": file, "text": text }), text.trim_end())
-                .map(|()| Exit::Done);
+            let text = service.text()?;
+            app.out.json_or_line(&json!({ "file": file, "text": text }), text.trim_end())?;
+            return Ok(Exit::Done);
         }
-        install(&file, link.as_deref(), &text)
-            .with_context(|| format!("could not write {quoted}"))?;
-        let next = match manager {
-            Manager::Systemd => format!(
-                "to start it now: systemctl --user daemon-reload && systemctl --user restart {name}\n\
-         to start it at boot, before you log in: loginctl enable-linger"
-            ),
-            Manager::Launchd => format!("to start it now: launchctl load {quoted}"),
+        let what = if on_demand {
+            app.open_or_create().await?.register_wake_up(service.args(["--woken"])).await?;
+            "whenever work is due".to_owned()
+        } else {
+            service.install()?;
+            format!("when you log in\n{}", how_to_start(manager, &name, &shown))
         };
-        app.out
-            .json_or_line(
-                &json!({ "file": file }),
-                format_args!("wrote {quoted}, which starts a worker when you log in\n{next}"),
-            )
-            .map(|()| Exit::Done)
+        let linger = (manager == ServiceManager::Systemd)
+            .then_some("\nto start it at boot, before you log in: loginctl enable-linger");
+        app.out.json_or_line(
+            &json!({ "file": file }),
+            format_args!(
+                "wrote {shown}, which starts a worker {what}{}",
+                linger.unwrap_or_default()
+            ),
+        )?;
+        Ok(Exit::Done)
     }
 }
 
-/// The path of the service's file, and that of the link which enables it.
-fn paths(manager: Manager, name: &str) -> Result<(PathBuf, Option<PathBuf>)> {
-    let folders = etcetera::base_strategy::Xdg::new().context("there is no home folder")?;
-    let (units, unit) = (folders.config_dir().join("systemd/user"), format!("{name}.service"));
-    Ok(match manager {
-        Manager::Systemd => {
-            (units.join(&unit), Some(units.join("default.target.wants").join(unit)))
+fn how_to_start(manager: ServiceManager, name: &str, file: &str) -> String {
+    let command = match manager {
+        ServiceManager::Launchd => {
+            format!(
+                "launchctl bootout gui/$UID/{name} 2>/dev/null; launchctl bootstrap gui/$UID {file}"
+            )
         }
-        Manager::Launchd => {
-            (folders.home_dir().join(format!("Library/LaunchAgents/{name}.plist")), None)
+        ServiceManager::TaskScheduler => {
+            let task = format!("{name}-{}", std::env::var("USERNAME").unwrap_or_default());
+            format!("schtasks /Run /TN {}", quoted(&task))
         }
-    })
+        _ => format!("systemctl --user daemon-reload && systemctl --user restart {name}"),
+    };
+    format!("to start it now: {command}")
+}
+
+/// A task has the user's own environment and no other, so all else must be in its arguments.
+fn for_task_scheduler(service: Service, app: &App) -> Result<Service> {
+    if app.key_file.is_none() && app.key()?.is_some() {
+        bail!(
+            "Task Scheduler cannot be given {KEY_VARIABLE}; put the key in a file, and give --key-file"
+        );
+    }
+    let service = service.args(["--no-console"]);
+    if app.url().is_none() {
+        return Ok(service);
+    }
+    app.out.note(r"note: the service is given no password, and reads it from %APPDATA%\postgresql\pgpass.conf");
+    Ok(service.args(["--db".into(), app.address()?]))
 }
 
 /// The path by which the program was called, if that resolves to this executable. A package manager
@@ -131,7 +143,7 @@ fn own_path() -> Result<PathBuf> {
     Ok(called.filter(|path| path.canonicalize().ok() == real.canonicalize().ok()).unwrap_or(real))
 }
 
-fn command_line(
+fn arguments(
     app: &App,
     WorkerOptions { concurrency, groups, max_cpu, max_memory, debug }: &WorkerOptions,
 ) -> Result<Vec<String>> {
@@ -140,9 +152,12 @@ fn command_line(
             .map(str::to_owned)
             .with_context(|| format!("{} is not Unicode", path.display()))
     };
-    let mut words = vec![text(own_path()?)?, "worker".into()];
+    let mut words = vec!["worker".into()];
     if app.url().is_none() {
         words.extend(["--db".into(), text(std::path::absolute(app.db()?)?)?]);
+    }
+    if let Some(file) = &app.key_file {
+        words.extend(["--key-file".into(), text(std::path::absolute(file)?)?]);
     }
     words.extend(concurrency.map(|max| format!("--concurrency={max}")));
     words.extend(groups.iter().map(|group| format!("--group={group}")));
@@ -153,9 +168,12 @@ fn command_line(
 }
 
 /// The service's environment. The queue's URL is passed here because every user of the machine can
-/// read a command line. If the file is only printed, the password is left out.
+/// read a command line. If the file is only printed, the password and the key are left out.
 fn environment(app: &App, is_printed: bool) -> Result<Vec<(&'static str, String)>> {
     let mut variables = vec![("PATH", std::env::var("PATH").unwrap_or_default())];
+    if app.key_file.is_none() && !is_printed {
+        variables.extend(app.key()?.map(|key| (KEY_VARIABLE, key)));
+    }
     if let Some(url) = app.url() {
         let shown = app.address()?;
         variables.push(("WORKCHAIN_DB", if is_printed { shown } else { url.into() }));
@@ -172,80 +190,4 @@ fn environment(app: &App, is_printed: bool) -> Result<Vec<(&'static str, String)
         }
     }
     Ok(variables)
-}
-
-fn install(file: &Path, link: Option<&Path>, text: &str) -> std::io::Result<()> {
-    [file].into_iter().chain(link).filter_map(Path::parent).try_for_each(fs::create_dir_all)?;
-    let mut private = fs::File::create(file)?;
-    #[cfg(unix)]
-    private.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
-    std::io::Write::write_all(&mut private, text.as_bytes())?;
-    #[cfg(unix)]
-    if let Some(link) = link.filter(|link| !link.is_symlink()) {
-        std::os::unix::fs::symlink(file, link)?;
-    }
-    Ok(())
-}
-
-/// The text of a systemd unit.
-fn unit(words: &[String], variables: &[(&str, String)]) -> String {
-    let quoted = |word: &str| {
-        format!(
-            "\"{}\"",
-            word.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n").replace('%', "%%")
-        )
-    };
-    // Variables are expanded in the arguments, but not in the program's own path.
-    let arguments = words[1..].iter().map(|word| quoted(word).replace('$', "$$"));
-    let command: Vec<String> = [quoted(&words[0])].into_iter().chain(arguments).collect();
-    format!(
-        "[Unit]
-Description=workchain worker
-
-[Service]
-ExecStart={}
-Environment={}
-Restart=always
-RestartSec=2
-# The worker ends its tasks itself, so that they count as interrupted and not as failed.
-KillMode=mixed
-OOMPolicy=continue
-
-[Install]
-WantedBy=default.target
-",
-        command.join(" "),
-        Vec::from_iter(variables.iter().map(|(name, value)| quoted(&format!("{name}={value}"))))
-            .join(" "),
-    )
-}
-
-/// The text of a launchd agent.
-fn launchd_agent(name: &str, words: &[String], variables: &[(&str, String)]) -> String {
-    let string = |text: &str| {
-        format!(
-            "<string>{}</string>",
-            text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
-        )
-    };
-    format!(
-        r#"<?xml version="1.0" encoding="UTF-8"?>
-<!DOCTYPE plist PUBLIC "-//Apple//DTD PLIST 1.0//EN" "http://www.apple.com/DTDs/PropertyList-1.0.dtd">
-<plist version="1.0">
-<dict>
-  <key>Label</key>{}
-  <key>ProgramArguments</key><array>{}</array>
-  <key>EnvironmentVariables</key><dict>{}</dict>
-  <key>RunAtLoad</key><true/>
-  <key>KeepAlive</key><true/>
-</dict>
-</plist>
-"#,
-        string(name),
-        words.iter().map(|word| string(word)).collect::<String>(),
-        variables
-            .iter()
-            .map(|(name, value)| format!("<key>{name}</key>{}", string(value)))
-            .collect::<String>(),
-    )
 }

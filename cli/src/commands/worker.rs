@@ -24,12 +24,24 @@ pub struct Arguments {
     /// Exit when nothing is running, due, or to be tried again within a minute; with 1 if work failed
     #[arg(long)]
     until_idle: bool,
+    /// For `service install --on-demand`: do what is due and exit, unless another worker is alive
+    #[arg(long, conflicts_with = "until_idle")]
+    woken: bool,
+    /// For Task Scheduler: close the console window that it opens
+    #[arg(long, hide = true)]
+    no_console: bool,
     #[command(flatten)]
     options: WorkerOptions,
 }
 
 impl Arguments {
     pub async fn run(self, app: &App) -> Result<Exit> {
+        if self.no_console {
+            close_console();
+        }
+        if self.woken {
+            return self.work_woken(app).await;
+        }
         let (queue, mut signals) = (app.open_or_create().await?, Signals::catch()?);
         let began = queue.now();
         if self.until_idle {
@@ -44,6 +56,23 @@ impl Arguments {
             _ = signals.next() => Ok(()),
         };
         // The shutdown also follows an error, so that no task's process outlives the program.
+        signals.shut_down(worker).await?;
+        ended?;
+        Files::of(&queue).tidy().await?;
+        Ok(Exit::Done)
+    }
+
+    /// A task that fails is no failure of the service, so it exits with 0.
+    async fn work_woken(&self, app: &App) -> Result<Exit> {
+        let (queue, mut signals) = (app.open().await?, Signals::catch()?);
+        let Some(worker) = self.options.worker(app, &queue).await?.start_woken().await? else {
+            app.out.line("another worker is alive");
+            return Ok(Exit::Done);
+        };
+        let ended: Result<()> = tokio::select! {
+            remaining = worker.leave_when_idle() => remaining.map(drop).map_err(Into::into),
+            _ = signals.next() => Ok(()),
+        };
         signals.shut_down(worker).await?;
         ended?;
         Files::of(&queue).tidy().await?;
@@ -94,6 +123,15 @@ impl Arguments {
         }
         Ok(Exit::Done)
     }
+}
+
+#[allow(unsafe_code, reason = "one call into the Windows API")]
+fn close_console() {
+    // SAFETY: it takes nothing, and the standard library ignores writes to a console that has gone.
+    #[cfg(windows)]
+    unsafe {
+        windows_sys::Win32::System::Console::FreeConsole()
+    };
 }
 
 /// The time of the next retry of work that was attempted after `since`, if that retry is soon.

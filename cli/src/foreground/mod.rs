@@ -7,7 +7,7 @@ use workchain::{Chain, Queue, RunId, RunInfo, Worker, WorkerBuilder};
 use workchain_flow::{Files, Flow, Mistake, check_group};
 
 use self::progress::Progress;
-use crate::app::{App, Exit, TOKEN_VARIABLES};
+use crate::app::{App, Exit, KEY_VARIABLE, TOKEN_VARIABLES};
 use crate::explain;
 use crate::log_reader::is_outage;
 use crate::report::headline;
@@ -39,8 +39,11 @@ pub fn group(typed: &str) -> Result<String, Mistake> {
 
 impl WorkerOptions {
     pub async fn worker(&self, app: &App, queue: &Queue) -> Result<WorkerBuilder> {
-        let mut flow =
-            Flow::new().keep_scratch(self.debug).mask(app.passwords()).withhold(TOKEN_VARIABLES);
+        let mut flow = Flow::new()
+            .keep_scratch(self.debug)
+            .mask(app.passwords())
+            .withhold(TOKEN_VARIABLES)
+            .replace_variable(KEY_VARIABLE, None);
         // Tasks must not inherit the queue's password.
         if app.url().is_some() {
             let address = std::env::var_os("WORKCHAIN_DB").map(|_| app.address()).transpose()?;

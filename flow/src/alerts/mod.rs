@@ -14,7 +14,7 @@ pub(crate) use self::router::AlertRouter;
 #[cfg(feature = "http")]
 pub(crate) use self::webhook::{Slack, Webhook};
 use crate::run::{Alert, AlertChannel, Process, Task};
-use crate::tasks::{Command, Shell};
+use crate::tasks::{Command, PowerShell, Shell};
 
 /// A process whose environment describes the alert.
 async fn process_for<'a>(alert: &Alert, task: &'a Task) -> Result<Process<'a>, Failure> {
@@ -42,5 +42,13 @@ impl AlertChannel for Shell {
 
     async fn send(self, alert: Alert, task: &Task) -> Result<(), Failure> {
         self.run_in(process_for(&alert, task).await?, task).await
+    }
+}
+
+impl AlertChannel for PowerShell {
+    const NAME: &'static str = "powershell";
+
+    async fn send(self, alert: Alert, task: &Task) -> Result<(), Failure> {
+        self.run_in(process_for(&alert, task).await?).await
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 /// The keys whose values are programs, and so get a field of several lines.
-const SCRIPTS: [&str; 5] = ["shell", "script", "query", "source", "body"];
+const SCRIPTS: [&str; 7] = ["shell", "powershell", "cmd", "script", "query", "source", "body"];
 
 /// One key of a task or of the workflow.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -234,6 +234,8 @@ pub(crate) struct TaskOptions {
     pub on_interrupt: OnInterrupt,
     /// If it fails, the tasks that need it run all the same, and the run can still succeed.
     pub may_fail: bool,
+    /// The machine does not go to sleep by itself while it runs.
+    pub keep_awake: bool,
     /// What the machine must offer, such as `network`, `unmetered`, `charging` or `idle`.
     pub requires: Vec<String>,
     /// It runs only on a worker that was started with this `--group`.

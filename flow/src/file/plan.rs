@@ -80,6 +80,8 @@ pub(crate) struct Policy {
     pub delay: Option<Length>,
     pub on_interrupt: OnInterrupt,
     pub may_fail: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub keeps_awake: bool,
     pub requires: Vec<String>,
     pub priority: i32,
     pub key: Option<String>,
@@ -351,6 +353,9 @@ impl Policy {
         }
         if self.on_interrupt == OnInterrupt::Fail {
             work = work.at_most_once();
+        }
+        if self.keeps_awake {
+            work = work.keep_awake();
         }
         if self.may_fail { work.may_fail() } else { work }
     }

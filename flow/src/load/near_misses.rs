@@ -123,6 +123,14 @@ impl Checker<'_, '_> {
                     .text()
                     .map_or_else(Vec::new, |_| self.check_script(task_type, script));
             }
+            "powershell" | "cmd" => {
+                let names = find_all!(r"(?i)\$\{?env:(\w+)", spec.key());
+                let names = names.chain(
+                    find_all!(r"[%!]([A-Za-z_]\w*)[%!]", spec.key()).filter(|_| task_type == "cmd"),
+                );
+                let names = BTreeSet::from_iter(names.map(|it| it.0));
+                return names.into_iter().map(|name| NameUse::variable(name, spec)).collect();
+            }
             "command" => self.check_command(spec.items(), has_own_variables(task_type, spec)),
             "for_each" | "wait" => {
                 let is_off =

@@ -169,7 +169,7 @@ fn from_disk(path: &Path) -> io::Result<(PathBuf, Arc<str>)> {
         .map_err(|_| io::Error::other("it is not UTF-8 text; save it as UTF-8"))?;
     let whole = std::path::absolute(path)?;
     let folder = whole.parent().unwrap_or(&whole);
-    // Windows gives a form of path here that many programs cannot work in.
+    // On Windows it would turn a mapped drive into a network path, which cmd cannot work in.
     let folder = if cfg!(windows) { folder.to_owned() } else { folder.canonicalize()? };
     Ok((folder.join(whole.file_name().unwrap_or_default()), text.into()))
 }

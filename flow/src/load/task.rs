@@ -253,6 +253,7 @@ impl Checker<'_, '_> {
             user,
             resources,
             printed_outputs,
+            keep_awake,
             ..
         } = options;
         let optional_outputs =
@@ -316,6 +317,7 @@ impl Checker<'_, '_> {
             delay,
             on_interrupt,
             may_fail: may_fail && !entry.branches,
+            keeps_awake: keep_awake,
             requires,
             priority,
             key,

@@ -1,7 +1,7 @@
 //! Resources in S3, and in stores that speak its protocol.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
@@ -36,9 +36,14 @@ impl ResourceStore for S3 {
         }
         let mut objects = bucket.list(Some(&object));
         while let Some(found) = objects.try_next().await.map_err(plain)? {
-            // The client refuses a key with an empty or a dotted part, so this stays inside.
-            let parts = found.location.prefix_match(&object).into_iter().flatten();
-            let path = parts.fold(to.to_owned(), |path, part| path.join(part.as_ref()));
+            let mut parts = found.location.prefix_match(&object).into_iter().flatten();
+            let path = parts.try_fold(to.to_owned(), |path, part| within(&path, part.as_ref()));
+            let path = path.ok_or_else(|| {
+                permanent_failure(format!(
+                    "{:?} cannot be the name of a file here",
+                    found.location.as_ref()
+                ))
+            })?;
             // Such as the empty object by which a console shows a folder.
             if found.size == 0 && bucket.head(&found.location).await.is_err() {
                 continue;
@@ -48,6 +53,13 @@ impl ResourceStore for S3 {
         }
         if to.exists() { Ok(()) } else { Err("there is no object under it".into()) }
     }
+}
+
+/// `None` if the part of a key is more than a name. On Windows, `..\x` and `C:x` would lead out of the folder, and
+/// `a:b` into another file.
+fn within(folder: &Path, part: &str) -> Option<PathBuf> {
+    let is_name = Path::new(part).components().eq([Component::Normal(part.as_ref())]);
+    (is_name && !(cfg!(windows) && part.contains(':'))).then(|| folder.join(part))
 }
 
 /// With no key, requests are not signed.
@@ -78,5 +90,23 @@ fn plain(error: object_store::Error) -> Failure {
     match error {
         object_store::Error::NotFound { .. } => "there is no such object".into(),
         other => other.to_string().into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_part_of_a_key_stays_in_its_folder() {
+        let folder = Path::new("day");
+        assert_eq!(within(folder, "a b.csv"), Some(folder.join("a b.csv")));
+        assert_eq!(
+            [within(folder, ".."), within(folder, "a/b"), within(folder, "")],
+            [None, None, None]
+        );
+        for part in [r"..\..\x", r"C:\x", "C:x", r"\x", r"a\", "a.txt:hidden"] {
+            assert_eq!(within(folder, part).is_none(), cfg!(windows), "{part}");
+        }
     }
 }

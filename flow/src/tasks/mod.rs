@@ -12,6 +12,7 @@ mod shell;
 mod sql;
 mod switch;
 mod wait;
+mod windows_shells;
 
 pub(crate) use approval::Approval;
 #[cfg(feature = "http")]
@@ -25,3 +26,4 @@ pub(crate) use shell::Shell;
 pub(crate) use sql::Sql;
 pub(crate) use switch::Switch;
 pub(crate) use wait::Wait;
+pub(crate) use windows_shells::{Cmd, PowerShell};

@@ -56,7 +56,7 @@ impl TaskType for Command {
 pub(crate) struct Python {
     /// The script itself.
     script: String,
-    /// The program that runs it, such as `.venv/bin/python`. The default is `python3`.
+    /// The program that runs it, such as `.venv/bin/python`. The default is `python3`, and on Windows `python`.
     interpreter: Option<Template>,
 }
 
@@ -71,7 +71,12 @@ impl TaskType for Python {
         let path = std::env::join_paths(
             [".".into()].into_iter().chain(inherited.iter().flat_map(std::env::split_paths)),
         )?;
-        let process = task.process().await?.env("PYTHONPATH", path).env("PYTHONUNBUFFERED", "1");
+        let mut process =
+            task.process().await?.env("PYTHONPATH", path).env("PYTHONUNBUFFERED", "1");
+        // So that it reads and writes the files of its values as UTF-8, as it does elsewhere.
+        if cfg!(windows) && std::env::var_os("PYTHONUTF8").is_none() {
+            process = process.env("PYTHONUTF8", "1");
+        }
         let script = process.script("workchain-task.py", &self.script)?;
         process.run(interpreter, [script]).await
     }

@@ -8,6 +8,7 @@ use super::peers::Transport;
 use super::pending_writes::PendingWrites;
 use super::running_attempts::RunningAttempts;
 use crate::engine::claim::ClaimRequest;
+use crate::engine::wake_up::Occasion;
 use crate::engine::{AttemptId, Claim, Txn, look};
 use crate::host::CoordinationDir;
 use crate::model::time::SECOND;
@@ -99,6 +100,22 @@ impl LocalWorkers {
     /// A worker for reserved runs fires no schedule, since it would not work the run.
     pub(super) fn fire_schedules(&self) -> bool {
         self.active.iter().any(|worker| !worker.limits.filter.only_reserved)
+    }
+
+    /// What a transaction with these changes means for the queue's wake-up.
+    pub(super) fn occasion(&self, changes: Option<&WorkersChanges>) -> Occasion {
+        let mut has_own_worker = false;
+        for (index, worker) in
+            self.active.iter().enumerate().filter(|it| !it.1.limits.filter.only_reserved)
+        {
+            match changes.and_then(|all| all.workers.get(index)?.left) {
+                Some(remaining) if !worker.is_leaving() => {
+                    return Occasion::Drained(remaining.next_due);
+                }
+                left => has_own_worker |= left.is_none(),
+            }
+        }
+        Occasion::Change { has_own_worker }
     }
 
     pub(super) fn await_readings(&self) -> bool {

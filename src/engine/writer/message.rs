@@ -35,6 +35,8 @@ pub(in crate::engine) enum Message {
     Listen,
     /// Look for dead workers in the next round.
     Probe,
+    /// The next stored time has passed, perhaps while the machine slept.
+    Alarm,
     PeerEvent(PeerEvent),
     Lease(ServerEvent),
     /// Answered once its workers may claim.

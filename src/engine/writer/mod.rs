@@ -20,8 +20,10 @@ mod pending_writes;
 mod pruner;
 mod recovery;
 mod request;
+mod resume_alarm;
 mod running_attempts;
 mod waiters;
+mod wake_up_timer;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{Receiver, Sender};
@@ -108,6 +110,7 @@ impl Writer {
             if self.is_closing && !self.has_writes_to_finish() {
                 return;
             }
+            self.parts.set_alarm();
             let pause = self.time_to_sleep();
             self.inbox.wait(self.parts.take_expected(), pause);
         }

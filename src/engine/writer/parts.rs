@@ -18,8 +18,10 @@ use super::peers::Peers;
 use super::pending_writes::{LOCK_PAUSE, PendingWrites, WriteBatch};
 use super::pruner::Pruner;
 use super::recovery::{Probed, Recovery};
+use super::resume_alarm::ResumeAlarm;
 use super::running_attempts::RunningAttempts;
 use super::waiters::{Checked, Waiters};
+use super::wake_up_timer::WakeUpTimer;
 use crate::engine::finish::AttemptResult;
 use crate::engine::{AttemptId, AttemptOutcome, BulkSizes, Txn};
 use crate::host::{Clock, CoordinationDir};
@@ -41,6 +43,8 @@ pub(super) struct Parts {
     pruner: Pruner,
     bulk_steps: BulkSteps,
     peers: Peers,
+    resume_alarm: ResumeAlarm,
+    wake_up_timer: WakeUpTimer,
     clock: Clock,
     busy_timeout: Duration,
     /// When a round is to follow an event, such as a new worker or another process's commit.
@@ -98,6 +102,8 @@ impl Parts {
             recovery: Recovery::new(coordination.clone()),
             pruner: Pruner::default(),
             bulk_steps: BulkSteps::new(bulk_sizes),
+            resume_alarm: ResumeAlarm::new(outbox.clone()),
+            wake_up_timer: WakeUpTimer::new(coordination.clone()),
             peers: Peers::new(coordination, outbox),
             clock: options.clock.clone(),
             busy_timeout: options.busy_timeout,
@@ -123,6 +129,8 @@ impl Parts {
         let round =
             (batch.claims && txn.moved_to.is_none()).then(|| self.round(txn, began)).transpose()?;
         txn.flush()?;
+        let of_workers = round.as_ref().map(|round| &round.of_workers);
+        self.wake_up_timer.in_transaction(txn, self.workers.occasion(of_workers))?;
         Ok(Some(Changes {
             deadlines,
             finished_runs: std::mem::take(&mut txn.finished_runs),
@@ -286,6 +294,10 @@ impl Parts {
             }
             Message::Listen => self.start_listening(),
             Message::Probe => self.recovery.probe_in_next_round(),
+            Message::Alarm => {
+                self.resume_alarm.on_fired();
+                self.request_round_if(!self.workers.is_empty());
+            }
             Message::PeerEvent(event) => {
                 self.peers.on_event(event);
                 // It can also be an `enqueue_in` within this writer's own transaction.
@@ -396,6 +408,14 @@ impl Parts {
         self.is_watching().then(|| self.peers.next_safety_check())
     }
 
+    /// Call it before the writer sleeps.
+    pub(super) fn set_alarm(&mut self) {
+        let due = self.attempts.next_deadline().into_iter().chain(self.due_work.due_at()).min();
+        if let Some(due) = due.filter(|_| self.clock.runs()) {
+            self.resume_alarm.set(due, &self.clock);
+        }
+    }
+
     /// A test's clock does not move while the writer sleeps.
     pub(super) fn time_to_next_timer(&self) -> Option<Duration> {
         self.clock.runs().then(|| self.next_on_the_clock()).flatten()
@@ -403,7 +423,7 @@ impl Parts {
 
     /// How long it is until something is due on the queue's own clocks.
     fn next_on_the_clock(&self) -> Option<Duration> {
-        let (steady, wall) = self.attempts.next_timers();
+        let (steady, wall) = (self.attempts.next_timer(), self.attempts.next_deadline());
         let steady = steady.into_iter().chain(self.workers.next_timer()).min();
         let wall = wall.into_iter().chain(self.due_work.due_at()).min().map(time::system_time);
         let steady = steady.map(|at| at.saturating_sub(self.clock.elapsed()));

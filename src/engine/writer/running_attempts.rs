@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 use crate::Result;
 use crate::engine::finish::AttemptResult;
 use crate::engine::{AttemptControl, AttemptId, Claim, Txn};
-use crate::host::Clock;
+use crate::host::{Awake, Clock, KeepAwake};
 use crate::model::{Json, LaneKey, Log, Millis, StopReason, WorkerId, time};
 
 /// Updates are stored at most this often.
@@ -20,6 +20,7 @@ const UPDATE_PAUSE: Duration = Duration::from_millis(100);
 pub(super) struct RunningAttempts {
     by_id: foldhash::HashMap<AttemptId, RunningAttempt>,
     clock: Clock,
+    keep_awake: KeepAwake,
     /// When their updates are next to be stored, and when they last were.
     store_at: Option<Instant>,
     stored_at: Option<Instant>,
@@ -44,6 +45,7 @@ pub(super) struct RunningAttempt {
     /// The same of its log, and how many bytes come before that.
     log: Vec<u8>,
     log_start: i64,
+    _awake: Option<Awake>,
 }
 
 impl RunningAttempt {
@@ -86,6 +88,7 @@ impl RunningAttempts {
         Self {
             by_id: Default::default(),
             clock,
+            keep_awake: KeepAwake::default(),
             store_at: None,
             stored_at: None,
             is_collected: false,
@@ -118,6 +121,8 @@ impl RunningAttempts {
             progress: None,
             log: Vec::new(),
             log_start: claim.log_length,
+            _awake: (claim.info.options.keeps_awake && self.clock.runs())
+                .then(|| self.keep_awake.ask()),
         };
         self.by_id.insert(claim.info.attempt_id, attempt);
         control
@@ -280,13 +285,17 @@ impl RunningAttempts {
         }
     }
 
-    /// The next timer on the steady clock, and on the wall clock.
-    pub(super) fn next_timers(&self) -> (Option<Duration>, Option<Millis>) {
+    /// On the steady clock.
+    pub(super) fn next_timer(&self) -> Option<Duration> {
         let steady = self.by_id.values().flat_map(|attempt| {
             let sleeps = attempt.sleeps.iter().map(|(until, _)| *until);
             attempt.timeout_at.into_iter().chain(attempt.drop_at).chain(sleeps)
         });
-        (steady.min(), self.by_id.values().filter_map(|attempt| attempt.deadline_at).min())
+        steady.min()
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Millis> {
+        self.by_id.values().filter_map(|attempt| attempt.deadline_at).min()
     }
 
     /// Returns whether any has updates that are not committed yet.

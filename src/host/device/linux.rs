@@ -1,15 +1,18 @@
 //! Linux: the kernel's interfaces and routes, with NetworkManager and logind where they run.
 
-use std::fs;
 use std::path::Path;
 use std::sync::{Arc, LazyLock, mpsc};
 use std::time::Duration;
+use std::{fs, io};
 
 use nix::ifaddrs::{InterfaceAddress, getifaddrs};
 use nix::net::if_::InterfaceFlags;
 use zbus::OwnedVariant;
 
 const NETWORK_MANAGER: &str = "org.freedesktop.NetworkManager";
+const LOGIND: &str = "org.freedesktop.login1";
+const LOGIND_PATH: &str = "/org/freedesktop/login1";
+const LOGIND_MANAGER: &str = "org.freedesktop.login1.Manager";
 const BUS_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(crate) fn has_network() -> bool {
@@ -63,13 +66,28 @@ fn is_mobile(uevent: &str, link_type: &str) -> bool {
 
 /// Without logind there is no session, and so nobody to disturb.
 pub(crate) fn is_idle() -> bool {
-    let hint = property(
-        "org.freedesktop.login1",
-        "/org/freedesktop/login1",
-        "org.freedesktop.login1.Manager",
-        "IdleHint",
-    );
+    let hint = property(LOGIND, LOGIND_PATH, LOGIND_MANAGER, "IdleHint");
     hint.and_then(|hint| hint.try_into().ok()).unwrap_or(true)
+}
+
+/// logind holds off sleep until the descriptor is closed.
+pub(crate) fn prevent_sleep() -> io::Result<impl Sized> {
+    let inhibit = |what: &'static str| {
+        on_bus(async move |bus| {
+            let request = (what, super::super::program_name(), "Work is running", "block");
+            let reply = bus.call_method(
+                Some(LOGIND),
+                LOGIND_PATH,
+                Some(LOGIND_MANAGER),
+                "Inhibit",
+                &request,
+            );
+            reply.await.ok()?.body().deserialize::<zbus::OwnedFd>().ok()
+        })
+    };
+    // A process outside any session may be allowed only the second.
+    (inhibit("idle:sleep").or_else(|| inhibit("idle")))
+        .ok_or_else(|| io::Error::other("logind is not running, or has refused"))
 }
 
 fn about(interface: &str) -> std::path::PathBuf {
@@ -104,29 +122,34 @@ fn network_manager(name: &'static str) -> Option<u32> {
         .ok()
 }
 
-/// Asks on a thread of its own, because nothing else bounds the wait for a bus that never answers.
 fn property(
     service: &'static str,
     path: &'static str,
     interface: &'static str,
     name: &'static str,
 ) -> Option<OwnedVariant> {
+    on_bus(async move |bus| {
+        let properties = Some("org.freedesktop.DBus.Properties");
+        let reply =
+            bus.call_method(Some(service), path, properties, "Get", &(interface, name)).await;
+        reply.ok()?.body().deserialize().ok()
+    })
+}
+
+/// Asks on a thread of its own, because nothing else bounds the wait for a bus that never answers.
+fn on_bus<T: Send + 'static>(
+    ask: impl AsyncFnOnce(zbus::Connection) -> Option<T> + Send + 'static,
+) -> Option<T> {
     // Each thread holds a clone, and too many of them mean that the bus hangs.
     static ASKING: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
     let asking = Some(ASKING.clone()).filter(|asking| Arc::strong_count(asking) < 8)?;
-    let ask = async move {
-        let bus =
-            zbus::connection::Builder::system().method_timeout(BUS_PATIENCE).build().await.ok()?;
-        let properties = Some("org.freedesktop.DBus.Properties");
-        let reply = bus
-            .call_method(Some(service), path, properties, "Get", &(interface, name))
+    let ask = async move || {
+        ask(zbus::connection::Builder::system().method_timeout(BUS_PATIENCE).build().await.ok()?)
             .await
-            .ok()?;
-        reply.body().deserialize().ok()
     };
     let (answer, answered) = mpsc::channel();
     let thread = std::thread::Builder::new().name("workchain-bus".into());
-    thread.spawn(move || drop((answer.send(zbus::block_on(ask)), asking))).ok()?;
+    thread.spawn(move || drop((answer.send(zbus::block_on(ask())), asking))).ok()?;
     answered.recv_timeout(BUS_PATIENCE).ok()?
 }
 

@@ -1,4 +1,4 @@
-//! What the device says of its network, power, storage, user and load.
+//! What the device says of its network, power, storage, user and load, and how it is kept awake.
 //!
 //! A probe that gets no answer gives the one that lets work run: a stalled queue is the worse
 //! mistake.
@@ -11,7 +11,7 @@ mod platform;
 
 use std::path::Path;
 
-pub(crate) use platform::{has_network, is_idle, is_metered};
+pub(crate) use platform::{has_network, is_idle, is_metered, prevent_sleep};
 use starship_battery::State;
 
 const LOW_CHARGE: f32 = 0.15;

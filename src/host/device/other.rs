@@ -15,3 +15,7 @@ pub(crate) fn is_metered() -> bool {
 pub(crate) fn is_idle() -> bool {
     true
 }
+
+pub(crate) fn prevent_sleep() -> std::io::Result<()> {
+    Err(std::io::ErrorKind::Unsupported.into())
+}

@@ -8,14 +8,18 @@ use rusqlite::Connection;
 use rusqlite::backup::{Backup, StepResult};
 use tempfile::{TempDir, TempPath};
 
-use super::connect::connect;
+use super::connect::{Key, connect};
 use super::raw::Header;
 use super::stale_log::beside;
 use crate::host::paths;
 use crate::{Error, Result};
 
 /// `fill` writes a draft, which gets its name only when it is whole and on the disk.
-pub(crate) fn write_backup(to: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+pub(crate) fn write_backup(
+    to: &Path,
+    key: Key<'_>,
+    fill: impl FnOnce(&Path) -> Result<()>,
+) -> Result<()> {
     let failed = |error: std::io::Error| match error.kind() {
         ErrorKind::AlreadyExists => {
             Error::invalid("backup path", format!("{} already exists", to.display()))
@@ -37,7 +41,7 @@ pub(crate) fn write_backup(to: &Path, fill: impl FnOnce(&Path) -> Result<()>) ->
     paths::create_folder(folder).map_err(failed)?;
     let (_drafts, draft) = new_draft(folder).map_err(failed)?;
     fill(&draft)?;
-    finish_draft(&draft)?;
+    finish_draft(&draft, key)?;
     let draft = TempPath::try_from_path(draft).map_err(failed)?;
     draft.persist_noclobber(&to).map_err(|failure| failed(failure.error))?;
     paths::sync_folder(folder).map_err(failed)
@@ -50,22 +54,26 @@ pub(super) fn new_draft(within: &Path) -> io::Result<(TempDir, PathBuf)> {
     Ok((folder, draft))
 }
 
-/// Puts a draft in rollback-journal mode, [so that no log is played into it](super::stale_log), and
+/// Puts a draft that is not encrypted in rollback-journal mode, [so that no log is played into it](super::stale_log), and
 /// syncs it. No connection may have it open.
-pub(super) fn finish_draft(draft: &Path) -> Result<()> {
+pub(super) fn finish_draft(draft: &Path, key: Key<'_>) -> Result<()> {
     let failed = |error| Error::io("finish the copy of the queue", error);
     // Closing ignores a failure to copy the log into the file. This try reports it.
     if beside(draft, "-wal").is_some() {
-        connect(draft)?.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
+        connect(draft, key)?.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
     }
     let (at, mode) = Header::ROLLBACK_MODE;
     let mut file = fs::File::options().write(true).open(draft).map_err(failed)?;
-    file.seek(SeekFrom::Start(at as u64)).map_err(failed)?;
-    file.write_all(&mode).and_then(|()| file.sync_all()).map_err(failed)
+    if key.is_none() {
+        file.seek(SeekFrom::Start(at as u64))
+            .and_then(|_| file.write_all(&mode))
+            .map_err(failed)?;
+    }
+    file.sync_all().map_err(failed)
 }
 
-pub(super) fn copy(source: &Connection, draft: &Path) -> Result<()> {
-    let mut copy = connect(draft)?;
+pub(super) fn copy(source: &Connection, draft: &Path, key: Key<'_>) -> Result<()> {
+    let mut copy = connect(draft, key)?;
     // A draft that fails is thrown away, so it needs no journal.
     copy.pragma_update(None, "journal_mode", "OFF")?;
     // In one step, because a copy in several starts over whenever the source is written.

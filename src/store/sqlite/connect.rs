@@ -6,12 +6,19 @@ use std::time::Duration;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 
-use crate::store::Durability;
+use crate::store::{Durability, EncryptionKey};
 
-pub(super) fn connect(path: &Path) -> rusqlite::Result<Connection> {
-    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+/// `None` for a file that is not encrypted.
+pub(super) type Key<'a> = Option<&'a EncryptionKey>;
+
+fn open(path: &Path, key: Key<'_>, flags: OpenFlags) -> rusqlite::Result<Connection> {
+    let sqlite = Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    key.map_or(Ok(()), |key| key.apply(&sqlite)).map(|()| sqlite)
+}
+
+pub(super) fn connect(path: &Path, key: Key<'_>) -> rusqlite::Result<Connection> {
     #[allow(unused_mut, reason = "older rusqlite versions borrow it shared")]
-    let mut sqlite = Connection::open_with_flags(path, flags)?;
+    let mut sqlite = open(path, key, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
     sqlite.busy_handler(Some(wait_briefly))?;
     // Otherwise a statement is planned again whenever a new value is bound to it.
     sqlite.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
@@ -33,18 +40,22 @@ fn wait_briefly(tries: i32) -> bool {
 /// Opens a file with one of the options that SQLite takes only in a URI.
 pub(super) fn connect_with(
     path: &Path,
+    key: Key<'_>,
     option: &str,
     access: OpenFlags,
 ) -> rusqlite::Result<Connection> {
     let bytes = path.as_os_str().as_encoded_bytes();
     let encoded: String = bytes.iter().map(|byte| format!("%{byte:02x}")).collect();
-    let flags = access | OpenFlags::SQLITE_OPEN_URI | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-    Connection::open_with_flags(format!("file:{encoded}?{option}"), flags)
+    open(format!("file:{encoded}?{option}").as_ref(), key, access | OpenFlags::SQLITE_OPEN_URI)
+}
+
+pub(super) fn connect_read_only(path: &Path, key: Key<'_>) -> rusqlite::Result<Connection> {
+    open(path, key, OpenFlags::SQLITE_OPEN_READ_ONLY)
 }
 
 /// Reads the file without its log, takes no lock, and makes no file beside it.
-pub(super) fn connect_without_log(path: &Path) -> rusqlite::Result<Connection> {
-    connect_with(path, "immutable=1", OpenFlags::SQLITE_OPEN_READ_ONLY)
+pub(super) fn connect_without_log(path: &Path, key: Key<'_>) -> rusqlite::Result<Connection> {
+    connect_with(path, key, "immutable=1", OpenFlags::SQLITE_OPEN_READ_ONLY)
 }
 
 impl Durability {

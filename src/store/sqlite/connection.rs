@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 use rusqlite::TransactionBehavior;
 use rusqlite::ffi::{self, sqlite3};
 
-use super::connect::connect;
-use super::effects;
+use super::connect::{Key, connect};
 use super::files::Files;
 use super::open_guard::OpenGuard;
 use super::session::{Cache, Mode, Session};
+use super::{effects, space};
 use crate::Result;
 use crate::store::pool::Reader;
 use crate::store::{self, Durability, Transaction};
@@ -68,15 +68,15 @@ impl Connection {
         )?;
         take_over_checkpoints(&sqlite);
         effects::guard_transaction(&mut sqlite)?;
-        let page_bytes = sqlite.pragma_query_value(None, "page_size", |row| row.get(0))?;
+        let page_bytes = space::page_size(&sqlite)?;
         let syncs = (durability == Durability::PowerLoss).then_some(0);
         let mut writer = Self::new(sqlite);
         (writer.syncs, writer.page_bytes) = (syncs, page_bytes);
         Ok(writer)
     }
 
-    pub(super) fn reader(path: &Path) -> Result<Self> {
-        let sqlite = connect(path)?;
+    pub(super) fn reader(path: &Path, key: Key<'_>) -> Result<Self> {
+        let sqlite = connect(path, key)?;
         sqlite.busy_timeout(Duration::from_secs(30))?;
         // Whichever connection closes last copies the log into the database.
         Durability::PowerLoss.apply(&sqlite)?;
@@ -202,7 +202,8 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let pragmas = |durability, names: &[&str]| -> Vec<i64> {
             let path = folder.path().join("jobs.db");
-            let (_, writer) = open(&path, durability, Duration::ZERO, false).unwrap();
+            let (_, writer) =
+                open(&path, &store::StoreOptions { durability, ..Default::default() }).unwrap();
             let mode: String =
                 writer.sqlite.query_row("PRAGMA journal_mode", [], |r| r.get(0)).unwrap();
             assert_eq!(mode, "wal");

@@ -42,8 +42,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::pool::Readers;
-use super::{Admin, StoreOptions, Transaction};
-use crate::host::network_file_system;
+use super::{Admin, EncryptionKey, StoreOptions, Transaction};
+use crate::host::{network_file_system, paths};
 use crate::{Error, Result};
 pub(crate) use backup::write_backup;
 use connection::Connection;
@@ -55,6 +55,7 @@ use session::{Cache, Mode, Session};
 pub(crate) struct Database {
     /// Absolute, with links resolved, so that every process derives the same coordination folder.
     path: PathBuf,
+    key: Option<EncryptionKey>,
     files: Files,
     readers: Readers<Connection>,
     open_guard: Option<std::sync::Arc<open_guard::OpenGuard>>,
@@ -73,7 +74,13 @@ impl Database {
         let (path, mut writer) = open::open_or_read_only(path, options)?;
         let files = writer.watch_files(&path)?;
         Ok((
-            Self { path, files, readers: Readers::new(), open_guard: writer.open_guard.clone() },
+            Self {
+                path,
+                key: options.encryption_key.clone(),
+                files,
+                readers: Readers::new(),
+                open_guard: writer.open_guard.clone(),
+            },
             writer,
         ))
     }
@@ -88,7 +95,7 @@ impl Database {
     }
 
     pub(crate) fn back_up(&self, to: &Path) -> Result<()> {
-        self.with_reader(|reader| backup::copy(reader.sqlite(), to))
+        self.with_reader(|reader| backup::copy(reader.sqlite(), to, self.key.as_ref()))
     }
 
     pub(crate) fn compact(&self, busy_timeout: Duration) -> Result<u64> {
@@ -96,7 +103,7 @@ impl Database {
         if self.open_guard.as_ref().is_some_and(|guard| guard.is_read_only) {
             return Err(Error::DiskFull);
         }
-        space::compact(&self.path, busy_timeout)
+        space::compact(&self.path, self.key.as_ref(), busy_timeout)
     }
 
     /// Writes, all or nothing, within the application's open transaction.
@@ -116,7 +123,7 @@ impl Database {
 
     fn check_transaction(&self, theirs: &rusqlite::Connection) -> Result<()> {
         self.files.require_in_place()?;
-        let their_path = theirs.path().and_then(|path| std::fs::canonicalize(path).ok());
+        let their_path = theirs.path().and_then(|path| paths::canonicalize(path).ok());
         if their_path.as_deref() != Some(&self.path) {
             let reason = format!("it is not on the queue's file, {}", self.path.display());
             return Err(Error::invalid("transaction", reason));
@@ -129,6 +136,6 @@ impl Database {
 
     fn with_reader<T>(&self, task: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
         self.files.require_in_place()?;
-        self.readers.with(|| Connection::reader(&self.path), task)
+        self.readers.with(|| Connection::reader(&self.path, self.key.as_ref()), task)
     }
 }

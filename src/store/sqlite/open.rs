@@ -9,14 +9,14 @@ use std::time::{Duration, Instant};
 use rusqlite::config::DbConfig;
 use rusqlite::{ErrorCode, OpenFlags};
 
-use super::connect::{connect, connect_with};
+use super::connect::{Key, connect, connect_with};
 use super::connection::Connection;
 use super::open_guard::{OpenGuard, take_side};
 use super::raw::{self, Header};
 use super::stale_log::{self, OpenBackup, beside};
 use super::{migrate, space};
 use crate::host::paths;
-use crate::store::{Durability, StoreOptions};
+use crate::store::{Durability, EncryptionKey, StoreOptions};
 use crate::{Error, Result};
 
 const SMALLEST_PAGE: u64 = 512;
@@ -29,20 +29,18 @@ pub(super) fn open_or_read_only(
     path: &Path,
     options: &StoreOptions,
 ) -> Result<(PathBuf, Connection)> {
-    match open(path, options.durability, options.busy_timeout, options.must_exist) {
-        Err(Error::DiskFull) if options.allows_full_disk => open_to_read(path),
+    options.encryption_key.iter().try_for_each(EncryptionKey::check)?;
+    match open(path, options) {
+        Err(Error::DiskFull) if options.allows_full_disk => {
+            open_to_read(path, options.encryption_key.as_ref())
+        }
         opened => opened,
     }
 }
 
-pub(super) fn open(
-    path: &Path,
-    durability: Durability,
-    patience: Duration,
-    must_exist: bool,
-) -> Result<(PathBuf, Connection)> {
+pub(super) fn open(path: &Path, options: &StoreOptions) -> Result<(PathBuf, Connection)> {
     check_sqlite(rusqlite::version_number(), rusqlite::version())?;
-    if must_exist && matches!(path.try_exists(), Ok(false)) {
+    if options.must_exist && matches!(path.try_exists(), Ok(false)) {
         return Err(Error::NoQueue(path.display().to_string()));
     }
     let resolved = ensure_file(path)?;
@@ -50,14 +48,14 @@ pub(super) fn open(
     let started = Instant::now();
     loop {
         // SQLite does not call the busy handler for every lock that an open takes.
-        match prepare(&resolved, durability, must_exist) {
+        match prepare(&resolved, options) {
             Ok((mut writer, backup)) => {
                 side.confirm();
                 let guard = OpenGuard { _backup: backup, _side: side, is_read_only: false };
                 writer.open_guard = Some(Arc::new(guard));
                 return Ok((resolved, writer));
             }
-            Err(Error::Busy) if started.elapsed() < patience => {
+            Err(Error::Busy) if started.elapsed() < options.busy_timeout => {
                 std::thread::sleep(Duration::from_millis(fastrand::u64(1..10)));
             }
             Err(error) => return Err(error),
@@ -68,12 +66,12 @@ pub(super) fn open(
 /// For a disk with no room for the `-shm` file. SQLite then keeps the log's index in memory, for
 /// every connection of this process, until another process has made that file. It still takes its
 /// locks, so a writer that comes meanwhile is safe.
-fn open_to_read(path: &Path) -> Result<(PathBuf, Connection)> {
-    let path = fs::canonicalize(path).map_err(|_| Error::DiskFull)?;
+fn open_to_read(path: &Path, key: Key<'_>) -> Result<(PathBuf, Connection)> {
+    let path = paths::canonicalize(path).map_err(|_| Error::DiskFull)?;
     let mut side = take_side(&path)?;
-    let sqlite = connect_with(&path, "readonly_shm=1", OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    let sqlite = connect_with(&path, key, "readonly_shm=1", OpenFlags::SQLITE_OPEN_READ_WRITE)?;
     sqlite.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
-    match inspect(&sqlite, &path) {
+    match inspect(&sqlite, &path, key) {
         Ok(Some(migrate::FORMAT)) => {}
         // Making the tables, or bringing them up to date, would take room.
         Ok(_) | Err(Error::Storage { .. } | Error::ReadOnly(_)) => return Err(Error::DiskFull),
@@ -121,7 +119,7 @@ fn ensure_file(path: &Path) -> Result<PathBuf> {
     if is_new {
         create_private(path).map_err(failed)?;
     }
-    let resolved = fs::canonicalize(path).map_err(failed)?;
+    let resolved = paths::canonicalize(path).map_err(failed)?;
     // These two first, since another process may be making the file at this moment.
     let (journal, log) = (beside(&resolved, "-journal"), beside(&resolved, "-wal"));
     let file = fs::metadata(&resolved).map_err(failed)?;
@@ -195,7 +193,15 @@ fn naming(path: &Path) -> impl Fn(rusqlite::Error) -> Error + Copy {
 }
 
 /// The format of the queue in the file, if it has one. It refuses damage, and writes nothing.
-pub(super) fn inspect(sqlite: &rusqlite::Connection, path: &Path) -> Result<Option<i64>> {
+pub(super) fn inspect(
+    sqlite: &rusqlite::Connection,
+    path: &Path,
+    key: Key<'_>,
+) -> Result<Option<i64>> {
+    if key.is_some() && Header::of(sqlite).is_some() {
+        let reason = format!("{} is not encrypted, so it takes no key", path.display());
+        return Err(Error::invalid("encryption key", reason));
+    }
     stale_log::refuse_by_header(sqlite, path)?;
     let read_format = || {
         sqlite
@@ -206,29 +212,31 @@ pub(super) fn inspect(sqlite: &rusqlite::Connection, path: &Path) -> Result<Opti
             return Err(Error::Busy);
         }
         check_length(sqlite, path)?;
-        stale_log::refuse_by_contents(sqlite, path)?;
+        stale_log::refuse_by_contents(sqlite, path, key)?;
         let format = migrate::stored_format(sqlite)?;
         sqlite.execute_batch("COMMIT")?;
         Ok(format)
     };
     read_format().map_err(|error| match error {
-        Error::Corrupt(_) if stale_log::is_to_blame(path) => Error::StaleLog(path.to_owned()),
+        Error::Corrupt(_) if stale_log::is_to_blame(path, key) => Error::StaleLog(path.to_owned()),
+        // Each encrypted file has a salt of its own, so it cannot decrypt a page of another's log.
+        Error::NotADatabase(path) if key.is_some() => match stale_log::is_to_blame(&path, key) {
+            true => Error::StaleLog(path),
+            false => Error::WrongKey(path),
+        },
         error => error,
     })
 }
 
-fn prepare(
-    path: &Path,
-    durability: Durability,
-    must_exist: bool,
-) -> Result<(Connection, Option<OpenBackup>)> {
-    let named = naming(path);
-    let mut sqlite = connect(path).map_err(named)?;
+fn prepare(path: &Path, options: &StoreOptions) -> Result<(Connection, Option<OpenBackup>)> {
+    let StoreOptions { durability, must_exist, .. } = *options;
+    let (named, key) = (naming(path), options.encryption_key.as_ref());
+    let mut sqlite = connect(path, key).map_err(named)?;
     // A file that is refused is left as it was: nothing is written until it has been looked at,
     // and closing does not fold its log into it.
     let keep_log = DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
     sqlite.set_db_config(keep_log, beside(path, "-wal").is_some())?;
-    let format = inspect(&sqlite, path)?;
+    let format = inspect(&sqlite, path, key)?;
     let is_backup =
         format.is_some() && Header::of(&sqlite).is_some_and(|it| it.is_in_rollback_mode());
     if must_exist && format.is_none() {
@@ -240,7 +248,10 @@ fn prepare(
     sqlite.set_db_config(keep_log, false)?;
     // Until the file is in WAL mode, a power cut could damage it under anything less.
     Durability::PowerLoss.apply(&sqlite)?;
-    sqlite.pragma_update(None, "page_size", NEW_PAGE)?;
+    // An encrypted file does not tell its page size, so it has the one that all SQLCipher's tools assume.
+    if key.is_none() {
+        sqlite.pragma_update(None, "page_size", NEW_PAGE)?;
+    }
     space::set_up_if_new(&sqlite).map_err(named)?;
     let mode: String =
         sqlite.query_row("PRAGMA journal_mode = WAL", [], |row| row.get(0)).map_err(named)?;
@@ -262,8 +273,8 @@ fn prepare(
 /// SQLite reads the missing end of a page as zeros, and with a log it misses whole pages too.
 /// Call it in a transaction.
 fn check_length(sqlite: &rusqlite::Connection, path: &Path) -> Result<()> {
-    let pragma = |name| sqlite.pragma_query_value(None, name, |row| row.get::<_, u32>(0));
-    let needed = u64::from(pragma("page_count")?) * u64::from(pragma("page_size")?);
+    let pages: u32 = sqlite.pragma_query_value(None, "page_count", |row| row.get(0))?;
+    let needed = u64::from(pages) * space::page_size(sqlite)?.unsigned_abs();
     // The log first, since pages move from it to the file. One page, at 1 GiB, is never written.
     let logged = beside(path, "-wal").map_or(0, |log| log.len() + LARGEST_PAGE);
     let file =

@@ -33,20 +33,30 @@ pub(super) type BitmapDelta = (LaneId, u8, i64, u64, u64);
 pub(super) struct PhaseBitmaps {
     /// The deltas of earlier commits that are only in the log.
     unmerged: Vec<BitmapDelta>,
-    /// The bits that entered and left in this transaction.
+    /// The bits that entered and left since the log's last row.
     own: foldhash::HashMap<(LaneId, u8, i64), [u64; 2]>,
     /// Set when a lane is deleted, since no delta in the log may name a lane that has gone.
     pub must_merge: bool,
 }
 
 impl PhaseBitmaps {
-    /// Adds the deltas from the log to counts that are as the table has them.
-    pub(super) fn replay(lanes: &mut LaneTable, unmerged: Vec<BitmapDelta>) -> Result<Self> {
-        add_to_counts(lanes, &unmerged, 1).map(|()| Self { unmerged, ..Self::default() })
+    /// Adds the deltas from the log, and the works that are newer than it, to counts that are as the table has them.
+    pub(super) fn replay(
+        lanes: &mut LaneTable,
+        unmerged: Vec<BitmapDelta>,
+        recent_works: Vec<(WorkId, LaneId, Phase)>,
+    ) -> Result<Self> {
+        add_to_counts(lanes, &unmerged, 1)?;
+        let mut bitmaps = Self { unmerged, ..Self::default() };
+        recent_works
+            .into_iter()
+            .try_for_each(|work| bitmaps.count(lanes, work, true))
+            .map(|()| bitmaps)
     }
 
-    /// Undoes [`replay`](Self::replay), and all that has been logged since.
+    /// Undoes [`replay`](Self::replay), and all that has been committed since.
     pub(super) fn rewind(self, lanes: &mut LaneTable) -> Result<()> {
+        add_to_counts(lanes, &Vec::from_iter(self.own_deltas()), -1)?;
         add_to_counts(lanes, &self.unmerged, -1)
     }
 
@@ -70,6 +80,18 @@ impl PhaseBitmaps {
         real.map(|(&(lane, phase, word), &[entered, left])| (lane, phase, word, entered, left))
     }
 
+    fn is_time_to_merge(&self, commit: i64) -> bool {
+        self.must_merge || commit % MOST_UNMERGED_COMMITS == 0
+    }
+
+    /// Whether this commit has anything to log or merge, apart from the moves of the works from this id on.
+    pub(super) fn needs_row(&self, commit: i64, first_recent_id: i64) -> bool {
+        let is_older = |(_, _, word, entered, left): BitmapDelta| {
+            word * WORD_IDS + i64::from((entered | left).trailing_zeros()) < first_recent_id
+        };
+        self.is_time_to_merge(commit) || self.own_deltas().any(is_older)
+    }
+
     /// Returns the deltas for this commit's row of the log, or `None` if it has merged them all.
     pub(super) fn flush(
         &mut self,
@@ -81,10 +103,9 @@ impl PhaseBitmaps {
         deltas.sort_unstable();
         self.own = Default::default();
         self.unmerged.extend(&deltas);
-        let is_due = self.must_merge
+        let is_due = self.is_time_to_merge(commit)
             || deltas.len() > MOST_DELTAS_IN_A_COMMIT
-            || self.unmerged.len() > MOST_UNMERGED_DELTAS
-            || commit % MOST_UNMERGED_COMMITS == 0;
+            || self.unmerged.len() > MOST_UNMERGED_DELTAS;
         if !is_due {
             return Ok(Some(deltas));
         }

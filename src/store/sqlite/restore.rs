@@ -5,12 +5,12 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::Connection;
 
-use super::connect::{connect, connect_without_log};
-use super::{backup, open, open_guard, raw};
+use super::connect::{Key, connect, connect_read_only, connect_without_log};
+use super::{backup, open, open_guard, raw, stale_log};
 use crate::host::{network_file_system, paths, share_like};
-use crate::store::StoreOptions;
+use crate::store::{EncryptionKey, StoreOptions};
 use crate::{Error, Result};
 
 /// A command that only looks at the queue has closed it by then.
@@ -19,18 +19,23 @@ const PATIENCE: Duration = Duration::from_secs(1);
 /// A copy of a backup, in a folder that goes when this does.
 pub(crate) struct Draft {
     path: PathBuf,
+    key: Option<EncryptionKey>,
     _folder: tempfile::TempDir,
 }
 
 impl Draft {
     /// `folder` is where it is made. For a [`Target`], that must be [its own](Target::folder).
-    pub(crate) fn of(backup: &Path, folder: &Path) -> Result<Self> {
-        let source = read_backup(backup)?;
+    pub(crate) fn of(backup: &Path, folder: &Path, key: Key<'_>) -> Result<Self> {
+        key.map_or(Ok(()), EncryptionKey::check)?;
+        let source = read_backup(backup, key)?;
         let failed = |error| Error::io(format!("copy the backup into {}", folder.display()), error);
         paths::create_folder(folder).map_err(failed)?;
         let (folder, path) = backup::new_draft(folder).map_err(failed)?;
-        backup::copy(&source, &path)?;
-        Ok(Self { path, _folder: folder })
+        backup::copy(&source, &path, key)?;
+        if key.is_some() {
+            stale_log::end_as_backup(&connect(&path, key)?)?;
+        }
+        Ok(Self { path, key: key.cloned(), _folder: folder })
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -39,8 +44,8 @@ impl Draft {
 }
 
 /// Opens it so that nothing in it changes.
-fn read_backup(given: &Path) -> Result<Connection> {
-    let path = fs::canonicalize(given).map_err(|error| match error.kind() {
+fn read_backup(given: &Path, key: Key<'_>) -> Result<Connection> {
+    let path = paths::canonicalize(given).map_err(|error| match error.kind() {
         ErrorKind::NotFound => Error::NoQueue(given.display().to_string()),
         _ => Error::io(format!("open {}", given.display()), error),
     })?;
@@ -50,10 +55,10 @@ fn read_backup(given: &Path) -> Result<Connection> {
     // A copy that was opened as a queue may have commits in its log, or be open still.
     let has_log = ["-wal", "-journal"].iter().any(|it| paths::with_suffix(&path, it).exists());
     let sqlite = match has_log {
-        true => Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_ONLY)?,
-        false => connect_without_log(&path)?,
+        true => connect_read_only(&path, key)?,
+        false => connect_without_log(&path, key)?,
     };
-    match open::inspect(&sqlite, &path)? {
+    match open::inspect(&sqlite, &path, key)? {
         Some(_) => Ok(sqlite),
         None => Err(Error::NoQueue(given.display().to_string())),
     }
@@ -68,7 +73,7 @@ impl Target {
         if let Some(kind) = network_file_system(given).filter(|_| !options.allows_network) {
             return Err(Error::NetworkFileSystem { path: given.to_owned(), kind });
         }
-        let path = fs::canonicalize(given).or_else(|_| paths::final_target(given));
+        let path = paths::canonicalize(given).or_else(|_| paths::final_target(given));
         let path = path.map_err(|error| Error::io(format!("open {}", given.display()), error))?;
         if is_same_file(&path, backup) {
             let reason = format!("{} is the queue's own file", backup.display());
@@ -94,7 +99,7 @@ impl Target {
         if let Some(old) = &old {
             share_like(old, draft.path()).map_err(failed)?;
         }
-        backup::finish_draft(draft.path())?;
+        backup::finish_draft(draft.path(), draft.key.as_ref())?;
         let _side = old.is_some().then(|| open_guard::take_side(&self.0)).transpose()?;
         // The draft too, so that nobody opens it before the old log has gone.
         let locks = (old.is_some().then(|| self.lock()).transpose()?, lock(draft.path())?);
@@ -161,7 +166,8 @@ impl Target {
 }
 
 fn lock(path: &Path) -> Result<Connection> {
-    let sqlite = connect(path)?;
+    // It reads nothing, and so needs no key.
+    let sqlite = connect(path, None)?;
     if sqlite.is_readonly("main")? {
         return Err(Error::ReadOnly(path.to_owned()));
     }
@@ -180,5 +186,6 @@ fn is_same_file(one: &Path, other: &Path) -> bool {
 
 #[cfg(not(unix))]
 fn is_same_file(one: &Path, other: &Path) -> bool {
-    fs::canonicalize(one).is_ok_and(|one| fs::canonicalize(other).is_ok_and(|other| one == other))
+    paths::canonicalize(one)
+        .is_ok_and(|one| paths::canonicalize(other).is_ok_and(|other| one == other))
 }

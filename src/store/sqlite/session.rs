@@ -94,7 +94,9 @@ impl<'c> Session<'c> {
                 }
                 None => lanes = LaneTable::load(&self.db)?,
             }
-            let bitmaps = PhaseBitmaps::replay(&mut lanes, commits::unmerged_deltas(&self.db)?)?;
+            let (unmerged, recent) =
+                (commits::unmerged_deltas(&self.db)?, self.log.recent_works(&self.db)?);
+            let bitmaps = PhaseBitmaps::replay(&mut lanes, unmerged, recent)?;
             *self.cache = Cache { lanes, bitmaps, ..Cache::default() };
         }
         self.is_loaded = true;
@@ -118,13 +120,19 @@ impl<'c> Session<'c> {
         Ok(())
     }
 
-    /// Writes all that is held back, with a row in the log of commits, and stays open. Another
+    /// Writes all that is held back, counts as a commit in the log, and stays open. Another
     /// session within the same transaction then finds the tables as after a commit.
     pub(super) fn write_out(&mut self) -> Result<()> {
         if self.db.writes.get() > 0 {
             self.work_writes.flush(&self.db)?;
             self.finishes.flush(&self.db)?;
             let Cache { lanes, bitmaps, .. } = self.cache;
+            if lanes.written.is_empty()
+                && !bitmaps.needs_row(self.log.last + 1, self.log.first_recent_id())
+                && self.log.count_without_row(&self.db)?
+            {
+                return Ok(());
+            }
             let deltas = bitmaps.flush(&self.db, lanes, self.log.last + 1)?;
             self.log.append(&self.db, deltas.as_deref(), &lanes.written)?;
             lanes.written.clear();

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rusqlite::Connection;
 
-use super::connect::connect;
+use super::connect::{Key, connect};
 use super::sql::Sql;
 use crate::Result;
 use crate::store::Durability;
@@ -21,6 +21,14 @@ fn pragma(sqlite: &Connection, name: &str) -> rusqlite::Result<i64> {
     sqlite.pragma_query_value(None, name, |row| row.get(0))
 }
 
+/// `PRAGMA page_size` itself gives text on an encrypted file.
+pub(super) fn page_size(sqlite: &Connection) -> rusqlite::Result<i64> {
+    sqlite.pragma_query_value(None, "page_size", |row| match row.get_ref(0)?.as_str() {
+        Ok(text) => Ok(text.parse().unwrap_or_default()),
+        Err(_) => row.get(0),
+    })
+}
+
 /// A file that has anything in it keeps its own setting.
 pub(super) fn set_up_if_new(sqlite: &Connection) -> rusqlite::Result<()> {
     match pragma(sqlite, "page_count")? {
@@ -32,7 +40,7 @@ pub(super) fn set_up_if_new(sqlite: &Connection) -> rusqlite::Result<()> {
 /// Returns whether it gave any pages back. The file gets shorter at the next checkpoint.
 pub(super) fn release(db: &Sql<'_>) -> Result<bool> {
     let read = |name| pragma(db.connection, name);
-    let kept = (KEPT_BYTES / read("page_size")?.max(1)).max(read("page_count")? / 4);
+    let kept = (KEPT_BYTES / page_size(db.connection)?.max(1)).max(read("page_count")? / 4);
     let pages = (read("freelist_count")? - kept).min(PAGES_AT_ONCE);
     if pages <= 0 || read("auto_vacuum")? != INCREMENTAL {
         return Ok(false);
@@ -44,14 +52,14 @@ pub(super) fn release(db: &Sql<'_>) -> Result<bool> {
 }
 
 /// Rewrites the whole file, and returns by how many bytes it has shrunk.
-pub(super) fn compact(path: &Path, busy_timeout: Duration) -> Result<u64> {
-    let sqlite = connect(path)?;
+pub(super) fn compact(path: &Path, key: Key<'_>, busy_timeout: Duration) -> Result<u64> {
+    let sqlite = connect(path, key)?;
     sqlite.busy_timeout(busy_timeout.min(Duration::from_millis(i32::MAX as u64)))?;
     Durability::PowerLoss.apply(&sqlite)?;
     let before = pragma(&sqlite, "page_count")?;
     sqlite.pragma_update(None, "auto_vacuum", INCREMENTAL)?;
     sqlite.execute_batch("VACUUM")?;
-    let freed = (before - pragma(&sqlite, "page_count")?) * pragma(&sqlite, "page_size")?;
+    let freed = (before - pragma(&sqlite, "page_count")?) * page_size(&sqlite)?;
     // This keeps writers out while it waits for readers. If it gives up, a later checkpoint does it.
     sqlite.busy_timeout(Duration::from_secs(1))?;
     sqlite.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;

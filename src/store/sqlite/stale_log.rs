@@ -1,7 +1,8 @@
 //! Noticing a log that is left from the file that a backup was copied over.
 //!
 //! Nothing in a log says which database it is of, and SQLite would play it into any. So backups
-//! are kept in rollback-journal mode, in which a file never has a log.
+//! are kept in rollback-journal mode, in which a file never has a log. The mode of an encrypted file
+//! cannot be read, so that is known for a backup by its schema version.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -9,12 +10,15 @@ use std::time::SystemTime;
 
 use rusqlite::Connection;
 
-use super::connect::{connect, connect_without_log};
+use super::connect::{Key, connect, connect_without_log};
 use super::migrate;
 use super::raw::Header;
 use crate::host::paths;
 use crate::store::Durability;
 use crate::{Error, Result};
+
+/// The schema version with which SQLite starts a backup. Any other file with a queue in it is past that.
+const OF_BACKUP: i64 = 1;
 
 /// The log or journal, if there is one and it holds anything.
 pub(super) fn beside(database: &Path, suffix: &str) -> Option<fs::Metadata> {
@@ -34,26 +38,41 @@ pub(super) fn refuse_by_header(sqlite: &Connection, path: &Path) -> Result<()> {
 /// A backup of the first release is in WAL mode. While it is unchanged, a log of its own is newer
 /// than it. A copy can keep an old time, so then the two are checked together, which is costly but
 /// rare. Call it in a transaction.
-pub(super) fn refuse_by_contents(sqlite: &Connection, path: &Path) -> Result<()> {
+pub(super) fn refuse_by_contents(sqlite: &Connection, path: &Path, key: Key<'_>) -> Result<()> {
     // The file's time is read before its header, since a checkpoint changes both.
     let written = length_and_time(path).map(|(_, time)| time);
     let Some(log) = beside(path, "-wal") else { return Ok(()) };
     let log_is_older = || log.modified().is_ok_and(|logged| Some(logged) < written);
-    if Header::of(sqlite).is_some_and(|header| header.is_of_fresh_backup())
-        && (log_is_older() || (!is_sound(sqlite) && is_to_blame(path)))
-    {
+    let does_not_fit = || !is_sound(sqlite) && is_to_blame(path, key);
+    let is_stale = match key {
+        Some(_) => schema_version(sqlite)? == OF_BACKUP && does_not_fit(),
+        None => {
+            Header::of(sqlite).is_some_and(|it| it.is_of_fresh_backup())
+                && (log_is_older() || does_not_fit())
+        }
+    };
+    if is_stale {
         return Err(Error::StaleLog(path.to_owned()));
     }
     Ok(())
 }
 
-/// Whether a file that reads as damaged has a log, and holds a sound queue without it.
-pub(super) fn is_to_blame(path: &Path) -> bool {
-    beside(path, "-wal").is_some() && queue_without_log(path).is_some_and(|it| is_sound(&it))
+fn schema_version(sqlite: &Connection) -> rusqlite::Result<i64> {
+    sqlite.pragma_query_value(None, "schema_version", |row| row.get(0))
 }
 
-fn queue_without_log(path: &Path) -> Option<Connection> {
-    let alone = connect_without_log(path).ok()?;
+/// For an encrypted copy that is about to become the queue, so that its later opens are spared the check.
+pub(super) fn end_as_backup(sqlite: &Connection) -> rusqlite::Result<()> {
+    sqlite.pragma_update(None, "schema_version", schema_version(sqlite)? + 1)
+}
+
+/// Whether a file that reads as damaged has a log, and holds a sound queue without it.
+pub(super) fn is_to_blame(path: &Path, key: Key<'_>) -> bool {
+    beside(path, "-wal").is_some() && queue_without_log(path, key).is_some_and(|it| is_sound(&it))
+}
+
+fn queue_without_log(path: &Path, key: Key<'_>) -> Option<Connection> {
+    let alone = connect_without_log(path, key).ok()?;
     matches!(migrate::stored_format(&alone), Ok(Some(_))).then_some(alone)
 }
 
@@ -80,7 +99,7 @@ impl Drop for OpenBackup {
         let is_closed = !paths::with_suffix(&self.path, "-wal").exists();
         if is_closed && length_and_time(&self.path) == self.as_opened {
             // If it fails, the file is as sound in WAL mode.
-            let _ = connect(&self.path).and_then(|sqlite| {
+            let _ = connect(&self.path, None).and_then(|sqlite| {
                 Durability::PowerLoss.apply(&sqlite)?;
                 sqlite.pragma_update(None, "journal_mode", "DELETE")
             });

@@ -4,6 +4,7 @@ pub mod child;
 mod events;
 mod rig;
 
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 pub use events::Events;
@@ -87,4 +88,15 @@ pub fn assert_says<T: std::fmt::Debug>(result: Result<T>, words: &str) -> Error 
     let error = result.unwrap_err();
     assert!(error.to_string().contains(words), "{error:?} says: {error}");
     error
+}
+
+/// On Windows it needs developer mode, or an administrator.
+pub fn symlink(target: impl AsRef<Path>, link: impl AsRef<Path>) -> std::io::Result<()> {
+    #[cfg(unix)]
+    return std::os::unix::fs::symlink(target, link);
+    #[cfg(windows)]
+    match std::path::PathBuf::from_iter(target.as_ref().components()) {
+        target if target.is_dir() => std::os::windows::fs::symlink_dir(target, link),
+        target => std::os::windows::fs::symlink_file(target, link),
+    }
 }

@@ -7,6 +7,7 @@ mod account;
 mod child;
 #[cfg(feature = "http")]
 mod detached;
+mod lookup;
 mod outputs;
 #[cfg(unix)]
 mod reaper;
@@ -44,6 +45,15 @@ pub(crate) const MAX_VARIABLE_BYTES: usize = (128 << 10) - 1;
 /// arguments and the worker's own variables, are 2 MiB on Linux and 1 MiB on macOS.
 const MAX_ENVIRONMENT_BYTES: usize = if cfg!(target_os = "linux") { 1536 << 10 } else { 640 << 10 };
 
+const TOO_LARGE: &str = "is too large for the environment, alone or with the other values, or holds a NUL; read it from the file $WORKCHAIN_INPUT";
+const SAME_BUT_FOR_CASE: &str = "is not in the environment, since Windows ignores letter case there and has a variable of that name; rename it, or read it from the file $WORKCHAIN_INPUT";
+
+/// How a task can leave a program running. macOS has no `setsid`.
+const LEFT_RUNNING: &str = match cfg!(target_os = "macos") {
+    true => "what it left running was ended; `wait` for that, or start it after `set -m`",
+    false => "what it left running was ended; `wait` for that, or start it with `setsid`",
+};
+
 pub(crate) const PYTHON: &str = if cfg!(windows) { "python" } else { "python3" };
 
 /// The most that is read of a program's [answer](Process::answer).
@@ -59,8 +69,8 @@ pub struct Process<'a> {
     task: &'a Task,
     workspace: Workspace,
     environment: Vec<(OsString, OsString)>,
-    /// The names of the values that do not fit in the environment.
-    left_out: Vec<&'a str>,
+    /// The names of the values that cannot be in the environment, each with the reason.
+    left_out: Vec<(&'a str, &'static str)>,
     has_run: bool,
     printed: Vec<u8>,
 }
@@ -97,7 +107,9 @@ impl<'a> Process<'a> {
             // The system counts a pointer and a NUL for each.
             room = room.saturating_sub(if length > MAX_VARIABLE_BYTES { 0 } else { length + 9 });
             if length > MAX_VARIABLE_BYTES || room == 0 || value.contains('\0') {
-                process.left_out.push(name);
+                process.left_out.push((name, TOO_LARGE));
+            } else if cfg!(windows) && would_replace_by_case(name) {
+                process.left_out.push((name, SAME_BUT_FOR_CASE));
             } else {
                 process = process.env(name, value);
             }
@@ -130,8 +142,8 @@ impl<'a> Process<'a> {
     /// If it cannot be written, or it names a value that is too large for the environment, or an
     /// output that was not set or held a secret.
     pub fn script(&self, name: &str, text: &str) -> Result<PathBuf, Failure> {
-        if let Some(name) = self.left_out.iter().find(|name| script::mentions(text, name)) {
-            return Err(super::permanent_failure(format!("`{name}` {}", Self::LEFT_OUT)));
+        if let Some((name, reason)) = self.left_out.iter().find(|it| script::mentions(text, it.0)) {
+            return Err(super::permanent_failure(format!("`{name}` {reason}")));
         }
         let is_flawed = |(name, flaw): &(&String, &Flaw)| {
             (**flaw == Flaw::Masked || self.task.value(name).is_none())
@@ -149,8 +161,6 @@ impl<'a> Process<'a> {
         let path = self.task.paths.folder.join(name);
         self.write(&path, text.as_bytes()).map(|()| path)
     }
-
-    const LEFT_OUT: &'static str = "is too large for the environment, alone or with the other values, or holds a NUL; read it from the file $WORKCHAIN_INPUT";
 
     fn write(&self, path: &Path, bytes: &[u8]) -> Result<(), Failure> {
         Ok(std::fs::write(path, bytes)
@@ -197,7 +207,7 @@ impl<'a> Process<'a> {
         let task = self.task;
         self.left_out
             .iter()
-            .for_each(|name| task.warn(format_args!("`{name}` {}", Self::LEFT_OUT)));
+            .for_each(|(name, reason)| task.warn(format_args!("`{name}` {reason}")));
         let (mut command, mut printed) =
             (self.command(program.as_ref())?, OutputCapture::new(task));
         command.args(arguments);
@@ -241,12 +251,30 @@ impl<'a> Process<'a> {
         Ok(String::from_utf8_lossy(&answer).into_owned())
     }
 
-    fn command(&mut self, program: &OsStr) -> Result<Command, Failure> {
-        let (task, program) = (self.task, Path::new(program));
+    fn locate(&self, program: &Path) -> Result<PathBuf, Failure> {
+        let task = self.task;
         // Systems differ on which folder a relative path counts from.
         let is_path = program.components().count() > 1;
-        let mut command =
-            Command::new(if is_path { task.dir().join(program) } else { program.to_owned() });
+        let program = if is_path { task.dir().join(program) } else { program.to_owned() };
+        if !cfg!(windows) {
+            return Ok(program);
+        }
+        let of_caller = task.run_context.within.environment.iter().flat_map(|it| &it.variables);
+        let variables = of_caller.map(|(name, value)| (OsStr::new(name), OsStr::new(value)));
+        let variables =
+            variables.chain(self.environment.iter().map(|(name, value)| (&**name, &**value)));
+        let path = variables.filter(|(name, _)| name.eq_ignore_ascii_case("PATH")).last();
+        let path = path.map(|(_, path)| path.to_owned()).or_else(|| std::env::var_os("PATH"));
+        match lookup::find(&program, path.as_deref(), &task.dir()) {
+            None if lookup::is_unix_shell(&program) => {
+                Err(format!("could not start `{}`: {}", program.display(), lookup::NO_BASH).into())
+            }
+            found => Ok(found.unwrap_or(program)),
+        }
+    }
+
+    fn command(&mut self, program: &OsStr) -> Result<Command, Failure> {
+        let (task, mut command) = (self.task, Command::new(self.locate(program.as_ref())?));
         command.current_dir(task.dir()).stdin(Stdio::null());
         if let Some(account) = &task.paths.account {
             if !std::mem::replace(&mut self.has_run, true) {
@@ -268,6 +296,10 @@ impl<'a> Process<'a> {
         };
         if cfg!(target_os = "linux") && ["LC_ALL", "LC_CTYPE", "LANG"].iter().all(is_unset) {
             command.env("LANG", "C.UTF-8");
+        }
+        // Python would write to a pipe in the system's code page, and fail at a letter that it lacks.
+        if cfg!(windows) && is_unset(&"PYTHONIOENCODING") {
+            command.env("PYTHONIOENCODING", "utf-8");
         }
         for (variable, value) in task.replaced_variables() {
             match value.filter(|_| task.paths.account.is_none()) {
@@ -298,8 +330,7 @@ impl<'a> Process<'a> {
             status = child.wait(printed) => Ok(status),
         };
         match child.end(outcome.is_err(), printed).await {
-            Ok(true) if outcome.is_ok() => task
-                .warn("what it left running was ended; `wait` for that, or start it with `setsid`"),
+            Ok(true) if outcome.is_ok() => task.warn(LEFT_RUNNING),
             Ok(_) => {}
             Err(error) => {
                 self.workspace.abandon();
@@ -316,6 +347,12 @@ impl<'a> Process<'a> {
 }
 
 type Outcome = Result<io::Result<ExitStatus>, StopReason>;
+
+/// A value called `path` or `temp` is not meant to replace `Path` or `TEMP`. One in capitals is.
+fn would_replace_by_case(name: &str) -> bool {
+    name.contains(char::is_lowercase)
+        && std::env::vars_os().any(|(own, _)| own.eq_ignore_ascii_case(name) && own != name)
+}
 
 fn not_started(task: &Task, program: &Path, error: &io::Error) -> String {
     let program = program.display();

@@ -71,7 +71,7 @@ fn place(task: &Task, name: PathBuf) -> Result<PathBuf, Failure> {
 /// Copies a file or a folder. A link inside a folder is copied as a link, so that a cycle of them
 /// ends.
 fn copy(from: &Path, to: PathBuf, queue: Option<&Path>) -> io::Result<()> {
-    let from = fs::canonicalize(from)?;
+    let from = dunce::canonicalize(from)?;
     if to.starts_with(&from) {
         return Err(io::Error::other("the scratch folder is inside it"));
     }

@@ -1,11 +1,12 @@
-//! Whether a shell or Python script uses a variable, as far as its text shows.
+//! Whether a bash, PowerShell or Python script uses a variable, as far as its text shows.
 
 use crate::text::has_word;
 
-fn plain_reads(name: &str) -> [String; 4] {
+fn plain_reads(name: &str) -> [String; 5] {
     [
         format!("${name}"),
         format!("${{{name}}}"),
+        format!("$env:{name}"),
         format!("environ[\"{name}\"]"),
         format!("environ['{name}']"),
     ]

@@ -6,12 +6,16 @@ use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
-use process_wrap::tokio::{ChildWrapper, CommandWrap, JobObject, KillOnDrop};
+use process_wrap::tokio::{ChildWrapper, CommandWrap, CreationFlags, JobObject, KillOnDrop};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::{ChildStderr, ChildStdout, Command};
 
 use super::outputs::{OutputCapture, Stream};
 use super::workspace::Leader;
+
+/// `CREATE_NEW_PROCESS_GROUP` and `CREATE_NO_WINDOW`. Ctrl-C and the closing of the window then reach only the
+/// worker, which stops its tasks itself, so that they count as interrupted and not as failed.
+const APART_FROM_CONSOLE: CreationFlags = CreationFlags(0x0000_0200 | 0x0800_0000);
 
 pub(super) struct Child {
     process: Box<dyn ChildWrapper>,
@@ -26,7 +30,11 @@ impl Child {
         answer: Option<File>,
     ) -> io::Result<Self> {
         command.stdout(answer.map_or_else(Stdio::piped, Stdio::from)).stderr(Stdio::piped());
-        let mut process = CommandWrap::from(command).wrap(KillOnDrop).wrap(JobObject).spawn()?;
+        let mut process = CommandWrap::from(command)
+            .wrap(APART_FROM_CONSOLE)
+            .wrap(KillOnDrop)
+            .wrap(JobObject)
+            .spawn()?;
         Ok(Self { out: process.stdout().take(), errors: process.stderr().take(), process })
     }
 

@@ -135,6 +135,9 @@ pub struct RemoteJob {
     number: u64,
     named_at: SystemTime,
     machine: Option<String>,
+    /// That machine's folder for the queue, which stays the same when a Mac's name changes.
+    #[serde(default)]
+    local_folder: Option<String>,
     place: Vec<String>,
     id: Option<String>,
 }
@@ -154,6 +157,7 @@ impl RemoteJob {
             number,
             named_at: context.now(),
             machine: sysinfo::System::host_name().ok(),
+            local_folder: Some(local_folder(task)),
             place: Vec::new(),
             id: None,
         }
@@ -188,8 +192,13 @@ impl RemoteJob {
     /// The machine that named it, unless that is this one. Only a queue on a server has others.
     #[cfg(feature = "http")]
     pub(super) fn other_machine(&self, task: &Task) -> Option<&str> {
-        let is_here =
-            task.queue().path().is_some() || self.machine == sysinfo::System::host_name().ok();
+        let is_here = task.queue().path().is_some()
+            || self.machine == sysinfo::System::host_name().ok()
+            || self.local_folder == Some(local_folder(task));
         self.machine.as_deref().filter(|_| !is_here)
     }
+}
+
+fn local_folder(task: &Task) -> String {
+    task.queue().local_folder("flow").to_string_lossy().into_owned()
 }

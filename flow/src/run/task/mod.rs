@@ -36,7 +36,7 @@ pub struct Task {
     /// Parameters and outputs, without built-ins and secrets.
     pub(crate) values: Values,
     pub(crate) flaws: BTreeMap<String, Flaw>,
-    pub(in crate::run) secrets: BTreeMap<String, String>,
+    pub(crate) secrets: BTreeMap<String, String>,
     /// The worker's variables that any workflow takes a secret from.
     secret_variables: BTreeSet<String>,
     pub(in crate::run) mask: Mask,
