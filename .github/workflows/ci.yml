@@ -34,16 +34,15 @@ jobs:
       - run: cargo fmt --all --check
       - run: cargo clippy --locked -- -D warnings
       - run: cargo test --locked
-      - run: |
-          echo 'tasks: { a: { command: [cargo, --version] }, b: { needs: a, wait: 10ms } }' >"$RUNNER_TEMP/smoke.yaml"
-          cargo run --locked -- --db "$RUNNER_TEMP/queue.db" run "$RUNNER_TEMP/smoke.yaml"
+      # These need Python and PowerShell, which the hosted machines have.
+      - run: cargo test --locked --test everywhere -- --ignored
 
   # The scripts are written for Debian, as root, and some tests mount file systems and make network namespaces.
   scripts:
     strategy:
       fail-fast: false
       matrix:
-        script: [run, engines, release]
+        script: [run, engines, release, windows, arm, suspend, encryption, tauri]
     runs-on: ubuntu-latest
     timeout-minutes: 90
     container:

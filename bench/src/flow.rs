@@ -55,7 +55,7 @@ pub fn report() -> Result<()> {
     Ok(())
 }
 
-fn build() -> Result<PathBuf> {
+pub fn build() -> Result<PathBuf> {
     let root = target().join("../..");
     let built = Command::new(env!("CARGO"))
         .current_dir(&root)

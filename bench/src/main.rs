@@ -2,7 +2,7 @@
 //!
 //!     cargo run --release --manifest-path bench/Cargo.toml -- [PART]...
 //!
-//! The parts are peers, steps, growth, steady, flow, dashboard and postgres. With no argument it runs them all,
+//! The parts are peers, steps, growth, steady, flow, small, dashboard and postgres. With no argument it runs them all,
 //! but postgres only if `WORKCHAIN_TEST_POSTGRES` holds the URL of a server.
 //! The chart goes to `bench/target/performance.svg`.
 
@@ -12,6 +12,7 @@ mod flow;
 mod growth;
 mod peers;
 mod postgres;
+mod small_devices;
 mod steps;
 
 use anyhow::{Result, bail};
@@ -20,7 +21,7 @@ fn main() -> Result<()> {
     let mut parts: Vec<String> = std::env::args().skip(1).collect();
     if parts.is_empty() {
         parts =
-            ["peers", "steps", "growth", "steady", "flow", "dashboard"].map(String::from).into();
+            ["peers", "steps", "growth", "steady", "flow", "small", "dashboard"].map(String::from).into();
         if std::env::var_os(harness_postgres::SERVER).is_some() {
             parts.push("postgres".into());
         }
@@ -32,11 +33,12 @@ fn main() -> Result<()> {
             "growth" => growth::report()?,
             "steady" => growth::steady_load()?,
             "flow" => flow::report()?,
+            "small" => small_devices::report()?,
             "dashboard" => contenders::dashboard()?,
             "postgres" => postgres::report()?,
             other => {
                 bail!(
-                    "there is no part {other:?}: give peers, steps, growth, steady, flow, dashboard or postgres"
+                    "there is no part {other:?}: give peers, steps, growth, steady, flow, small, dashboard or postgres"
                 )
             }
         }

@@ -6,7 +6,10 @@ use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
-const PROGRAM: &str = env!("CARGO_BIN_EXE_workchain");
+/// A binary that was built on another system has a path with no drive.
+fn program() -> String {
+    std::path::absolute(env!("CARGO_BIN_EXE_workchain")).unwrap().display().to_string()
+}
 
 /// A folder with a workflow and a queue. Its name has a space, as many on Windows do.
 struct Folder(tempfile::TempDir);
@@ -14,7 +17,7 @@ struct Folder(tempfile::TempDir);
 impl Folder {
     fn with(yaml: &str) -> Self {
         let folder = Self(tempfile::Builder::new().prefix("my work").tempdir().unwrap());
-        folder.write("w.yaml", &yaml.replace("PROGRAM", &format!("'{PROGRAM}'")));
+        folder.write("w.yaml", &yaml.replace("PROGRAM", &format!("'{}'", program())));
         folder
     }
 
@@ -29,7 +32,7 @@ impl Folder {
 
     /// The words are split at `|`. The folder `bin` comes first on the path.
     fn command(&self, words: &str) -> Command {
-        let mut command = Command::new(PROGRAM);
+        let mut command = Command::new(program());
         let inherited = std::env::var_os("PATH").unwrap();
         let path = [self.path("bin")].into_iter().chain(std::env::split_paths(&inherited));
         command
@@ -79,7 +82,7 @@ fn commands_run_in_order_and_a_failure_is_retried_by_hand() {
     assert_contains(folder.exits(1, "run|w.yaml"), "version | workchain 0.");
     folder.write("later.yaml", "tasks: { a: { wait: 1s } }");
     folder.exits(0, "retry|1");
-    folder.exits(0, &format!("add|--keep-awake|--|{PROGRAM}|--version"));
+    folder.exits(0, &format!("add|--keep-awake|--|{}|--version", program()));
     assert_contains(folder.exits(0, "worker|--until-idle"), "2 tasks succeeded, 0 failed");
     folder.exits(0, "backup|copy.db");
     folder.exits(0, "restore|copy.db");
@@ -132,7 +135,7 @@ fn a_key_encrypts_the_queue_or_is_refused() {
         return assert!(!folder.path("q.db").exists());
     }
     // The task could not open a queue that is not encrypted, if it had inherited the key.
-    folder.exits(0, &format!("add|--db|other.db|--|{PROGRAM}"));
+    folder.exits(0, &format!("add|--db|other.db|--|{}", program()));
     printed_by(folder.command("run|w.yaml").env("WORKCHAIN_KEY", "open sesame"), 0);
     folder.exits(0, "backup|copy.db|--key-file|key");
     folder.exits(0, "restore|copy.db|--key-file|key");
@@ -298,7 +301,7 @@ tasks: { a: { command: [tool, '${path}'] }, b: { command: [bin/tool, by-path] } 
         // This program stands in for bash, and shows that it was started by refusing the arguments.
         folder.write("Git/cmd/git.exe", "");
         folder.write("Git/bin/bash.exe", "");
-        std::fs::copy(PROGRAM, folder.path("Git/bin/bash.exe")).unwrap();
+        std::fs::copy(program(), folder.path("Git/bin/bash.exe")).unwrap();
         assert_contains(run(), "unexpected argument '-c'");
     }
 
@@ -317,7 +320,7 @@ tasks: { a: { command: [tool, '${path}'] }, b: { command: [bin/tool, by-path] } 
         };
         for mode in ["", "|--on-demand"] {
             folder.exits(0, &format!("service|install|--name|workchain-test{mode}"));
-            let added = folder.exits(0, &format!("add|--delay|1h|--|{PROGRAM}"));
+            let added = folder.exits(0, &format!("add|--delay|1h|--|{}", program()));
             assert!(!added.contains("could not") && is_registered(), "{added}");
             folder.exits(0, "service|uninstall|--name|workchain-test");
             assert!(!is_registered());

@@ -131,6 +131,7 @@ async fn main() -> anyhow::Result<()> {
 }
 
 #[tokio::test]
+#[cfg_attr(windows, ignore = "its first task needs bash")]
 async fn all_four_additions_work() {
     assert_eq!(report().await.unwrap(), "the motto has 3 words\n");
 }

@@ -32,6 +32,8 @@ thread_local! {
     static WRITER_OF: OnceCell<String> = const { OnceCell::new() };
 }
 
+type Look = Arc<Mutex<dyn FnMut(&mut dyn Admin) -> Result<()> + Send>>;
+
 #[derive(Debug, Clone)]
 pub(crate) struct Config {
     pub store_options: StoreOptions,
@@ -244,16 +246,23 @@ impl Engine {
         &self,
         mut look: impl FnMut(&mut dyn Admin) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        let found = Arc::new(Mutex::new(None));
+        let place = found.clone();
+        let look =
+            move |store: &mut dyn Admin| look(store).map(|value| *lock(&place) = Some(value));
+        self.inspect_boxed(Arc::new(Mutex::new(look))).await?;
+        lock(&found).take().ok_or(Error::Closed)
+    }
+
+    /// It has no type parameter, since a copy of it for each read would be megabytes of code.
+    async fn inspect_boxed(&self, look: Look) -> Result<()> {
         if lock(&self.0.bulk_checked_at).is_none_or(|at| at.elapsed() >= BULK_CHECK_PAUSE) {
-            let unless_marked = move |database: &Database| {
-                let mut look_unless_marked = |store: &mut dyn Admin| match Marks::load(store) {
-                    Ok(Some(_)) => Ok(None),
-                    _ => look(store).map(Some),
-                };
-                Ok((database.read(&mut look_unless_marked), look))
+            let look = look.clone();
+            let unless_marked = move |store: &mut dyn Admin| match Marks::load(store) {
+                Ok(Some(_)) => Ok(None),
+                _ => lock(&look)(store).map(Some),
             };
-            let found;
-            (found, look) = self.with_reader(unless_marked).await?;
+            let found = self.with_reader(move |database| Ok(database.read(unless_marked))).await?;
             if matches!(found, Ok(None)) {
                 // If the change cannot be finished now, the read shows how far it has come.
                 let _ = self.ask(|reply| Message::BulkChange(BulkWait::Progress, reply)).await;
@@ -263,7 +272,7 @@ impl Engine {
                 return found;
             }
         }
-        self.with_reader(move |database| database.read(look)).await
+        self.with_reader(move |database| database.read(|store| lock(&look)(store))).await
     }
 
     pub(super) fn bulk_sizes(&self) -> BulkSizes {

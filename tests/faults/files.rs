@@ -45,6 +45,7 @@ fn delete_side_files(database: &Path) {
 }
 
 #[tokio::test]
+#[cfg_attr(windows, ignore = "Windows moves no folder that has an open file")]
 async fn a_live_worker_keeps_its_work_however_often_its_side_files_are_deleted() {
     if let Some((_, path)) = role() {
         return hang_in_a_job(path).await;

@@ -1,12 +1,12 @@
 //! Producers and workers in processes of their own, killed and stopped at random.
 //!
-//! All append their events to one journal, which so has them in the order in which they happened.
+//! Each writes its events to a journal of its own, with their times, which give the order in which they happened.
 
-use std::fs::{self, OpenOptions};
+use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use fastrand::Rng;
 
@@ -138,20 +138,27 @@ fn harass(path: &Path, kills: usize, witness: &Witness, random: &mut Rng) {
 }
 
 fn journal(database: &Path) -> Witness {
-    let path = database.with_file_name("journal");
-    let file = OpenOptions::new().create(true).append(true).open(path).unwrap();
+    let folder = database.with_file_name("journals");
+    fs::create_dir_all(&folder).unwrap();
+    let name = format!("{}-{}", std::process::id(), UNIX_EPOCH.elapsed().unwrap().as_nanos());
+    let file = Mutex::new(File::create_new(folder.join(name)).unwrap());
     Arc::new(move |event| {
-        // One write, and a line of its own even after one that a kill cut short.
-        let line = format!("\n{}", serde_json::to_string(&event).unwrap());
-        (&file).write_all(line.as_bytes()).unwrap();
+        let mut file = file.lock().unwrap();
+        let line = serde_json::to_string(&(SystemTime::now(), event)).unwrap() + "\n";
+        file.write_all(line.as_bytes()).unwrap();
     })
 }
 
 fn read_journal(database: &Path) -> Vec<Event> {
-    let text = fs::read_to_string(database.with_file_name("journal")).unwrap();
+    let files = fs::read_dir(database.with_file_name("journals")).unwrap();
+    let texts = Vec::from_iter(files.map(|file| fs::read_to_string(file.unwrap().path()).unwrap()));
     let parse = |line| match serde_json::from_str(line) {
+        // A kill has cut it short.
         Err(error) if error.is_eof() => None,
         event => Some(event.unwrap()),
     };
-    text.lines().filter_map(parse).collect()
+    let mut events: Vec<(SystemTime, Event)> =
+        texts.iter().flat_map(|it| it.lines()).filter_map(parse).collect();
+    events.sort_by_key(|(time, _)| *time);
+    events.into_iter().map(|(_, event)| event).collect()
 }

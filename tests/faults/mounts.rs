@@ -136,3 +136,39 @@ async fn folders_that_are_made_for_a_queue_or_a_backup_are_synced_into_their_par
         assert!(log.contains(&format!("<{}{made}>", folder.display())), "{made:?} is not in {log}");
     }
 }
+
+#[tokio::test]
+#[ignore = "needs strace"]
+async fn every_commit_syncs_the_log_and_only_the_first_syncs_its_time_too() {
+    if let Some((_, path)) = role() {
+        let queue = Queue::open(path).await.unwrap();
+        for _ in 0..10 {
+            queue.enqueue(job("A")).await.unwrap();
+            say("acknowledged");
+        }
+        return;
+    }
+    let (_folder, path) = new_path();
+    drop(Queue::open(&path).await.unwrap());
+    let log = path.with_file_name("strace.log");
+    let strace = [
+        "strace",
+        "-f",
+        "-y",
+        "-e",
+        "trace=fsync,fdatasync,pwrite64,write",
+        "-o",
+        log.to_str().unwrap(),
+    ];
+    Child::spawn_under(&strace, "enqueues", &path).succeed();
+    let letter = |line: &str| match () {
+        () if line.contains("acknowledged") => Some('a'),
+        () if !line.contains("-wal>") => None,
+        () if line.contains("fdatasync(") => Some('d'),
+        () if line.contains("fsync(") => Some('F'),
+        () => Some('w'),
+    };
+    let mut calls = Vec::from_iter(fs::read_to_string(log).unwrap().lines().filter_map(letter));
+    calls.dedup();
+    assert!(String::from_iter(&calls).starts_with(&format!("wF{}", "wda".repeat(10))), "{calls:?}");
+}

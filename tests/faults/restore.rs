@@ -68,6 +68,10 @@ fn a_restore_makes_a_missing_folder_and_follows_a_link() {
     assert_eq!(blocking::Queue::restore(&backup, &link).unwrap(), None);
     assert!(contents(&backup) == before, "something changed beside the backup");
     assert!(link.is_symlink());
+    assert_says(
+        blocking::Queue::restore(&link, link.canonicalize().unwrap()),
+        "is the queue's own file",
+    );
     blocking::Queue::restore(&link, &path).unwrap();
     blocking::Queue::builder().must_exist().open(&path).unwrap().check().unwrap();
 }
@@ -109,8 +113,7 @@ async fn a_backup_that_is_not_a_sound_queue_is_refused_before_anything_is_touche
         rusqlite::Connection::open(&path).unwrap().execute_batch(sql).unwrap();
         path
     };
-    let [link, hard_link] = ["link", "hard"].map(|name| folder.path().join(name));
-    symlink(path, &link).unwrap();
+    let hard_link = folder.path().join("hard");
     fs::hard_link(path, &hard_link).unwrap();
     let before = contents(path);
     for (backup, words) in [
@@ -125,7 +128,6 @@ async fn a_backup_that_is_not_a_sound_queue_is_refused_before_anything_is_touche
         (file("newer", &whole, "UPDATE workchain_format SET version = 999"), "has format 999"),
         (file("moved", &whole, "UPDATE workchain_format SET moved_to = 'x'"), "been moved to x"),
         (path.clone(), "is the queue's own file"),
-        (link, "is the queue's own file"),
         (hard_link, "is the queue's own file"),
     ] {
         assert_says(Queue::restore(&backup, path).await, words);

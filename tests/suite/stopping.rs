@@ -388,8 +388,8 @@ async fn a_worker_that_finds_itself_recovered_drops_its_handlers_and_goes_on() {
     let side = std::fs::read_dir(format!("{}-workchain", rig.path().unwrap().display())).unwrap();
     let lock =
         side.map(|file| file.unwrap().path()).find(|path| path.extension().is_some()).unwrap();
-    let decoy = rig.path().unwrap().with_extension("decoy");
-    std::fs::write(&decoy, "").and_then(|()| std::fs::rename(&decoy, lock)).unwrap();
+    std::fs::rename(&lock, rig.path().unwrap().with_extension("aside")).unwrap();
+    std::fs::write(lock, "").unwrap();
     let other = rig.open_again().await.unwrap();
     other
         .worker()

@@ -33,6 +33,9 @@ impl Payload {
     }
 }
 
+/// Between two lone enqueues. It is longer than a tick of the clock that files get their times from.
+pub const LONE_PAUSE: Duration = Duration::from_millis(10);
+
 /// What a handler does with its decoded input.
 pub type OnJob = Arc<dyn Fn(Payload) + Send + Sync>;
 

@@ -130,6 +130,7 @@ fn all_the_mistakes_of_a_file_are_reported_together_in_order() {
 }
 
 #[tokio::test]
+#[cfg_attr(windows, ignore = "its tasks need bash and echo")]
 async fn a_file_works_as_people_save_and_type_it() {
     let yaml = "# Grüße\n---\nx-common: &common\n  Retries: 0\n  timeout: 1m30s\n\nTasks:\n  größe:   # first\n    <<: *common\n    shell: |\n      echo one\n      echo two\n  日本:\n    <<: *common\n    needs: größe\n    When: ALL_SUCCEEDED\n    on-interrupt: Fail\n    timeout: 1.5h\n    command: [echo, three]\n";
     let json = r#"{"tasks": {"größe": {"shell": "echo one\necho two", "timeout": "90s", "retries": null},	"日本": {"needs": ["größe"], "command": ["echo", "three"]}}}"#;

@@ -310,7 +310,7 @@ tasks:
       items: [2, 3, 4]
       tasks:
         one: { outputs: v, sql: { source: db, query: "select v from shaped where id = ${item}" } }
-        over: { needs: one, outputs: seen, for_each: { items: "${v}", do: { shell: seen=x, outputs: seen } } }
+        over: { needs: one, outputs: seen, for_each: { items: "${v}", do: { sql: { source: db, query: "select 'x' as seen" }, outputs: seen } } }
   equals: { needs: some, sql: { source: db, query: "select 1 from shaped where id = ${ids}" } }
   commas: { needs: make, sql: { source: db, query: "select 1 from shaped where id in (${commas})" } }
   empty-day: { needs: make, quality: { source: db, table: shaped, where: id > 9, checks: { not_null: v } } }

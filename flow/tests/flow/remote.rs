@@ -94,7 +94,7 @@ async fn started(options: &str, trouble: &str) -> (Rig, workchain::RunId) {
     rig.write("trouble", trouble);
     rig.write("key", "s3cret");
     let yaml = format!(
-        "tasks:\n  who: {{ shell: 'echo me=ann > $WORKCHAIN_OUTPUT', outputs: me }}\n  a: {{ needs: who, folder: '${{me}} ${{key}}', secrets: {{ key: {{ file: key }} }}, {options} }}"
+        "sources: {{ db: {{ url: who.db, create: true }} }}\ntasks:\n  who: {{ sql: {{ source: db, query: select 'ann' as me }}, outputs: me }}\n  a: {{ needs: who, folder: '${{me}} ${{key}}', secrets: {{ key: {{ file: key }} }}, {options} }}"
     );
     let chain =
         flow().load(rig.write("w.yaml", &yaml)).unwrap().chain(&Default::default()).unwrap();

@@ -11,6 +11,7 @@ use rusqlite::ffi::{self, sqlite3};
 
 use super::connect::{Key, connect};
 use super::files::Files;
+use super::log_sync::LogSync;
 use super::open_guard::OpenGuard;
 use super::session::{Cache, Mode, Session};
 use super::{effects, space};
@@ -37,7 +38,8 @@ thread_local! {
 
 pub(crate) struct Connection {
     sqlite: rusqlite::Connection,
-    /// The writer's. It comes after `sqlite`, which must close first.
+    /// These two are the writer's. They come after `sqlite`, which must close first.
+    log_sync: Option<Arc<LogSync>>,
     pub(super) open_guard: Option<Arc<OpenGuard>>,
     cache: Cache,
     leave_log_until: Option<Instant>,
@@ -87,6 +89,7 @@ impl Connection {
     fn new(sqlite: rusqlite::Connection) -> Self {
         Self {
             sqlite,
+            log_sync: None,
             open_guard: None,
             cache: Cache::default(),
             leave_log_until: None,
@@ -98,9 +101,10 @@ impl Connection {
         }
     }
 
-    /// From now on, it begins no transaction once one of its files has left its path.
+    /// Call it once, on the writer. From now on, it begins no transaction once one of its files has left its path.
     pub(super) fn watch_files(&mut self, path: &Path) -> Result<Files> {
         self.sqlite.execute_batch("PRAGMA schema_version")?;
+        self.log_sync = LogSync::install(&self.sqlite, path);
         Ok(self.files.insert(Files::of(path)).clone())
     }
 

@@ -15,6 +15,7 @@ mod files;
 mod find;
 mod finishes;
 mod lanes;
+mod log_sync;
 mod migrate;
 mod open;
 mod open_guard;

@@ -76,7 +76,7 @@ fn with_file(
 
 /// # Safety
 /// `answer` points to what the `operation` writes.
-unsafe fn control(sqlite: &Connection, operation: c_int, answer: *mut c_void) {
+pub(super) unsafe fn control(sqlite: &Connection, operation: c_int, answer: *mut c_void) {
     // SAFETY: the handle is live, and the rest is the caller's promise.
     unsafe { ffi::sqlite3_file_control(sqlite.handle(), c"main".as_ptr(), operation, answer) };
 }

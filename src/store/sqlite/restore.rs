@@ -176,6 +176,7 @@ fn lock(path: &Path) -> Result<Connection> {
     if raw::has_moved(&sqlite) { Err(Error::Busy) } else { Ok(sqlite) }
 }
 
+/// It opens neither, since closing the queue's file would drop SQLite's locks.
 #[cfg(unix)]
 fn is_same_file(one: &Path, other: &Path) -> bool {
     use std::os::unix::fs::MetadataExt;
@@ -186,6 +187,5 @@ fn is_same_file(one: &Path, other: &Path) -> bool {
 
 #[cfg(not(unix))]
 fn is_same_file(one: &Path, other: &Path) -> bool {
-    paths::canonicalize(one)
-        .is_ok_and(|one| paths::canonicalize(other).is_ok_and(|other| one == other))
+    same_file::is_same_file(one, other).unwrap_or(false)
 }

@@ -17,7 +17,7 @@ tasks:
 ";
 
 #[tokio::test]
-#[cfg(unix)]
+#[cfg_attr(windows, ignore = "its tasks need bash")]
 async fn every_operation_of_the_document_does_what_it_says() {
     let site = Site::new().await;
     assert_eq!(

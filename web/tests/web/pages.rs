@@ -52,7 +52,7 @@ async fn markup_stays_text_wherever_it_is_stored() {
 }
 
 #[tokio::test]
-#[cfg(unix)]
+#[cfg_attr(windows, ignore = "its tasks need bash")]
 async fn neither_a_secret_nor_a_password_in_a_url_is_shown() {
     let site = Site::new().await;
     std::fs::write(site.folder.path().join("key"), "opensesame").unwrap();

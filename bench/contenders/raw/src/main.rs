@@ -143,6 +143,13 @@ fn main() -> Result<()> {
         fill if let Some(rows) = fill.strip_prefix("fill:") => {
             json!({ "jobs": insert(db, rows.parse()?)? })
         }
+        slowly if let Some(jobs) = slowly.strip_prefix("enqueue-slowly:") => {
+            for _ in 0..jobs.parse()? {
+                insert(db, 1)?;
+                std::thread::sleep(harness::LONE_PAUSE);
+            }
+            json!({})
+        }
         other => bail!("there is no scenario {other}"),
     };
     println!("{figures}");

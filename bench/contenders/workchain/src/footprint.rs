@@ -87,3 +87,13 @@ pub async fn repeats(setup: &Setup, attempts: u32) -> Result<Value> {
     let db = workchain::rusqlite::Connection::open(&setup.path)?;
     Ok(json!({ "value": db.query_row(sql, [], |row| row.get::<_, i64>(0))? }))
 }
+
+/// One job at a time, for the caller to count the bytes that are written.
+pub async fn enqueue_slowly(setup: &Setup, jobs: u64) -> Result<Value> {
+    let queue = open(setup, &setup.path).await?;
+    for n in 0..jobs {
+        queue.enqueue(job(Payload::new(n))).await?;
+        tokio::time::sleep(harness::LONE_PAUSE).await;
+    }
+    Ok(json!({}))
+}

@@ -110,6 +110,7 @@ fn main() -> Result<()> {
         ["operations", rows] => growth::operations(setup, rows.parse()?).await,
         ["large-outputs", rows] => growth::large_outputs(setup, rows.parse()?).await,
         ["queue-names", names] => growth::queue_names(setup, names.parse()?).await,
+        ["enqueue-slowly", jobs] => footprint::enqueue_slowly(setup, jobs.parse()?).await,
         ["pruned", rows] => footprint::pruned(setup, rows.parse()?).await,
         ["repeats", attempts] => footprint::repeats(setup, attempts.parse()?).await,
         ["fill", rows] => growth::fill_file(setup, rows.parse()?).await,

@@ -1,0 +1,29 @@
+#![doc = include_str!("../README.md")]
+#![warn(clippy::print_stdout, clippy::print_stderr, clippy::unwrap_used, clippy::expect_used)]
+
+mod builder;
+mod commands;
+mod error;
+mod forms;
+mod quitting;
+mod scope;
+mod state;
+
+pub use builder::Builder;
+use tauri::{Manager, Runtime};
+/// The version that the plug-in works with.
+pub use workchain;
+use workchain::Queue;
+
+/// Gives the application, its handles and its windows the plug-in's queue.
+pub trait WorkchainExt<R: Runtime> {
+    /// # Panics
+    /// If the application does not have the plug-in.
+    fn workchain(&self) -> &Queue;
+}
+
+impl<R: Runtime, T: Manager<R>> WorkchainExt<R> for T {
+    fn workchain(&self) -> &Queue {
+        &self.state::<state::Shared>().inner().queue
+    }
+}
