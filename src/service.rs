@@ -68,7 +68,7 @@ impl Service {
         self.entry.text(&description).map_err(|error| failure(&self.entry, "describe", error))
     }
 
-    /// Has the program started at each login from the next one on, and again whenever it ends. It blocks.
+    /// Has the program started at each login, and again whenever it ends. Only Task Scheduler also starts it now. It blocks.
     ///
     /// # Errors
     /// Those of [`text`](Self::text), and [`Error::Storage`] with what the system said.

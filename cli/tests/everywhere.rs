@@ -219,6 +219,15 @@ fn a_killed_worker_takes_its_tasks_along_and_the_next_one_runs_them_again() {
 }
 
 #[test]
+#[ignore = "needs Python"]
+fn a_task_ends_with_its_program_although_that_has_left_a_child_running() {
+    let folder = Folder::with(
+        r#"tasks: { a: { python: "import subprocess, sys; subprocess.Popen([sys.executable, '-c', 'import threading; threading.Event().wait()'])", timeout: 1m } }"#,
+    );
+    folder.exits(0, "run|w.yaml");
+}
+
+#[test]
 #[ignore = "needs PowerShell"]
 fn powershell_keeps_values_as_text_and_stops_at_the_first_error() {
     let folder = Folder::with(
@@ -303,6 +312,14 @@ tasks: { a: { command: [tool, '${path}'] }, b: { command: [bin/tool, by-path] } 
         folder.write("Git/bin/bash.exe", "");
         std::fs::copy(program(), folder.path("Git/bin/bash.exe")).unwrap();
         assert_contains(run(), "unexpected argument '-c'");
+    }
+
+    #[test]
+    fn a_worker_with_no_console_works_and_prints_nowhere() {
+        let folder = Folder::with("");
+        folder.exits(0, &format!("add|--|{}|--version", program()));
+        assert_eq!(folder.exits(0, "worker|--until-idle|--no-console"), "");
+        assert_contains(folder.exits(0, "list"), "succeeded");
     }
 
     #[test]

@@ -104,7 +104,8 @@ impl Txn<'_> {
         let wanted = self.next_wake_up(coordination, occasion, &due, record.left_over)?;
         let must_move = match (occasion, record.at) {
             (Occasion::Renewal, _) => true,
-            (Occasion::Drained(_), at) | (_, at @ None) => wanted != at,
+            // The system may have lost the timer, as launchd does at a logout.
+            (Occasion::Drained(_), at) | (_, at @ None) => wanted.or(at).is_some(),
             (_, Some(at)) => {
                 at + TIME_TO_START <= self.now || wanted.is_some_and(|wanted| wanted < at)
             }

@@ -35,12 +35,9 @@ impl CoordinationDir {
     pub(crate) fn of_server(queue: &str, scratch: Option<&Path>) -> Self {
         let root =
             scratch.map(Path::to_owned).or_else(super::paths::data_folder).unwrap_or_default();
-        let [by_name, by_id] = [super::name(), super::machine_id()].map(|machine| {
-            let machine = machine.replace(|it: char| !it.is_alphanumeric() && it != '-', "_");
-            Self::of(&root.join("servers").join(machine + "-" + queue))
-        });
-        // Version 0.1 named a Mac's folders by its host name, and runs may still have files in them.
-        Self { is_of_server: true, ..if by_name.folder.exists() { by_name } else { by_id } }
+        let machine =
+            super::machine_id().replace(|it: char| !it.is_alphanumeric() && it != '-', "_");
+        Self { is_of_server: true, ..Self::of(&root.join("servers").join(machine + "-" + queue)) }
     }
 
     pub(crate) fn database(&self) -> &Path {

@@ -124,6 +124,8 @@ async fn the_timer_moves_only_for_earlier_work_whichever_handle_stores_it() {
     assert_eq!(home.set_in(), Some(0));
     assert_eq!(worker(&queue).run_woken().await.unwrap().unwrap().counts().of(State::Succeeded), 1);
     assert_eq!(home.set_in(), Some(60));
+    worker(&queue).run_woken().await.unwrap();
+    assert_eq!(home.set_in(), Some(60), "a login sets it again");
     let next = queue.wake_up().await.unwrap().unwrap().next_at().unwrap();
     assert!(next.duration_since(SystemTime::now()).unwrap() > mins(59));
 
@@ -228,7 +230,7 @@ async fn launchd_and_task_scheduler_get_the_same_times() {
     queue.register_wake_up(service(ServiceManager::Launchd)).await.unwrap();
     home.calls();
     queue.enqueue(job("A").run_at(at("2090-12-31T23:58:20.5Z"))).await.unwrap();
-    let timer = home.read("Library/LaunchAgents/app.timer.plist");
+    let timer = home.read(data_folder().unwrap().join("services/app.timer.plist"));
     let first = [("Month", 1), ("Day", 1), ("Hour", 8), ("Minute", 59)];
     let first =
         first.map(|(key, number)| format!("<key>{key}</key><integer>{number}</integer>")).concat();

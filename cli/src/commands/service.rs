@@ -107,7 +107,7 @@ fn how_to_start(manager: ServiceManager, name: &str, file: &str) -> String {
     let command = match manager {
         ServiceManager::Launchd => {
             format!(
-                "launchctl bootout gui/$UID/{name} 2>/dev/null; launchctl bootstrap gui/$UID {file}"
+                "launchctl bootout gui/$UID/{name} 2>/dev/null; until launchctl bootstrap gui/$UID {file}; do sleep 2; done"
             )
         }
         ServiceManager::TaskScheduler => {

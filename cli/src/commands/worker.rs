@@ -125,13 +125,20 @@ impl Arguments {
     }
 }
 
-#[allow(unsafe_code, reason = "one call into the Windows API")]
+#[allow(unsafe_code, reason = "calls into the Windows API")]
 fn close_console() {
-    // SAFETY: it takes nothing, and the standard library ignores writes to a console that has gone.
+    // SAFETY: they take no pointers. Windows reuses the numbers of the handles that it has closed, so they are
+    // replaced by null, to which the standard library writes nothing.
     #[cfg(windows)]
     unsafe {
-        windows_sys::Win32::System::Console::FreeConsole()
-    };
+        use windows_sys::Win32::System::Console::{
+            FreeConsole, STD_ERROR_HANDLE, STD_INPUT_HANDLE, STD_OUTPUT_HANDLE, SetStdHandle,
+        };
+        for stream in [STD_INPUT_HANDLE, STD_OUTPUT_HANDLE, STD_ERROR_HANDLE] {
+            SetStdHandle(stream, std::ptr::null_mut());
+        }
+        FreeConsole();
+    }
 }
 
 /// The time of the next retry of work that was attempted after `since`, if that retry is soon.

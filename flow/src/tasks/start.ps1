@@ -5,7 +5,7 @@ $PSNativeCommandUseErrorActionPreference = $true
 $ProgressPreference = 'SilentlyContinue'
 $PSDefaultParameterValues['*:Encoding'] = 'utf8'
 $OutputEncoding = [Console]::OutputEncoding = [Text.UTF8Encoding]::new($false)
-Set-StrictMode -Version 1
+Set-StrictMode -Version 2
 
 $global:LASTEXITCODE = 0
 try {

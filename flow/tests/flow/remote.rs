@@ -126,7 +126,7 @@ async fn a_poll_that_fails_is_not_a_job_that_failed_and_no_slot_is_held() {
     let (rig, run) = started("outputs: [early, job_id]", "").await;
     rig.write("trouble", "poll");
     rig.pass(60).await;
-    rig.run("tasks: { b: { command: 'true' } }").await.succeeded().await;
+    rig.run("tasks: { b: { wait: 0s } }").await.succeeded().await;
     std::fs::remove_file(rig.folder.path().join("key")).unwrap();
     rig.pass(5).await;
     rig.write("key", "s3cret");

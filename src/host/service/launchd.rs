@@ -1,8 +1,12 @@
 //! launchd: an agent for the program, and a second one that starts it at given times. launchd ends a
 //! program when its agent is loaded anew, so the times cannot be in the program's own.
+//!
+//! The second is not kept with the user's agents, since macOS tells the user of each change there. So it is
+//! not loaded at a login, but the program is started then, and sets it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use jiff::tz::TimeZone;
@@ -10,6 +14,9 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::tools::{self, xml};
 use super::{Description, Manager, Timer};
+
+/// How long launchd gives the program to stop. Its tasks alone may take 10 seconds.
+const EXIT_SECONDS: u64 = 30;
 
 pub(super) struct Launchd;
 
@@ -50,29 +57,37 @@ fn calendar_interval(at: Timestamp) -> String {
     format!("    <dict>{}</dict>\n", fields.concat())
 }
 
-impl Launchd {
-    /// It fails if the agent is not loaded, which is as good.
-    fn unload(&self, label: &str) {
-        let _ = tools::run(
-            Command::new("launchctl").args(["bootout", &format!("{}/{label}", domain())]),
-        );
-    }
+fn timer_file(name: &str) -> io::Result<PathBuf> {
+    Ok(tools::own_folder()?.join(format!("{}.plist", timer_label(name))))
+}
 
-    fn load(&self, label: &str) -> io::Result<()> {
-        tools::run(Command::new("launchctl").args(["bootstrap", &domain()]).arg(self.file(label)?))
-    }
+fn launchctl(verb: &str, label: &str) -> io::Result<()> {
+    tools::run(Command::new("launchctl").args([verb, &format!("{}/{label}", domain())]))
+}
 
-    fn is_loaded(&self, label: &str) -> bool {
-        tools::run(Command::new("launchctl").args(["print", &format!("{}/{label}", domain())]))
-            .is_ok()
-    }
+fn is_loaded(label: &str) -> bool {
+    launchctl("print", label).is_ok()
+}
 
-    fn remove_timer(&self, name: &str) -> io::Result<()> {
-        if fs::remove_file(self.file(&timer_label(name))?).is_ok() {
-            self.unload(&timer_label(name));
+fn load(file: &Path) -> io::Result<()> {
+    tools::run(Command::new("launchctl").args(["bootstrap", &domain()]).arg(file))
+}
+
+/// `bootout` returns before the agent has gone, and until then it cannot be loaded again.
+fn unload(label: &str) -> io::Result<()> {
+    // It fails if the agent is not loaded, which is as good.
+    let (_, began) = (launchctl("bootout", label), Instant::now());
+    while is_loaded(label) {
+        if began.elapsed().as_secs() > EXIT_SECONDS + 5 {
+            return Err(io::Error::other(format!("launchd did not unload {label}")));
         }
-        Ok(())
+        std::thread::sleep(Duration::from_millis(20));
     }
+    Ok(())
+}
+
+fn remove_timer(name: &str) -> io::Result<()> {
+    if fs::remove_file(timer_file(name)?).is_ok() { unload(&timer_label(name)) } else { Ok(()) }
 }
 
 /// Unloading the agent would then end this very process.
@@ -99,7 +114,7 @@ impl Manager for Launchd {
   <key>EnvironmentVariables</key><dict>{variables}</dict>
   <key>RunAtLoad</key><true/>
   <key>KeepAlive</key><{}/>
-  <key>ExitTimeOut</key><integer>30</integer>
+  <key>ExitTimeOut</key><integer>{EXIT_SECONDS}</integer>
   <key>ProcessType</key><string>Interactive</string>
   <key>SoftResourceLimits</key><dict><key>NumberOfFiles</key><integer>4096</integer></dict>
   <key>StandardErrorPath</key>{log}
@@ -115,16 +130,16 @@ impl Manager for Launchd {
         let has_changed = self.read(name).ok().as_ref() != Some(&text);
         tools::write_private(&self.file(name)?, text.as_bytes())?;
         if description.timer_owner.is_none() {
-            return self.remove_timer(name);
+            return remove_timer(name);
         }
         if has_changed && !has_started_us(name) {
-            self.unload(name);
+            unload(name)?;
         }
-        if self.is_loaded(name) { Ok(()) } else { self.load(name) }
+        if is_loaded(name) { Ok(()) } else { load(&self.file(name)?) }
     }
 
     fn set_timer(&self, name: &str, timer: &Timer) -> io::Result<()> {
-        self.remove_timer(name)?;
+        remove_timer(name)?;
         if timer.times.is_empty() {
             return Ok(());
         }
@@ -137,15 +152,15 @@ impl Manager for Launchd {
         );
         let (label, target) = (timer_label(name), format!("{}/{name}", domain()));
         let text = agent(&label, &["/bin/launchctl".into(), "kickstart".into(), target], &keys)?;
-        tools::write_private(&self.file(&label)?, text.as_bytes())?;
-        self.load(&label)
+        tools::write_private(&timer_file(name)?, text.as_bytes())?;
+        load(&timer_file(name)?)
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
-        self.remove_timer(name)?;
+        remove_timer(name)?;
         fs::remove_file(self.file(name)?)?;
         if !has_started_us(name) {
-            self.unload(name);
+            unload(name)?;
         }
         Ok(())
     }

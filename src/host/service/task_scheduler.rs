@@ -12,11 +12,21 @@ use super::{Description, Manager, Timer};
 
 const BEFORE_TIMES: &str = "</LogonTrigger>\n";
 const AFTER_TIMES: &str = "  </Triggers>";
+const EVERY_MINUTE: &str = "    <TimeTrigger><StartBoundary>2020-01-01T00:00:00Z</StartBoundary>\
+                            <Repetition><Interval>PT1M</Interval></Repetition></TimeTrigger>\n";
 
 pub(super) struct TaskScheduler;
 
 fn variable(name: &str) -> io::Result<String> {
     std::env::var(name).map_err(|_| io::Error::other(format!("the variable {name} is not set")))
+}
+
+/// A login over SSH can name the workgroup, which has no accounts, in place of the machine.
+fn account() -> io::Result<String> {
+    let domain = variable("USERDOMAIN")?;
+    let domain =
+        if domain.eq_ignore_ascii_case("WORKGROUP") { variable("COMPUTERNAME")? } else { domain };
+    Ok(format!("{domain}\\{}", variable("USERNAME")?))
 }
 
 /// All users of a machine share the names of tasks.
@@ -60,9 +70,7 @@ impl TaskScheduler {
 
 impl Manager for TaskScheduler {
     fn file(&self, name: &str) -> io::Result<PathBuf> {
-        let folder = crate::host::paths::data_folder()
-            .ok_or_else(|| io::Error::other("there is no home folder"))?;
-        Ok(folder.join("tasks").join(format!("{name}.xml")))
+        Ok(tools::own_folder()?.join(format!("{name}.xml")))
     }
 
     fn text(&self, _: &str, description: &Description) -> io::Result<String> {
@@ -79,10 +87,10 @@ impl Manager for TaskScheduler {
                 "Task Scheduler would take the text between two % for a variable",
             ));
         }
-        let user = xml(&format!("{}\\{}", variable("USERDOMAIN")?, variable("USERNAME")?))?;
+        let user = xml(&account()?)?;
         // A start is ignored while the program runs, so this starts it again after it has ended.
         let again = match description.timer_owner {
-            None => "<Repetition><Interval>PT1M</Interval></Repetition>",
+            None => EVERY_MINUTE,
             Some(_) => "",
         };
         // By default a task does not start on battery, is ended after 3 days, and has a low priority.
@@ -91,7 +99,7 @@ impl Manager for TaskScheduler {
 <Task version="1.3" xmlns="http://schemas.microsoft.com/windows/2004/02/mit/task">
   <RegistrationInfo><Description>{}</Description></RegistrationInfo>
   <Triggers>
-    <LogonTrigger>{again}<UserId>{user}</UserId>{BEFORE_TIMES}{AFTER_TIMES}
+    <LogonTrigger><UserId>{user}</UserId>{BEFORE_TIMES}{again}{AFTER_TIMES}
   <Principals>
     <Principal id="User"><UserId>{user}</UserId><LogonType>InteractiveToken</LogonType></Principal>
   </Principals>

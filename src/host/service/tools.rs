@@ -17,6 +17,12 @@ pub(super) fn home() -> io::Result<PathBuf> {
     std::env::home_dir().ok_or_else(|| io::Error::other("there is no home folder"))
 }
 
+/// For the files that the manager does not look for by itself.
+pub(super) fn own_folder() -> io::Result<PathBuf> {
+    let folder = crate::host::paths::data_folder().map(|folder| folder.join("services"));
+    folder.ok_or_else(|| io::Error::other("there is no home folder"))
+}
+
 pub(super) fn user_id() -> u32 {
     #[cfg(unix)]
     return rustix::process::getuid().as_raw();

@@ -40,7 +40,9 @@ export async function openWindow(variables) {
     type: async (xpath, text) => send("POST", `${await find(xpath)}/value`, { text }),
     run: (script) => send("POST", `${session}/execute/sync`, { script, args: [] }),
     async screenshot() {
-      const script = "return new Promise((painted) => requestAnimationFrame(() => requestAnimationFrame(painted)))";
+      // WebKit answers with the next frame that it paints, so the page must keep painting.
+      const script = `document.body.animate({ opacity: [1, 0.999] }, { duration: 100, iterations: Infinity });
+        return new Promise((painted) => requestAnimationFrame(() => requestAnimationFrame(painted)))`;
       await send("POST", `${session}/execute/sync`, { script, args: [] });
       return Buffer.from(await send("GET", `${session}/screenshot`), "base64");
     },

@@ -263,9 +263,9 @@ impl<'a> Process<'a> {
         let variables = of_caller.map(|(name, value)| (OsStr::new(name), OsStr::new(value)));
         let variables =
             variables.chain(self.environment.iter().map(|(name, value)| (&**name, &**value)));
-        let path = variables.filter(|(name, _)| name.eq_ignore_ascii_case("PATH")).last();
+        let path = variables.rev().find(|(name, _)| name.eq_ignore_ascii_case("PATH"));
         let path = path.map(|(_, path)| path.to_owned()).or_else(|| std::env::var_os("PATH"));
-        match lookup::find(&program, path.as_deref(), &task.dir()) {
+        match lookup::find(&program, path.as_deref(), task.dir()) {
             None if lookup::is_unix_shell(&program) => {
                 Err(format!("could not start `{}`: {}", program.display(), lookup::NO_BASH).into())
             }

@@ -42,10 +42,10 @@ impl Child {
         self.process.id().unwrap_or(0)
     }
 
-    /// Polls for the exit, since the wrapper's own `wait` waits for the whole job object.
+    /// Polls the program itself, since the wrapper waits for the whole job object.
     pub(super) async fn wait(&mut self, printed: &mut OutputCapture<'_>) -> io::Result<ExitStatus> {
         loop {
-            if let Some(status) = self.process.try_wait()? {
+            if let Some(status) = self.process.inner_mut().try_wait()? {
                 return Ok(status);
             }
             tokio::select! {
