@@ -20,8 +20,9 @@ use anyhow::{Result, bail};
 fn main() -> Result<()> {
     let mut parts: Vec<String> = std::env::args().skip(1).collect();
     if parts.is_empty() {
-        parts =
-            ["peers", "steps", "growth", "steady", "flow", "small", "dashboard"].map(String::from).into();
+        parts = ["peers", "steps", "growth", "steady", "flow", "small", "dashboard"]
+            .map(String::from)
+            .into();
         if std::env::var_os(harness_postgres::SERVER).is_some() {
             parts.push("postgres".into());
         }
