@@ -127,6 +127,9 @@ fn a_key_encrypts_the_queue_or_is_refused() {
     let folder =
         Folder::with("tasks: { secret-task: { command: [PROGRAM, list, --db, other.db] } }");
     folder.write("key", "\u{feff}open sesame\r\n");
+    let refused =
+        printed_by(folder.command("service|install|--print").env("WORKCHAIN_KEY", "k"), 2);
+    assert_contains(refused, "give --key-file");
     if !cfg!(feature = "sqlcipher") {
         assert_contains(
             folder.exits(2, "run|w.yaml|--key-file|key"),
@@ -237,6 +240,8 @@ tasks:
   read: { needs: write, powershell: 'Write-Output "got $env:greeting"' }
   stops: { powershell: "$a = 1\nGet-Item missing.txt\nNew-Item went-on" }
   unset: { powershell: 'Write-Output "$mistyped/tmp"' }
+  handles: { powershell: "try { & (Get-Process -Id $PID).Path -Command 'exit 5' } catch { }" }
+  after: { needs: handles, powershell: 'Write-Output "it was handled"' }
   exits: { powershell: exit 4 }"#,
     );
     let printed = folder.exits(1, "run|w.yaml");
@@ -244,6 +249,7 @@ tasks:
         "got ✓ Zoë; exit 3 $(1+1)",
         "code 1: line 2: Cannot find path",
         "'$mistyped' cannot be",
+        "it was handled",
         "exited with code 4",
     ] {
         assert_contains(&printed, words);

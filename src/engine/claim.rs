@@ -54,6 +54,7 @@ pub(crate) struct AttemptInfo {
     pub options: Arc<Options>,
     pub attempt: u32,
     pub created_at: Millis,
+    pub deadline_at: Option<Millis>,
     pub slot: Option<Millis>,
     pub params: Option<Json>,
     /// If it has recorded steps, how often any were dropped.
@@ -68,7 +69,6 @@ pub(crate) struct AttemptInfo {
 #[derive(Debug)]
 pub(crate) struct Claim {
     pub info: AttemptInfo,
-    pub deadline_at: Option<Millis>,
     pub is_suspect: bool,
     /// For a batch handler, the first attempt of its batch.
     pub batch: Option<AttemptId>,
@@ -416,7 +416,6 @@ impl Txn<'_> {
         let (attempt_id, lane) =
             (AttemptId { work: row.id, start: row.starts, worker }, self.lane_of(&row)?);
         Ok(Claim {
-            deadline_at: row.graph_state.deadline_at,
             own_fields_win: row.flags.own_fields_win,
             is_suspect: is_suspect(&row),
             batch: None,
@@ -428,6 +427,7 @@ impl Txn<'_> {
                 lane,
                 options: row.options,
                 attempt: row.attempts,
+                deadline_at: row.graph_state.deadline_at,
                 created_at: row.created_at,
                 slot,
                 params,

@@ -63,7 +63,7 @@ impl Txn<'_> {
     pub(super) fn insert_run(&mut self, plan: &Plan, mut placement: Placement) -> Result<Receipt> {
         let roots = plan.nodes.iter().filter(|node| node.parents.is_empty()).count();
         let edges = plan.edges().saturating_add(roots.saturating_mul(placement.appended_to.len()));
-        bounds::check_run(plan.nodes.len(), edges)?;
+        bounds::check_run(plan.nodes.len(), edges as u64)?;
         placement.details.edges = edges;
         placement.details.fail_fast |= plan.fail_fast;
         let params = placement.params.take().or_else(|| plan.params().cloned());

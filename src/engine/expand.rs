@@ -22,7 +22,7 @@ impl Txn<'_> {
         if let Some(plan) = &success.expansion {
             let run = self.run(row.run)?;
             let works = run.size as usize + run.details().added + plan.nodes.len();
-            bounds::check_run(works, run.details().edges + plan.edges())?;
+            bounds::check_run(works, (run.details().edges + plan.edges()) as u64)?;
         }
         success.branch.as_ref().map_or(Ok(Vec::new()), |labels| self.not_chosen(row, labels))
     }

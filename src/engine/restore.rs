@@ -2,11 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Config;
-#[cfg(feature = "postgres")]
-use super::Engine;
 use super::check::check;
 use super::handle::off_thread;
+use super::{Config, Engine, wake_up};
 use crate::store::{Database, Draft, Durability, Location, StoreOptions, Target};
 use crate::{Error, Result};
 
@@ -24,17 +22,23 @@ pub(crate) async fn restore(backup: &Path, to: &Path, config: Config) -> Result<
     };
     match Location::parse(to)? {
         Location::File(to) => {
-            off_thread(move || {
+            let (path, config) = (to.clone(), Config { store_options: options.clone(), ..config });
+            let replaced = off_thread(move || {
                 let target = Target::at(&to, &backup, &options)?;
-                target.replace_with(&checked_draft(&backup, target.folder(), &options)?)
-            })
-            .await
+                let (draft, has_wake_up) = checked_draft(&backup, target.folder(), &options)?;
+                Ok((target.replace_with(&draft)?, has_wake_up))
+            });
+            let (kept, has_wake_up) = replaced.await?;
+            if has_wake_up && let Err(error) = renew_wake_up(path, config).await {
+                tracing::error!(%error, "could not set the timer of the restored queue's wake-up");
+            }
+            Ok(kept)
         }
         #[cfg(feature = "postgres")]
         Location::Server(_) => {
             let config = Config { store_options: options.clone(), ..config };
             let draft = off_thread(move || checked_draft(&backup, &std::env::temp_dir(), &options));
-            let draft = draft.await?;
+            let (draft, _) = draft.await?;
             let copy = Engine::open(Location::File(draft.path().to_owned()), config).await?;
             copy.move_to(to).await.map(|()| None).map_err(|error| match error {
                 Error::Invalid { what: "move", reason } => Error::invalid(
@@ -47,14 +51,22 @@ pub(crate) async fn restore(backup: &Path, to: &Path, config: Config) -> Result<
     }
 }
 
-/// A fault of the backup must not read as one of the queue that it was to replace.
-fn checked_draft(backup: &Path, folder: &Path, options: &StoreOptions) -> Result<Draft> {
+/// The system's timer was set for the work of the queue that has been replaced.
+async fn renew_wake_up(path: PathBuf, config: Config) -> Result<()> {
+    let restored = Engine::open(Location::File(path), config).await?;
+    restored.renew_wake_up().await?;
+    restored.close().await
+}
+
+/// Also gives whether it has a wake-up. A fault of the backup must not read as one of the queue that it was to replace.
+fn checked_draft(backup: &Path, folder: &Path, options: &StoreOptions) -> Result<(Draft, bool)> {
     let checked = Draft::of(backup, folder, options.encryption_key.as_ref()).and_then(|draft| {
         let (copy, mut writer) = Database::open(&Location::File(draft.path().to_owned()), options)?;
         copy.read(check)?;
+        let has_wake_up = copy.read(|store| wake_up::stored(store))?.is_some();
         // This fails for what is left of a queue that was moved, which can only be read.
         writer.begin(false)?;
-        Ok(draft)
+        Ok((draft, has_wake_up))
     });
     let refuse = |fault: String| Error::invalid("backup", format!("{} {fault}", backup.display()));
     checked.map_err(|error| match error {

@@ -29,7 +29,7 @@ const TIME_TO_START: Millis = 5 * SECOND;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct WakeUpRecord {
     pub entry: Entry,
-    /// The random number that the entry has too.
+    /// The number that the entry has too, until another queue takes its name.
     pub owner: u64,
     /// A copy of the queue has another path, and must leave the timer alone.
     pub path: PathBuf,
@@ -124,6 +124,12 @@ impl Txn<'_> {
             self.save_wake_up(Some(record))?;
         }
         Ok(Ok(()))
+    }
+
+    pub(super) fn renew_wake_up_timer(&mut self, coordination: &CoordinationDir) -> Result<()> {
+        let outcome = self.set_wake_up_timer(coordination, Occasion::Renewal)?;
+        outcome.unwrap_or_else(|error| log_failure(&error));
+        Ok(())
     }
 
     fn due_work(&mut self) -> Result<Due> {

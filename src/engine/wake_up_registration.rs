@@ -1,12 +1,17 @@
 //! Registering and removing a queue's wake-up, and what the woken program asks.
 
-use std::collections::BTreeSet;
-
 use super::Engine;
 use super::handle::off_thread;
 use super::wake_up::{self, Occasion, WakeUpRecord};
+use crate::model::{Condition, WorkFilter};
 use crate::service::{Service, failure};
-use crate::{Error, Result, host};
+use crate::{Error, Result};
+
+/// The FNV-1a hash of the queue's path. So the number in a restored backup still fits a service that was registered anew.
+fn owner_at(path: &str) -> u64 {
+    let mix = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    path.bytes().fold(0xcbf2_9ce4_8422_2325, mix)
+}
 
 impl Engine {
     /// `None` if it has none, or has only the record of the queue that it is a copy of.
@@ -27,9 +32,8 @@ impl Engine {
             }
             Some(path) => path.to_str().ok_or("the queue's path is not Unicode"),
         };
-        let path = path.map_err(|reason| Error::invalid("wake-up", reason))?.into();
-        let old = self.wake_up().await?;
-        let owner = old.as_ref().map_or_else(host::random, |old| old.owner);
+        let path = path.map_err(|reason| Error::invalid("wake-up", reason))?;
+        let (old, owner, path) = (self.wake_up().await?, owner_at(path), path.into());
         let (description, entry) = (service.description(Some(owner))?, service.entry);
         let record = WakeUpRecord { entry: entry.clone(), owner, path, at: None, left_over: 0 };
         let (was_there, coordination) =
@@ -65,17 +69,27 @@ impl Engine {
         removed.await?
     }
 
-    /// Whether a live worker takes all of these kinds. If so, this sets the timer that has just fired anew.
-    pub(crate) async fn leave_to_open_application(&self, kinds: BTreeSet<String>) -> Result<bool> {
+    pub(super) async fn renew_wake_up(&self) -> Result<()> {
+        let coordination = self.coordination().clone();
+        self.write(0, move |txn| txn.renew_wake_up_timer(&coordination)).await
+    }
+
+    /// Whether a live worker takes all that one with this filter and these conditions would. If so, this sets the
+    /// timer that has just fired anew.
+    pub(crate) async fn leave_to_open_application(
+        &self,
+        filter: WorkFilter,
+        met: Vec<Condition>,
+    ) -> Result<bool> {
         let coordination = self.coordination().clone();
         self.write(0, move |txn| {
             let is_open = (wake_up::live_workers(txn.store, &coordination)?.iter()).any(|it| {
-                !it.is_leaving && !it.filter.only_reserved && it.filter.kinds.is_superset(&kinds)
+                !it.is_leaving
+                    && it.filter.includes(&filter)
+                    && !met.iter().any(|condition| it.lacks(condition))
             });
-            if is_open
-                && let Err(error) = txn.set_wake_up_timer(&coordination, Occasion::Renewal)?
-            {
-                wake_up::log_failure(&error);
+            if is_open {
+                txn.renew_wake_up_timer(&coordination)?;
             }
             Ok(is_open)
         })

@@ -38,9 +38,15 @@ pub(crate) fn check(
     Ok(())
 }
 
-pub(crate) fn check_run(works: usize, edges: usize) -> Result<()> {
+/// Two wide steps can have more edges than a 32-bit `usize` counts.
+pub(crate) fn check_run(works: usize, edges: u64) -> Result<()> {
     check("the run", works, WORKS, "works")?;
-    check("the run", edges, EDGES, "edges")
+    match EDGES as u64 {
+        limit if edges > limit => {
+            Err(Error::TooLarge { what: "the run", size: edges, limit, unit: "edges" })
+        }
+        _ => Ok(()),
+    }
 }
 
 pub(crate) fn check_name(what: &'static str, name: &str) -> Result<()> {

@@ -69,7 +69,7 @@ impl Plan {
         if plan.nodes.is_empty() {
             return Err(Error::EmptyChain);
         }
-        bounds::check_run(plan.nodes.len(), plan.edges())?;
+        bounds::check_run(plan.nodes.len(), plan.edges() as u64)?;
         plan.inherit(chain.options.as_ref());
         plan.validate_works().map(|()| plan)
     }
@@ -155,7 +155,7 @@ impl Plan {
                 let nodes = &mut self.nodes[placed[&(step as *const Step)].nodes.clone()];
                 for root in nodes.iter_mut().filter(|node| node.parents.is_empty()) {
                     edges += given.len();
-                    bounds::check_run(0, edges)?;
+                    bounds::check_run(0, edges as u64)?;
                     root.work.after.extend(given.iter().map(|after| after.parent));
                 }
             }
@@ -244,14 +244,14 @@ fn in_order<T: Link>(tips: &[Arc<T>]) -> Vec<&T> {
 /// Counts without building, since two wide steps multiply.
 fn check_size(steps: &[&Step]) -> Result<()> {
     let mut last_counts: HashMap<*const Step, usize> = HashMap::new();
-    let (mut works, mut edges) = (0_usize, 0_usize);
+    let (mut works, mut edges) = (0_usize, 0_u64);
     for &step in steps {
         let parents: usize =
             step.before.iter().map(|before| last_counts[&Arc::as_ptr(before)]).sum();
         let within = step.edges.iter().flatten();
         works += step.works.len();
-        edges = edges.saturating_add(parents.saturating_mul(step.works.len()));
-        edges = edges.saturating_add(within.clone().count());
+        edges = edges.saturating_add((parents as u64).saturating_mul(step.works.len() as u64));
+        edges = edges.saturating_add(within.clone().count() as u64);
         last_counts.insert(step, step.works.len() - within.collect::<HashSet<_>>().len());
     }
     bounds::check_run(works, edges)

@@ -42,7 +42,7 @@ pub enum Overlap {
 }
 
 /// Starts a chain or a definition again and again. Each slot fires once, however many processes
-/// share the queue, and slots fire while some worker is alive.
+/// share the queue, and slots fire while some worker is alive or is [woken](crate::Queue::register_wake_up) for them.
 ///
 /// ```
 /// use std::time::Duration;

@@ -31,6 +31,22 @@ impl WorkFilter {
         self.are_open_to(worker, lane) && self.cover(lane)
     }
 
+    /// Whether it takes all unreserved work that the other does.
+    pub(crate) fn includes(&self, other: &Self) -> bool {
+        let serves_all = match &other.queues {
+            Some(queues) => queues.iter().all(|queue| self.serve(queue)),
+            None => self.queues.is_none(),
+        };
+        serves_all
+            && !self.only_reserved
+            && self.kinds.is_superset(&other.kinds)
+            && self.mergers.is_superset(&other.mergers)
+            && other
+                .versions
+                .iter()
+                .all(|(kind, version)| self.versions.get(kind).unwrap_or(&1) >= version)
+    }
+
     /// Whether reservations allow it.
     pub(crate) fn are_open_to(&self, worker: WorkerId, lane: &LaneKey) -> bool {
         lane.worker.map_or(!self.only_reserved, |holder| holder == worker)

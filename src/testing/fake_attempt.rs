@@ -57,6 +57,7 @@ impl FakeAttempt {
     /// An attempt with this work's kind, label, tags, metadata and limit on attempts.
     pub fn of(work: Work) -> Self {
         let info = AttemptInfo {
+            deadline_at: None,
             attempt_id: AttemptId { work: WorkId(1000), start: 1, worker: 0 },
             run: RunId(1),
             lane: Arc::new(work.lane_key()),

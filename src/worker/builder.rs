@@ -216,10 +216,15 @@ impl<W> WorkerBuilder<W> {
         self
     }
 
-    /// Whether a woken program has nothing to do, because another worker has all of these handlers.
+    /// Whether a woken program has nothing to do, because another worker takes all that this one would.
     pub(crate) async fn is_redundant(&mut self) -> Result<bool> {
         self.validate()?;
-        self.engine.leave_to_open_application(self.handlers.keys().cloned().collect()).await
+        let mut filter = self.limits.filter.clone();
+        filter.kinds.extend(self.handlers.keys().chain(self.limits.aliases.keys()).cloned());
+        filter.mergers.extend(self.mergers.keys().cloned());
+        filter.versions.extend(self.upgrades.iter().map(|(kind, it)| (kind.clone(), it.0)));
+        let met = self.conditions.iter().filter(|it| *it.1).map(|it| it.0.clone());
+        self.engine.leave_to_open_application(filter, met.collect()).await
     }
 
     /// Async handlers run on `own`, or else on the library's runtime.
@@ -282,7 +287,7 @@ impl WorkerBuilder {
     }
 
     /// For a program that its [wake-up](crate::Queue::register_wake_up) has started. If the application is open, so that a
-    /// live worker has all of these handlers, it gives `None` at once. Otherwise it is
+    /// live worker takes all the work that this one would, it gives `None` at once. Otherwise it is
     /// [`run_until_idle`](Self::run_until_idle). Either way the system's timer is then set for the next time.
     ///
     /// # Errors

@@ -172,6 +172,11 @@ impl Context {
         self.0.info.slot.map(time::system_time)
     }
 
+    /// When the work reaches its [deadline](crate::Work::deadline), if it has one.
+    pub fn deadline(&self) -> Option<SystemTime> {
+        self.0.info.deadline_at.map(time::system_time)
+    }
+
     /// The time on the queue's clock, which in a [test](crate::testing) is the fake one.
     pub fn now(&self) -> SystemTime {
         self.engine().map_or_else(SystemTime::now, |engine| engine.clock().now())

@@ -175,6 +175,8 @@ async fn an_open_application_is_left_alone_and_hands_its_work_over_when_it_quits
     let of_another_program =
         woken.worker().handle_named("other", |_: Context, ()| async { Ok(()) });
     assert!(of_another_program.run_woken().await.unwrap().is_some());
+    let with_more_met = worker(&woken).condition("vpn", true);
+    assert!(with_more_met.run_woken().await.unwrap().is_some());
     home.calls();
     open.shutdown().await.unwrap();
     assert!(home.calls().contains("systemctl --user start --no-block app.service"));
@@ -263,4 +265,43 @@ async fn launchd_and_task_scheduler_get_the_same_times() {
     }
     assert_says(service(ServiceManager::TaskScheduler).args(["%PATH%"]).text(), "for a variable");
     assert_says(service(ServiceManager::TaskScheduler).env("A", "b").text(), "the variable A");
+}
+
+#[tokio::test]
+async fn a_worker_of_fewer_queues_is_not_the_open_application() {
+    let Some(home) = Home::in_own_process() else { return };
+    let queue = home.registered().await;
+    let _narrow = worker(&queue).queues(["mail"]).start().await.unwrap();
+    queue.enqueue(job("A")).await.unwrap();
+    assert!(worker(&queue).queues(["mail"]).run_woken().await.unwrap().is_none());
+    assert_eq!(worker(&queue).run_woken().await.unwrap().unwrap().counts().of(State::Succeeded), 1);
+}
+
+#[tokio::test]
+async fn a_restored_backup_gets_its_timer_from_a_service_that_was_registered_anew() {
+    let Some(home) = Home::in_own_process() else { return };
+    let queue = home.registered().await;
+    let work = queue.enqueue(after(hours(1))).await.unwrap().work();
+    queue.backup(home.0.join("copy.db")).await.unwrap();
+    queue.cancel(work).await.unwrap();
+    queue.remove_wake_up().await.unwrap();
+    queue.close().await.unwrap();
+    home.registered().await.close().await.unwrap();
+    Queue::restore(home.0.join("copy.db"), home.0.join("jobs.db")).await.unwrap();
+    assert_eq!(home.set_in(), Some(60));
+}
+
+#[tokio::test]
+async fn a_refused_registration_leaves_the_service_that_had_the_name() {
+    let Some(home) = Home::in_own_process() else { return };
+    for manager in [ServiceManager::Systemd, ServiceManager::Launchd, ServiceManager::TaskScheduler]
+    {
+        service(manager).install().unwrap();
+        let read = || fs::read(service(manager).file().unwrap()).unwrap();
+        let before = read();
+        fs::write(home.0.join("broken"), "").unwrap();
+        home.open().await.register_wake_up(service(manager)).await.unwrap_err();
+        assert_eq!(read(), before, "{manager:?}");
+        fs::remove_file(home.0.join("broken")).unwrap();
+    }
 }

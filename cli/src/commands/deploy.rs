@@ -108,10 +108,11 @@ async fn report(
     versions: Vec<u32>,
 ) -> Result<()> {
     let slots = next_slots(queue).await?;
+    let provided = if queue.wake_up().await?.is_some() { "" } else { ", if a worker is alive" };
     for (name, version) in workflows.iter().map(Workflow::name).zip(versions) {
         let next = slots.get(name).copied();
         let when = next
-            .map(|next| format!("; its next slot is {}, if a worker is alive", zoned_time(next)))
+            .map(|next| format!("; its next slot is {}{provided}", zoned_time(next)))
             .unwrap_or_default();
         let result = json!({ "name": name, "version": version, "next_slot": next.map(Time::from) });
         app.out.json_or_line(&result, format_args!("{name} is at version {version}{when}"))?;

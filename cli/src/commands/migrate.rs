@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use serde_json::json;
-use workchain::{Filter, Queue};
+use workchain::{Filter, Queue, Service};
 use workchain_flow::{Files, HOLDS_SECRETS};
 
 use crate::app::{App, Exit};
@@ -32,10 +32,19 @@ impl Arguments {
             );
         }
         Files::of(&old).end_orphans().await?;
+        let wake_up = old.wake_up().await?;
         old.move_to(&self.to).await?;
         let builder = if is_to_server { Queue::builder() } else { app.builder()? };
         let new = builder.must_exist().open(&self.to).await?;
         Files::of(&old).move_to(&Files::of(&new))?;
+
+        if let Some(name) = wake_up.as_ref().map(|it| it.name()) {
+            let done = match Service::new(name).uninstall() {
+                Ok(()) => "has been removed",
+                Err(_) => "could not be removed",
+            };
+            app.out.note(format_args!("note: the service `{name}` of the old queue {done}; run `service install` for the new one"));
+        }
 
         let (counts, to) = (old.counts(Filter::all()).await?, new.address());
         let (tasks, unfinished) = (counts.total(), counts.unfinished());

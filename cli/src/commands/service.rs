@@ -72,6 +72,17 @@ impl Arguments {
             return Ok(Exit::Done);
         };
 
+        if app.key()?.is_some() {
+            if app.key_file.is_none() {
+                bail!(
+                    "a service cannot keep {KEY_VARIABLE} secret; put the key in a file, and give --key-file"
+                );
+            } else if !print {
+                // A wrong key is refused now, and not at each start of the service.
+                app.open_or_create().await?;
+            }
+        }
+        let is_replaced = file.exists();
         let service = service.program(own_path()?).args(arguments(app, &options)?);
         let service = match manager {
             ServiceManager::TaskScheduler => for_task_scheduler(service, app)?,
@@ -90,6 +101,11 @@ impl Arguments {
             service.install()?;
             format!("when you log in\n{}", how_to_start(manager, &name, &shown))
         };
+        if is_replaced {
+            app.out.note(format_args!(
+                "note: this replaces the service `{name}`; each queue needs a --name of its own"
+            ));
+        }
         let linger = (manager == ServiceManager::Systemd)
             .then_some("\nto start it at boot, before you log in: loginctl enable-linger");
         app.out.json_or_line(
@@ -121,11 +137,6 @@ fn how_to_start(manager: ServiceManager, name: &str, file: &str) -> String {
 
 /// A task has the user's own environment and no other, so all else must be in its arguments.
 fn for_task_scheduler(service: Service, app: &App) -> Result<Service> {
-    if app.key_file.is_none() && app.key()?.is_some() {
-        bail!(
-            "Task Scheduler cannot be given {KEY_VARIABLE}; put the key in a file, and give --key-file"
-        );
-    }
     let service = service.args(["--no-console"]);
     if app.url().is_none() {
         return Ok(service);
@@ -168,12 +179,9 @@ fn arguments(
 }
 
 /// The service's environment. The queue's URL is passed here because every user of the machine can
-/// read a command line. If the file is only printed, the password and the key are left out.
+/// read a command line. If the file is only printed, the password is left out.
 fn environment(app: &App, is_printed: bool) -> Result<Vec<(&'static str, String)>> {
     let mut variables = vec![("PATH", std::env::var("PATH").unwrap_or_default())];
-    if app.key_file.is_none() && !is_printed {
-        variables.extend(app.key()?.map(|key| (KEY_VARIABLE, key)));
-    }
     if let Some(url) = app.url() {
         let shown = app.address()?;
         variables.push(("WORKCHAIN_DB", if is_printed { shown } else { url.into() }));

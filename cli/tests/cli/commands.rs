@@ -266,6 +266,7 @@ fn a_service_is_written_with_its_words_quoted() {
     assert_contains(&unit, &format!("ExecStart=\"{PROGRAM}\" \"worker\" \"--db\" \""));
     assert_contains(&unit, "/a \\\"b\\\" 5%% $$x <&>.db\" \"--group=gpu\"\n");
     home.ok("service uninstall --manager systemd");
+    home.refuses("service uninstall --manager systemd", "has none of that name");
     assert_eq!(
         home.path(".config/systemd/user/default.target.wants").read_dir().unwrap().count(),
         0

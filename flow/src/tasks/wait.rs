@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use workchain::{Failure, Filter, Listing, RunInfo, RunListing, State, Verdict};
+use workchain::{Context, Failure, Filter, Listing, RunInfo, RunListing, State, Verdict};
 
 use super::sql::keep_outputs;
 use crate::file::{Outcome, Resolver, RunContext, Values, given_values};
@@ -154,11 +154,24 @@ impl TaskType for Wait {
             }
             context.checkpoint(waited).await?;
         }
-        if is_watched {
-            task.poll_again_after(pause);
+        if !is_watched {
+            return Err(Verdict::snooze(pause).into());
         }
-        Err(Verdict::snooze(if is_watched { WHILE_WATCHED } else { pause }).into())
+        task.poll_again_after(pause);
+        let is_on_demand = !task.has_outlived_attempt() && task.queue().wake_up().await?.is_some();
+        let snooze =
+            if is_on_demand { pause.max(until_woken(context, began)) } else { WHILE_WATCHED };
+        Err(Verdict::snooze(snooze).into())
     }
+}
+
+/// A worker that was woken exits, so each poll needs another start. They come seldom, and more often as the deadline nears.
+fn until_woken(context: &Context, began: SystemTime) -> Duration {
+    let now = context.now();
+    let waited = now.duration_since(began).unwrap_or_default();
+    let left =
+        context.deadline().map_or(Duration::MAX, |at| at.duration_since(now).unwrap_or_default());
+    (waited.min(left) / 2).clamp(Duration::from_secs(2), Duration::from_secs(300))
 }
 
 impl Wait {

@@ -115,7 +115,7 @@ impl RunningAttempts {
                 .options
                 .timeout
                 .map(|timeout| self.now() + time::duration(timeout)),
-            deadline_at: claim.deadline_at,
+            deadline_at: claim.info.deadline_at,
             drop_at: None,
             sleeps: Vec::new(),
             progress: None,

@@ -115,11 +115,19 @@ impl Entry {
         self.manager()?.text(&self.name, description)
     }
 
+    /// If the manager refuses it, the file of the service that had the name is put back.
     pub(crate) fn install(&self, description: &Description) -> io::Result<()> {
-        self.manager()?.install(&self.name, description)
+        let file = self.file()?;
+        let before = std::fs::read(&file);
+        self.manager()?.install(&self.name, description).inspect_err(|_| {
+            let _ = before.and_then(|bytes| tools::write_private(&file, &bytes));
+        })
     }
 
     pub(crate) fn remove(&self) -> io::Result<()> {
+        if !self.file()?.try_exists()? {
+            return Err(io::Error::new(io::ErrorKind::NotFound, "this user has none of that name"));
+        }
         self.manager()?.remove(&self.name)
     }
 

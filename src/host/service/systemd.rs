@@ -96,8 +96,10 @@ WantedBy=default.target
     }
 
     fn install(&self, name: &str, description: &Description) -> io::Result<()> {
-        if description.timer_owner.is_none() {
-            remove_timer(name);
+        match description.timer_owner {
+            // A timer needs a manager that answers, which is found out before anything is replaced.
+            Some(_) => systemctl(&["daemon-reload"])?,
+            None => remove_timer(name),
         }
         write_enabled(name, SERVICE, &self.text(name, description)?)
     }
