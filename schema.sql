@@ -208,7 +208,8 @@ CREATE TABLE workchain_names (
 -- Small records that are read whole. The sections: settings, queue (limits, pause), worker,
 -- marks (the works that a bulk change has yet to visit, one character for each id),
 -- definition, version (of a definition), scheduled (what a schedule starts), housekeeping (the
--- queue's id, steps of the clock) and pruned (final states that watchers may not have seen).
+-- queue's id, steps of the clock), pruned (final states that watchers may not have seen) and
+-- record (what programs keep).
 CREATE TABLE workchain_catalog (
     section TEXT NOT NULL,
     name    TEXT NOT NULL,

@@ -17,6 +17,7 @@
 //! # Ok(()) }
 //! ```
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -208,6 +209,10 @@ impl Queue {
         fn set_retention(retention: Retention) -> ();
         fn close() -> ();
         fn keep_runs(label: impl Into<String>, at_least: Duration) -> ();
+        fn record<T: DeserializeOwned>(name: impl Into<String>) -> Option<T>;
+        fn records<T: DeserializeOwned>(prefix: impl Into<String>) -> BTreeMap<String, T>;
+        fn set_record(name: impl Into<String>, value: impl Serialize) -> ();
+        fn remove_record(name: impl Into<String>) -> bool;
         fn retention() -> Retention;
         fn prune(older_than: Duration) -> u64;
         fn prune_expired() -> u64;

@@ -97,7 +97,24 @@ impl Txn<'_> {
         }
         self.inserted += plan.nodes.len();
         decided.into_iter().try_for_each(|id| self.decide_stored(id))?;
+        for (index, node) in (0..).zip(&plan.nodes) {
+            if let Some(output) = &node.work.result {
+                self.succeed_unattended(run.id.work(index), Option::as_ref(output))?;
+            }
+        }
         Ok(Receipt { outcome: Enqueued::Stored, run: run.id, size: run.size })
+    }
+
+    /// Ends new work that is already done, unless it waits for a parent.
+    fn succeed_unattended(&mut self, id: WorkId, output: Option<&Json>) -> Result<()> {
+        let mut row = self.work(id)?;
+        if !row.phase.is_enqueued() {
+            return Ok(());
+        }
+        self.store.set_value(&mut row, ValueField::Output, output)?;
+        self.conclude(&mut row, Phase::Succeeded)?;
+        self.put(&mut row)?;
+        self.tell_children()
     }
 
     fn new_run(&mut self, size: u32, placement: &mut Placement) -> Result<RunRow> {

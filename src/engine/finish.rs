@@ -33,6 +33,8 @@ pub(crate) struct Success {
     pub keeps_output: bool,
     pub effects: Vec<Effect>,
     pub enqueues: Vec<Plan>,
+    /// The handler found nothing to do, so the work ends in this phase and has used no attempt.
+    pub unneeded: Option<Phase>,
 }
 
 pub(super) struct AttemptResult {
@@ -121,9 +123,10 @@ impl Txn<'_> {
         // Only now, so that a unique name of its own is free. A refusal undoes the transaction, and
         // the writer then stores the attempt as failed.
         match (outcome, row.phase) {
-            (AttemptOutcome::Succeeded(success), Phase::Succeeded | Phase::Expanded) => {
-                self.enqueue_from(&row, &success.enqueues)
-            }
+            (
+                AttemptOutcome::Succeeded(success),
+                Phase::Succeeded | Phase::Skipped | Phase::Expanded,
+            ) => self.enqueue_from(&row, &success.enqueues),
             _ => Ok(()),
         }
     }
@@ -146,10 +149,13 @@ impl Txn<'_> {
         self.store.set_value(row, ValueField::Output, success.output.as_ref())?;
         self.store.set_value(row, ValueField::Checkpoint, None)?;
         self.decline(row.id, declined)?;
+        if success.unneeded.is_some() {
+            row.attempts = row.attempts.saturating_sub(1);
+        }
         match &success.expansion {
             Some(_) if was_replaced => self.end_stopped(row, false),
             Some(plan) => self.expand(row, plan, success),
-            None => self.conclude(row, Phase::Succeeded),
+            None => self.conclude(row, success.unneeded.unwrap_or(Phase::Succeeded)),
         }
     }
 

@@ -34,6 +34,7 @@ mod propagate;
 mod prune;
 mod pruned;
 mod ready;
+pub(crate) mod records;
 mod recover;
 pub(crate) mod rename;
 mod reserve;

@@ -32,6 +32,6 @@ impl Txn<'_> {
     }
 }
 
-fn unchanged(is_same: bool, what: &'static str, name: &str) -> Result<()> {
+pub(super) fn unchanged(is_same: bool, what: &'static str, name: &str) -> Result<()> {
     if is_same { Ok(()) } else { Err(Error::Changed { what, name: name.to_owned() }) }
 }

@@ -20,8 +20,10 @@ impl Txn<'_> {
         if self.store.record(Section::Definition, to)?.is_some() {
             return Err(Error::invalid("name", format!("there is a definition {to:?} already")));
         }
-        if schedules.contains(from) && self.store.schedule(to)?.is_some() {
-            return Err(Error::invalid("name", format!("there is a schedule {to:?} already")));
+        for new in schedules.iter().filter_map(|old| renamed_schedule(old, from, to)) {
+            if self.store.schedule(&new)?.is_some() {
+                return Err(Error::invalid("name", format!("there is a schedule {new:?} already")));
+            }
         }
         let count = record.saved_at.len();
         if let Some(given) = versions.map(<[_]>::len).filter(|&given| given != count) {
@@ -38,9 +40,9 @@ impl Txn<'_> {
             self.store.set_record(Section::Version, &version_name(from, number), None)?;
         }
         for old in std::mem::take(&mut schedules) {
-            let new = if old == from { to } else { &old };
-            self.point_schedule(&old, new, to)?;
-            schedules.insert(new.to_owned());
+            let new = renamed_schedule(&old, from, to).unwrap_or_else(|| old.clone());
+            self.point_schedule(&old, &new, to)?;
+            schedules.insert(new);
         }
         let next_id = self.store.next_id_and_turn()?.0;
         record.former_names.push((from.to_owned(), record.named_at..next_id));
@@ -61,6 +63,12 @@ impl Txn<'_> {
         catalog::set(self.store, Section::Scheduled, new, &starts)?;
         self.store.set_schedule(new, Some(&record))
     }
+}
+
+/// The new name of a schedule that is named after its definition, as `report` and `report#2` are.
+fn renamed_schedule(schedule: &str, from: &str, to: &str) -> Option<String> {
+    let rest = schedule.strip_prefix(from)?;
+    (rest.is_empty() || rest.starts_with('#')).then(|| format!("{to}{rest}"))
 }
 
 /// The definition that a run was started from, whatever its name is now, unless it has been removed.

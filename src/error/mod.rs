@@ -161,7 +161,7 @@ pub enum Error {
     #[error("the {what} {name:?} has changed since it was read; nothing was stored")]
     #[non_exhaustive]
     Changed {
-        /// `"definition"` or `"schedule"`.
+        /// `"definition"`, `"schedule"` or `"record"`.
         what: &'static str,
         /// Its name.
         name: String,

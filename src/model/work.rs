@@ -30,6 +30,8 @@ pub struct Work {
     pub(crate) own_fields_win: bool,
     pub(crate) options: Arc<Options>,
     pub(crate) after: Vec<WorkId>,
+    /// The output of work that is already done.
+    pub(crate) result: Option<Box<Option<Json>>>,
     chosen: Chosen,
     problem: Option<Box<Error>>,
 }
@@ -62,6 +64,8 @@ pub(super) struct StoredWork {
     options: Arc<Options>,
     #[serde(skip)]
     after: Vec<WorkId>,
+    #[serde(skip)]
+    result: Option<Box<Option<Json>>>,
     #[serde(skip)]
     chosen: Chosen,
     #[serde(skip)]
@@ -123,8 +127,17 @@ impl Work {
             options: Options::none(),
             after: Vec::new(),
             chosen: Chosen::default(),
+            result: None,
             problem: None,
         }
+    }
+
+    /// Stores it as succeeded with this output and with no attempt, for a caller who knows the result already.
+    ///
+    /// That holds only for the commit that enqueues it. It is ordinary work if it has to wait for a parent, as well as
+    /// in a definition, a schedule or an update, and when its run is [repeated](crate::Queue::chain_of_run).
+    pub fn already_done(self, output: impl Serialize) -> Self {
+        self.set(json::encode("the output", &output), |work, it| work.result = Some(Box::new(it)))
     }
 
     /// Sets its own input, of up to 16 MiB as JSON. By default its parents' outputs
@@ -463,6 +476,7 @@ impl Work {
             + self.kind.len()
             + self.options.metadata_bytes()
             + self.input.as_ref().map_or(0, Json::len)
+            + self.result.iter().flat_map(|output| &**output).map(Json::len).sum::<usize>()
             + size_of_val(&*self.after)
     }
 }

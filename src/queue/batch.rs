@@ -45,7 +45,7 @@ pub struct Batch {
     /// The runs to enqueue. The changes refer to them by place, since middleware sees them first.
     plans: Vec<Plan>,
     /// Roughly the memory that the changes hold, in bytes.
-    weight: usize,
+    pub(super) weight: usize,
     has_cancel: bool,
     /// The first argument that was refused.
     error: Option<Error>,
@@ -118,14 +118,18 @@ impl Batch {
     /// Preconditions are checked before any change of the batch is made.
     pub fn require_definition(&mut self, name: impl Into<String>, seen: Option<&DefinitionInfo>) {
         let (name, seen) = (name.into(), seen.cloned());
-        self.preconditions.push(Box::new(move |txn| txn.require_definition(&name, seen.as_ref())));
+        self.require(move |txn| txn.require_definition(&name, seen.as_ref()));
     }
 
     /// The same for one of [`Queue::schedules`]: its timing and its options must be as in `seen`.
     /// Slots may have fired since.
     pub fn require_schedule(&mut self, name: impl Into<String>, seen: Option<&ScheduleInfo>) {
         let (name, seen) = (name.into(), seen.cloned());
-        self.preconditions.push(Box::new(move |txn| txn.require_schedule(&name, seen.as_ref())));
+        self.require(move |txn| txn.require_schedule(&name, seen.as_ref()));
+    }
+
+    pub(super) fn require(&mut self, check: impl Fn(&mut Txn<'_>) -> Result<()> + Send + 'static) {
+        self.preconditions.push(Box::new(check));
     }
 
     /// See [`Queue::enqueue`].
@@ -307,7 +311,7 @@ impl Batch {
     }
 
     /// Adds a change, or keeps the error for the commit if its argument was refused.
-    fn add<A: Send + 'static, T: Send + 'static>(
+    pub(super) fn add<A: Send + 'static, T: Send + 'static>(
         &mut self,
         argument: Result<A>,
         apply: impl Fn(&mut Txn<'_>, &A) -> Result<T> + Send + 'static,

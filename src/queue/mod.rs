@@ -6,6 +6,7 @@ mod control;
 mod job_handle;
 mod progress;
 mod queries;
+mod records;
 mod restoring;
 mod scheduling;
 mod signals;

@@ -120,8 +120,8 @@ impl Queue {
         self.engine.write(0, move |txn| txn.remove_definition(&name)).await
     }
 
-    /// Renames a definition, in one commit. It keeps its versions and its schedules, and the
-    /// schedule that has its name is renamed too, so no slot is repeated or lost. Stored runs keep
+    /// Renames a definition, in one commit. It keeps its versions and its schedules, and those
+    /// that have its name, alone or before a `#`, are renamed too, so no slot is repeated or lost. Stored runs keep
     /// the old name, and are [listed](crate::RunListing::label) under both.
     ///
     /// # Errors

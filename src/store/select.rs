@@ -86,17 +86,20 @@ pub(crate) enum Section {
     Pruned,
     /// The works that a bulk change has yet to visit.
     Marks,
+    /// What programs keep with `set_record`.
+    Record,
 }
 
 impl Section {
     /// The sections that hold what callers have stored.
-    pub(crate) const ALL: [Self; 6] = [
+    pub(crate) const ALL: [Self; 7] = [
         Self::Settings,
         Self::Queue,
         Self::Definition,
         Self::Version,
         Self::Scheduled,
         Self::Marks,
+        Self::Record,
     ];
 
     pub(super) fn stored_name(self) -> &'static str {
@@ -109,6 +112,7 @@ impl Section {
             Self::Housekeeping => "housekeeping",
             Self::Pruned => "pruned",
             Self::Marks => "marks",
+            Self::Record => "record",
         }
     }
 }

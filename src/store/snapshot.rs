@@ -92,7 +92,15 @@ pub(crate) trait Snapshot {
     fn generation(&mut self, name: &str) -> Result<Option<RunId>>;
 
     fn record(&mut self, section: Section, name: &str) -> Result<Option<String>>;
-    fn records(&mut self, section: Section) -> Result<Vec<(String, String)>>;
+    fn records(&mut self, section: Section) -> Result<Vec<(String, String)>> {
+        self.records_with_prefix(section, "")
+    }
+    /// In the order of their names.
+    fn records_with_prefix(
+        &mut self,
+        section: Section,
+        prefix: &str,
+    ) -> Result<Vec<(String, String)>>;
     fn workers(&mut self) -> Result<Vec<Registration>>;
     /// In a write transaction, nobody else can remove the worker until that ends.
     fn worker(&mut self, id: WorkerId) -> Result<Option<Registration>>;

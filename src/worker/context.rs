@@ -17,7 +17,7 @@ use super::services::Services;
 use crate::engine::{AttemptControl, AttemptInfo, Engine, Success, outputs};
 use crate::host::lock;
 use crate::model::{
-    Chain, Failure, Json, Parent, Plan, RunId, StopReason, WorkId, bounds, json, time,
+    Chain, Failure, Json, Parent, Phase, Plan, RunId, StopReason, WorkId, bounds, json, time,
 };
 use crate::store::Effect;
 use crate::{Error, Result};
@@ -323,6 +323,18 @@ impl Context {
     pub fn branch(&self, labels: impl IntoIterator<Item = impl Into<String>>) {
         let labels = labels.into_iter().map(Into::into).collect();
         self.notes().success.branch = Some(labels);
+    }
+
+    /// If this attempt succeeds without [expanding](Self::expand), the work is skipped instead, as if a
+    /// [branch](Self::branch) had not chosen it. The attempt is not counted.
+    pub fn skip(&self) {
+        self.notes().success.unneeded = Some(Phase::Skipped);
+    }
+
+    /// Says that the handler found its work done already. If this attempt succeeds, it is not counted, so the work
+    /// shows as one that [needed no attempt](crate::Work::already_done).
+    pub fn already_done(&self) {
+        self.notes().success.unneeded = Some(Phase::Succeeded);
     }
 
     /// If this attempt succeeds, adds the chain to the run in the same commit. The work then waits

@@ -66,12 +66,28 @@ impl Catalog {
         &mut self,
         db: &mut Sql<'_>,
         section: Section,
+        prefix: &str,
     ) -> Result<Vec<(String, String)>> {
         if let Some(rules) = self.rules(section) {
-            return Ok(rules.collect());
+            return Ok(rules.filter(|(name, _)| name.starts_with(prefix)).collect());
+        } else if prefix.contains('\0') {
+            return Ok(Vec::new());
         }
-        let text = "SELECT name, record FROM workchain_catalog WHERE section = $1 ORDER BY name";
-        let rows = db.query(sql!(text, section.stored_name().to_owned()))?;
+        let section = section.stored_name().to_owned();
+        // The range ends at the prefix with its last character raised by one, if that can be raised.
+        let mut end = prefix.trim_end_matches(char::MAX).to_owned();
+        let rows = db.query(match end.pop().and_then(|last| (last..=char::MAX).nth(1)) {
+            Some(next) => {
+                let text = "SELECT name, record FROM workchain_catalog \
+                    WHERE section = $1 AND name >= $2 AND name < $3 ORDER BY name";
+                sql!(text, section, prefix.to_owned(), format!("{end}{next}"))
+            }
+            None => {
+                let text = "SELECT name, record FROM workchain_catalog \
+                    WHERE section = $1 AND name >= $2 ORDER BY name";
+                sql!(text, section, prefix.to_owned())
+            }
+        })?;
         rows.iter().map(|row| Ok((column(row, 0)?, column(row, 1)?))).collect()
     }
 

@@ -121,8 +121,12 @@ impl Snapshot for Session<'_> {
         self.catalog.record(&mut self.db, section, name)
     }
 
-    fn records(&mut self, section: Section) -> Result<Vec<(String, String)>> {
-        self.catalog.records(&mut self.db, section)
+    fn records_with_prefix(
+        &mut self,
+        section: Section,
+        prefix: &str,
+    ) -> Result<Vec<(String, String)>> {
+        self.catalog.records(&mut self.db, section, prefix)
     }
 
     fn workers(&mut self) -> Result<Vec<Registration>> {

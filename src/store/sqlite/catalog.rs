@@ -16,9 +16,11 @@ pub(super) fn record(db: &Sql<'_>, section: &str, name: &str) -> Result<Option<S
     db.first(sql, (section, name), |row| Ok(row.get(0)?))
 }
 
-pub(super) fn records(db: &Sql<'_>, section: &str) -> Result<Vec<(String, String)>> {
-    let sql = "SELECT name, record FROM workchain_catalog WHERE section = ? ORDER BY name";
-    db.all(sql, [section], |row| Ok((row.get(0)?, row.get(1)?)))
+pub(super) fn records(db: &Sql<'_>, section: &str, prefix: &str) -> Result<Vec<(String, String)>> {
+    let sql = "SELECT name, record FROM workchain_catalog WHERE section = ?1 \
+        AND name >= ?2 AND name < ?2 || x'ff' ORDER BY name";
+    // No UTF-8 text has that byte, so it sorts after every name that has the prefix.
+    db.all(sql, [section, prefix], |row| Ok((row.get(0)?, row.get(1)?)))
 }
 
 pub(super) fn set_record(db: &Sql<'_>, section: &str, name: &str, to: Option<&str>) -> Result<()> {
@@ -36,7 +38,7 @@ pub(super) fn workers(db: &Sql<'_>) -> Result<Vec<Registration>> {
         let id = name.parse().ok()?;
         Some(from_json(&record).map(|record| Registration { id, record, lease: None }))
     };
-    records(db, WORKERS)?.into_iter().filter_map(registration).collect()
+    records(db, WORKERS, "")?.into_iter().filter_map(registration).collect()
 }
 
 pub(super) fn worker(db: &Sql<'_>, id: WorkerId) -> Result<Option<Registration>> {

@@ -110,8 +110,12 @@ impl Snapshot for Session<'_> {
         catalog::record(&self.db, section.stored_name(), name)
     }
 
-    fn records(&mut self, section: Section) -> Result<Vec<(String, String)>> {
-        catalog::records(&self.db, section.stored_name())
+    fn records_with_prefix(
+        &mut self,
+        section: Section,
+        prefix: &str,
+    ) -> Result<Vec<(String, String)>> {
+        catalog::records(&self.db, section.stored_name(), prefix)
     }
 
     fn workers(&mut self) -> Result<Vec<Registration>> {
