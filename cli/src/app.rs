@@ -134,6 +134,14 @@ impl App {
         Ok(self.builder()?.must_exist().open(self.db()?).await?)
     }
 
+    /// Opens the queue unless there is none yet.
+    pub async fn open_if_there(&self) -> Result<Option<Queue>> {
+        match self.builder()?.must_exist().open(self.db()?).await {
+            Err(workchain::Error::NoQueue(_)) => Ok(None),
+            opened => Ok(Some(opened?)),
+        }
+    }
+
     /// Opens the queue for a command that only reads, which also works on a full disk.
     pub async fn open_to_read(&self) -> Result<Queue> {
         let builder = self.builder()?.allow_full_disk();

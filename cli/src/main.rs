@@ -3,6 +3,7 @@
 mod app;
 mod commands;
 mod draw;
+mod dry_run;
 mod explain;
 mod foreground;
 mod full_disk;

@@ -63,11 +63,16 @@ impl Flow {
         let schedule = queue.schedules().await?.into_iter().find(|saved| saved.name() == name);
         batch.require_schedule(name, schedule.as_ref());
         let mut workflow = None;
-        if schedule.as_ref().is_none_or(|it| it.definition() == Some(name)) {
+        if let Some(name) = schedule.as_ref().map_or(Some(name), |it| it.definition()) {
             let saved = read_definition(queue, &mut batch, name).await?;
             workflow = self.deployed(queue, name, saved.map_or(1, |it| it.version())).await?;
         }
-        workflow.iter().try_for_each(|workflow| check_given(workflow, params))?;
+        if let Some(workflow) = &workflow {
+            // The runs also get what their schedule gives.
+            let mut given = workflow.params_of_schedule_named(name);
+            given.extend(params.clone());
+            check_given(workflow, &given)?;
+        }
         let zone = match schedule.as_ref().and_then(|schedule| schedule.cron()) {
             Some((_, zone)) => TimeZone::get(zone).map_err(|it| Mistake::new(it.to_string()))?,
             None => workflow.map_or_else(TimeZone::system, |workflow| workflow.zone()),

@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 
 use jiff::tz::TimeZone;
 use serde_json::Value;
-use workchain::{Batch, Chain, Queue};
+use workchain::{Batch, Chain, Queue, ScheduleInfo};
 
 use crate::deployment::{read_definition, retry_on_conflict};
 use crate::text::system_time;
+use crate::triggers::Starters;
 use crate::{Flow, Mistake, Moment, Result, Source, Workflow, load};
 
 impl Flow {
@@ -49,7 +50,7 @@ impl Flow {
         Ok(chain.scheduled_for(system_time(at.start(&zone)?)?))
     }
 
-    /// Makes an earlier version of a definition the current one, with the schedule that it had,
+    /// Makes an earlier version of a definition the current one, with the schedules and triggers that it had,
     /// in one commit.
     ///
     /// # Errors
@@ -60,7 +61,7 @@ impl Flow {
             read_definition(queue, &mut batch, name).await?;
             batch.rollback(name, version);
             if let Some(workflow) = self.deployed(queue, name, version).await? {
-                workflow.add_schedule(&mut batch)?;
+                Starters::save(queue, &mut batch, &workflow, name).await?;
             }
             Ok(queue.commit(batch).await?)
         })
@@ -73,8 +74,9 @@ impl Flow {
     /// [`Error::Queue`](crate::Error::Queue) if there is neither, and
     /// [`Error::Invalid`](crate::Error::Invalid) if the schedule starts another definition that is disabled.
     pub async fn enable(&self, queue: &Queue, name: &str) -> Result<()> {
-        let schedule = queue.schedules().await?.into_iter().find(|it| it.name() == name);
-        let other = schedule.as_ref().and_then(|it| it.definition()).filter(|&it| it != name);
+        let schedules = queue.schedules().await?;
+        let schedule = schedules.iter().find(|it| it.name() == name);
+        let other = schedule.and_then(|it| it.definition()).filter(|&it| it != name);
         if let Some(other) = other
             && queue.definition(other).await?.is_some_and(|it| !it.is_enabled())
         {
@@ -85,8 +87,11 @@ impl Flow {
         if schedule.is_none() || queue.definition(name).await?.is_some() {
             batch.set_definition_enabled(name, true);
         }
-        if schedule.is_some() {
-            batch.set_schedule_enabled(name, true);
+        let is_further = |it: &ScheduleInfo| {
+            it.definition() == Some(name) && it.name().starts_with(&format!("{name}#"))
+        };
+        for own in schedule.into_iter().chain(schedules.iter().filter(|it| is_further(it))) {
+            batch.set_schedule_enabled(own.name(), true);
         }
         Ok(queue.commit(batch).await?)
     }

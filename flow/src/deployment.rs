@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use workchain::{Batch, Deferred, DefinitionInfo, Queue};
 
 use crate::run::Files;
+use crate::triggers::Starters;
 use crate::{Flow, Mistake, Result, Source, Workflow};
 
 /// How often a change is prepared again because another process changed what it had read.
@@ -21,6 +22,8 @@ pub struct Deployment<'a> {
     queue: &'a Queue,
     workflows: &'a [Workflow],
     batch: Batch,
+    /// The former name of each workflow that the batch renames.
+    renamed: HashMap<String, String>,
 }
 
 impl<'a> Deployment<'a> {
@@ -42,7 +45,7 @@ impl<'a> Deployment<'a> {
         for workflow in workflows.iter().rev() {
             refuse_cycle(queue, &mut batch, &mut includes, workflow.name()).await?;
         }
-        Ok(Self { queue, workflows, batch })
+        Ok(Self { queue, workflows, batch, renamed: HashMap::new() })
     }
 
     /// Also renames a deployed workflow as [`Flow::rename`] does, before the others are saved.
@@ -50,15 +53,16 @@ impl<'a> Deployment<'a> {
     /// # Errors
     /// Those of [`Flow::rename`], some of which only the commit reports.
     pub async fn rename(&mut self, flow: &Flow, name: &str, to: &str) -> Result<()> {
+        self.renamed.insert(to.to_owned(), name.to_owned());
         flow.add_rename(self.queue, &mut self.batch, name, to).await
     }
 
-    /// Saves each workflow with its schedule, and returns their versions in the same order.
+    /// Saves each workflow with its schedules and triggers, and returns their versions in the same order.
     ///
     /// # Errors
     /// [`Error::Queue`](crate::Error::Queue), which can be a [conflict](crate::Error::is_conflict).
     pub async fn commit(self) -> Result<Vec<u32>> {
-        let Self { queue, workflows, mut batch } = self;
+        let Self { queue, workflows, mut batch, renamed } = self;
         let mut versions = Vec::new();
         for workflow in workflows {
             for (name, length) in workflow.body.awaited() {
@@ -67,7 +71,8 @@ impl<'a> Deployment<'a> {
             // A machine that only deploys may have no local folder to record this in.
             let _ = Files::of(queue).has_had(&workflow.settings.dir);
             versions.push(batch.define_as_current(workflow.definition()));
-            workflow.add_schedule(&mut batch)?;
+            let former = renamed.get(workflow.name()).map_or(workflow.name(), String::as_str);
+            Starters::save(queue, &mut batch, workflow, former).await?;
         }
         queue.commit(batch).await?;
         Ok(versions.into_iter().map(Deferred::take).collect::<Result<_, _>>()?)

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde_json::Value;
 use workchain::{CleanUp, Context, Queue, WorkerBuilder};
 
-use crate::file::{ForEach, Loop, Step, SubWorkflow, kind_of};
+use crate::file::{ForEach, Loop, REUSED, Step, SubWorkflow, kind_of};
 use crate::load::{self, Source, Workflow};
 use crate::run::{
     self, AlertChannel, DataSource, Entry, Files, Registry, RemoteType, ResourceStore, Shape,
@@ -231,6 +231,7 @@ impl Flow {
             replaced: self.replaced.clone(),
             secret_variables: Default::default(),
             outputs: Default::default(),
+            queue_alerts: Default::default(),
             watched: Default::default(),
             postponed: Default::default(),
         });
@@ -250,7 +251,8 @@ impl Flow {
             own::<alerts::AlertRouter>(),
         ];
         // The grace period is longer than the time that a process has between TERM and KILL.
-        let mut worker = queue.worker().grace(Duration::from_secs(10));
+        let mut worker =
+            queue.worker().grace(Duration::from_secs(10)).handle_named(REUSED, run::reuse);
         for (name, entry) in task_types.chain(channels).chain(unnamed) {
             let (of_task, of_clean_up, watchers) =
                 (shared.clone(), shared.clone(), watchers.clone());

@@ -37,6 +37,7 @@ mod aws;
 mod backfill;
 mod deployed;
 mod deployment;
+mod digest;
 mod edit;
 mod engines;
 mod error;
@@ -49,16 +50,21 @@ mod load;
 mod net;
 pub mod operations;
 mod origins;
+mod queue_alerts;
 mod rename;
 mod run;
 mod sql;
+mod stamp;
+mod start;
 mod stored;
 #[cfg(feature = "http")]
 mod stores;
+mod sweep;
 mod tasks;
 mod text;
 #[cfg(any(feature = "email", feature = "http", feature = "mysql"))]
 mod tls;
+mod triggers;
 
 pub use added::{Added, HOLDS_SECRETS};
 /// For implementing [`DataSource`], [`Connection`] and [`ResourceStore`].
@@ -74,13 +80,16 @@ pub use import::{Imported, Note, NoteKind};
 pub use jiff;
 pub use load::{Outline, Source, Workflow, check_group};
 pub use origins::{Changes, Predecessor, Relation};
+pub use queue_alerts::QueueAlerts;
 pub use run::{
     Alert, AlertChannel, Bound, Canceller, Connection, DataSource, Dialect, Files, OnRow, Process,
     RemoteJob, RemoteState, RemoteType, ResourceStore, Shape, Submitted, Task, TaskType,
 };
 /// The version whose `JsonSchema` a task type derives.
 pub use schemars;
+pub use start::{Action, Plan, Start, TaskPreview};
 pub use stored::{Role, outputs_of, params_of};
 pub use text::{Expression, JsonTemplate, Length, Mistake, Moment, Piece, SourceName, Template};
+pub use triggers::{Delivery, Trigger, Triggers, Webhook, WebhookRefusal};
 /// The version that [`ResourceStore::fetch`] is given.
 pub use url::Url;

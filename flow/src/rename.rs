@@ -6,6 +6,7 @@ use workchain::{Batch, Queue, VersionDetail};
 use crate::deployment::{read_definition, retry_on_conflict};
 use crate::file::{Body, RunContext};
 use crate::text::same_word;
+use crate::triggers::Starters;
 use crate::{Flow, Result, Source, Workflow, load};
 
 impl Flow {
@@ -38,7 +39,7 @@ impl Flow {
             versions.push(self.renamed(queue.version(name, version.number()).await?, to)?);
         }
         batch.rename_definition_with(name, to, versions);
-        Ok(())
+        Starters::rename(queue, batch, name, to).await
     }
 
     /// A copy of a version under the new name. The workflow is not loaded again, so all else stays
@@ -65,7 +66,10 @@ impl Flow {
     pub async fn remove(&self, queue: &Queue, name: &str) -> Result<()> {
         // This fails if there is no such definition, with an error that suggests the nearest name.
         queue.version(name, 1).await?;
-        Ok(queue.remove_definition(name).await.map(drop)?)
+        let mut batch = Batch::new();
+        batch.remove_definition(name);
+        Starters::remove(&mut batch, name);
+        Ok(queue.commit(batch).await?)
     }
 
     /// The other deployed workflows whose current versions run this one or wait for it. A name that

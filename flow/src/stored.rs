@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
-use workchain::{Filter, Parent, Queue, RunInfo, State, WorkDetail, WorkInfo};
+use workchain::{Filter, Parent, Queue, RunId, RunInfo, State, WorkDetail, WorkInfo};
 
-use crate::file::{ALERT_ROUTER, END, NEXT, Outcome, REMOTE, RunContext, Step, kind_of};
+use crate::file::{ALERT_ROUTER, END, NEXT, Outcome, REMOTE, REUSED, RunContext, Step, kind_of};
 
 /// What a stored work is to a workflow.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -27,7 +27,7 @@ impl<'a> Role<'a> {
         match work.kind().strip_prefix("flow.") {
             None => Self::Foreign,
             Some(name)
-                if [END, NEXT, ALERT_ROUTER].contains(&work.kind())
+                if [END, NEXT, ALERT_ROUTER, REUSED].contains(&work.kind())
                     || name.ends_with("/clean-up") =>
             {
                 Self::Plumbing
@@ -74,6 +74,18 @@ pub(crate) fn is_clean_up(work: &WorkInfo) -> bool {
     Role::of(work) == Role::Plumbing && work.kind().ends_with("/clean-up")
 }
 
+/// Whether it is the first work of a run that only sends the queue's alerts about another.
+pub(crate) fn awaits_another_run(work: &WorkInfo) -> bool {
+    work.kind() == ALERT_ROUTER
+}
+
+/// Whether it is a task that has succeeded without running, because it was up to date.
+pub fn was_up_to_date(work: &WorkInfo) -> bool {
+    matches!(Role::of(work), Role::Task(_))
+        && work.state() == State::Succeeded
+        && work.attempts() == 0
+}
+
 /// Whether it is the clean-up that stops the job of a remote task.
 pub(crate) fn stops_remote_job(work: &WorkInfo) -> bool {
     work.kind().starts_with(&kind_of(REMOTE)) && Role::of(work) == Role::Plumbing
@@ -101,6 +113,11 @@ pub async fn params_of(queue: &Queue, run: &RunInfo) -> workchain::Result<Value>
         params.retain(|name, value| !name.starts_with('$') && !value.is_null());
     }
     Ok(params)
+}
+
+/// The run from which a run of only some tasks takes what the others have left.
+pub(crate) async fn builds_on(queue: &Queue, run: &RunInfo) -> Option<RunId> {
+    queue.params::<RunContext>(run.id()).await.ok()?.within.partial?.earlier
 }
 
 /// What the file says under the key of a task's type. `None` for [`Role::Foreign`] work.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::{OriginalUri, Request, State};
 use axum::http::uri::Authority;
-use axum::http::{HeaderValue, StatusCode, Uri, header};
+use axum::http::{HeaderValue, Method, StatusCode, Uri, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Redirect, Response};
 use cookie::{Cookie, SameSite};
@@ -101,7 +101,9 @@ impl AccessPolicy {
         if origin.is_some_and(|origin| !self.is_own(origin, &host)) {
             return Err(ApiError::forbidden("Origin: requests from other sites are refused"));
         }
-        if access.here.starts_with("assets/") && request.method().is_safe() {
+        // A webhook checks a secret of its own.
+        let is_webhook = access.here.starts_with("api/hooks/") && request.method() == Method::POST;
+        if is_webhook || (access.here.starts_with("assets/") && request.method().is_safe()) {
             return Ok(None);
         }
 

@@ -8,10 +8,10 @@ use anyhow::{Result, bail};
 use serde_json::json;
 use workchain::Queue;
 use workchain_flow::operations::Time;
-use workchain_flow::{Deployment, Flow, Predecessor, Relation, Workflow};
+use workchain_flow::{Deployment, Flow, Predecessor, Relation, Trigger, Workflow};
 
 use crate::app::{App, Exit};
-use crate::output::{quoted, zoned_time};
+use crate::output::{counted, one_line, quoted, zoned_time};
 
 /// How often a deploy starts over because another process changed the same workflows.
 const MAX_CONFLICTS: usize = 20;
@@ -62,7 +62,7 @@ async fn follow_moves(
     new: &[Workflow],
     deployment: &mut Deployment<'_>,
 ) -> Result<Vec<String>> {
-    let mut notes = Vec::new();
+    let (mut notes, triggers) = (Vec::new(), Trigger::all(queue).await?);
     let (predecessors, slots) = (flow.predecessors(queue, new).await?, next_slots(queue).await?);
     for Predecessor { of, name, path, relation, .. } in &predecessors {
         let path = path.display();
@@ -84,9 +84,11 @@ async fn follow_moves(
             Some(_) => app.command(format_args!("remove {}", quoted(name))),
             None => app.command(format_args!("rename {} {}", quoted(name), quoted(of))),
         };
-        if slots.contains_key(name) {
+        if slots.contains_key(name) || triggers.iter().any(|it| it.workflow == *name && it.enabled)
+        {
+            let what = if slots.contains_key(name) { "schedule" } else { "trigger" };
             bail!(
-                "{similarity}, and the schedule of `{name}` would go on firing; if they are one workflow, first run `{remedy}`; to keep both, give `--force`"
+                "{similarity}, and the {what} of `{name}` would go on firing; if they are one workflow, first run `{remedy}`; to keep both, give `--force`"
             );
         }
         let removal = app.command(format_args!("remove {}", quoted(name)));
@@ -95,10 +97,31 @@ async fn follow_moves(
     Ok(notes)
 }
 
-/// The next slot of each schedule that has one, by name.
+fn in_words(trigger: &Trigger) -> String {
+    let path = trigger.path.as_deref().unwrap_or_default();
+    match (trigger.trigger_type, trigger.waiting, &trigger.problem) {
+        ("watch", _, Some(problem)) => format!("it cannot watch {path} yet: {problem}"),
+        ("watch", Some(count @ 1..), _) => {
+            format!(
+                "a worker watches {path}, and starts with the {} there",
+                counted(count, "new file")
+            )
+        }
+        ("watch", ..) => format!("a worker watches {path}"),
+        ("webhook", ..) => format!("`workchain serve` takes its webhook at POST {path}"),
+        _ => "a worker starts it after each boot".to_owned(),
+    }
+}
+
+/// The next slot of each deployed workflow that has one, by name.
 async fn next_slots(queue: &Queue) -> Result<HashMap<String, SystemTime>> {
-    let schedules = queue.schedules().await?;
-    Ok(schedules.iter().filter_map(|it| Some((it.name().to_owned(), it.next_slot()?))).collect())
+    let mut slots = HashMap::new();
+    for schedule in queue.schedules().await? {
+        if let Some((name, slot)) = schedule.definition().zip(schedule.next_slot()) {
+            slots.entry(name.to_owned()).and_modify(|next| *next = slot.min(*next)).or_insert(slot);
+        }
+    }
+    Ok(slots)
 }
 
 async fn report(
@@ -107,15 +130,29 @@ async fn report(
     workflows: &[Workflow],
     versions: Vec<u32>,
 ) -> Result<()> {
-    let slots = next_slots(queue).await?;
-    let provided = if queue.wake_up().await?.is_some() { "" } else { ", if a worker is alive" };
+    let (slots, mut triggers) = (next_slots(queue).await?, Trigger::all(queue).await?);
+    let has_wake_up = queue.wake_up().await?.is_some();
+    let provided = if has_wake_up { "" } else { ", if a worker is alive" };
     for (name, version) in workflows.iter().map(Workflow::name).zip(versions) {
         let next = slots.get(name).copied();
         let when = next
             .map(|next| format!("; its next slot is {}{provided}", zoned_time(next)))
             .unwrap_or_default();
-        let result = json!({ "name": name, "version": version, "next_slot": next.map(Time::from) });
+        let mut own = Vec::from_iter(triggers.extract_if(.., |trigger| trigger.workflow == name));
+        for trigger in own.iter_mut().filter(|trigger| trigger.trigger_type == "watch") {
+            trigger.examine(queue).await?;
+        }
+        let result = json!({ "name": name, "version": version, "next_slot": next.map(Time::from), "triggers": own });
         app.out.json_or_line(&result, format_args!("{name} is at version {version}{when}"))?;
+        for trigger in &own {
+            app.out.line(format_args!("  {}", one_line(&in_words(trigger))));
+        }
+        if has_wake_up && own.iter().any(|trigger| trigger.trigger_type != "webhook") {
+            let service = app.command("service install");
+            app.out.note(format_args!(
+                "note: only a running worker fires triggers, and this queue's is started on demand; `{service}` keeps one running"
+            ));
+        }
     }
     Ok(())
 }

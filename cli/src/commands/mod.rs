@@ -1,6 +1,7 @@
 //! The commands, one to a file.
 
 mod add;
+mod alerts;
 mod answer;
 mod backfill;
 mod backup;
@@ -33,6 +34,7 @@ mod serve;
 mod service;
 mod signal;
 mod status;
+mod triggers;
 mod versions;
 mod wait;
 mod why;
@@ -136,6 +138,10 @@ pub enum Command {
     Disable(enable::Arguments),
     /// List schedules, with their next slots
     Schedules(schedules::Arguments),
+    /// List the watched folders, webhooks and other triggers of deployed workflows
+    Triggers(triggers::Arguments),
+    /// Show or set the alerts that every run of the queue has
+    Alerts(alerts::Arguments),
     /// Enqueue a run for each slot of a range of days
     Backfill(backfill::Arguments),
     /// Have the system run a worker: always, or whenever work is due
@@ -189,6 +195,8 @@ impl Command {
             Self::Enable(arguments) => arguments.run(app, true).await,
             Self::Disable(arguments) => arguments.run(app, false).await,
             Self::Schedules(arguments) => arguments.run(app).await,
+            Self::Triggers(arguments) => arguments.run(app).await,
+            Self::Alerts(arguments) => arguments.run(app).await,
             Self::Backfill(arguments) => arguments.run(app).await,
             Self::Service(arguments) => arguments.run(app).await,
             Self::Backup(arguments) => arguments.run(app).await,

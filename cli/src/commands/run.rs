@@ -1,12 +1,14 @@
 //! `workchain run`.
 
 use anyhow::Result;
-use workchain::{Filter, Listing, Queue, RunListing, State, Waiting};
-use workchain_flow::{Flow, Moment};
+use workchain::{Chain, Filter, Listing, Queue, RunListing, State, Waiting};
+use workchain_flow::{Flow, Moment, Plan, Start, Workflow};
 
 use crate::app::{App, Exit};
+use crate::dry_run;
 use crate::foreground::{Foreground, Options, print_enqueued};
 use crate::outdated::note_if_definition_outdated;
+use crate::output::{local_time, one_line};
 use crate::target::{Params, definition, is_file};
 
 #[derive(Debug, clap::Args)]
@@ -20,6 +22,18 @@ pub struct Arguments {
     /// The time that the run stands for, which its dates are worked out from. It starts now
     #[arg(long, value_name = "TIME")]
     at: Option<Moment>,
+    /// Run only this task, with the outputs, shared folder, parameters and dates of the latest run
+    #[arg(long, value_name = "TASK")]
+    only: Vec<String>,
+    /// The same for this task and all that come after it
+    #[arg(long, value_name = "TASK")]
+    from: Vec<String>,
+    /// Also run the tasks that are up to date
+    #[arg(long)]
+    force: bool,
+    /// Only show what would run, with the values filled in. Nothing is started or stored
+    #[arg(long, short = 'n', conflicts_with = "detach")]
+    dry_run: bool,
     /// Only enqueue it, and print its id
     #[arg(long, short, conflicts_with_all = ["concurrency", "groups", "debug"])]
     detach: bool,
@@ -29,27 +43,92 @@ pub struct Arguments {
 
 impl Arguments {
     pub async fn run(self, app: &App) -> Result<Exit> {
-        let (flow, params) = (Flow::new(), self.params.values());
-        let (queue, chain, name) = if is_file(&self.workflow) {
-            let workflow = flow.load_given(&self.workflow, self.params.names())?;
-            let mut chain = workflow.chain(&params)?;
-            if let Some(at) = &self.at {
-                chain = chain.scheduled_for(at.start(&workflow.zone())?.try_into()?);
-            }
-            (app.open_or_create().await?, chain, workflow.name().to_owned())
-        } else {
-            let (queue, name) = (app.open().await?, self.workflow);
-            note_if_definition_outdated(app, &queue, &definition(&queue, &name).await?).await?;
-            let params = params.into_iter().map(|(name, value)| (name, value.into())).collect();
-            let chain = flow.chain_of_deployed(&queue, &name, &params, self.at.as_ref()).await?;
-            (queue, chain, name)
-        };
-        if self.detach {
-            return print_enqueued(app, &queue, queue.enqueue(chain).await?.run()).await;
+        let (flow, name) = (Flow::new(), &self.workflow);
+        if is_file(name) {
+            let workflow = flow.load_given(name, self.params.names())?;
+            return self.run_planned(app, &flow, &workflow, app.open_if_there().await?).await;
         }
-        note_if_abandoned(app, &queue, &name).await?;
-        Foreground::start(app, &queue, &self.options).await?.work_new(chain).await
+        let queue = app.open().await?;
+        let saved = definition(&queue, name).await?;
+        note_if_definition_outdated(app, &queue, &saved).await?;
+        if self.force || self.dry_run || !self.only.is_empty() || !self.from.is_empty() {
+            let workflow = flow.current_workflow(&queue, &saved).await?;
+            return self.run_planned(app, &flow, &workflow, Some(queue)).await;
+        }
+        let params = self.params.values().into_iter().map(|(name, it)| (name, it.into())).collect();
+        let chain = flow.chain_of_deployed(&queue, name, &params, self.at.as_ref()).await?;
+        self.start(app, &queue, chain, name).await
     }
+
+    /// `queue` is `None` if there is none yet. It is made only once there is a run to store.
+    async fn run_planned(
+        &self,
+        app: &App,
+        flow: &Flow,
+        workflow: &Workflow,
+        queue: Option<Queue>,
+    ) -> Result<Exit> {
+        let mut start = Start::default();
+        (start.params, start.at, start.force) = (self.params.values(), self.at.clone(), self.force);
+        (start.only, start.from) = (self.only.clone(), self.from.clone());
+        let mut plan = flow.plan(queue.as_ref(), workflow, &start).await?;
+        if !start.only.is_empty() || !start.from.is_empty() {
+            note_what_is_reused(app, queue.as_ref(), &plan, workflow).await?;
+        }
+        if self.dry_run {
+            return dry_run::print(app, workflow, &plan).await;
+        } else if !self.detach {
+            plan.settle_up_to_date().await?;
+        }
+        let queue = match queue {
+            Some(queue) => queue,
+            None => app.open_or_create().await?,
+        };
+        self.start(app, &queue, plan.chain(), workflow.name()).await
+    }
+
+    async fn start(&self, app: &App, queue: &Queue, chain: Chain, name: &str) -> Result<Exit> {
+        if self.detach {
+            return print_enqueued(app, queue, queue.enqueue(chain).await?.run()).await;
+        }
+        note_if_abandoned(app, queue, name).await?;
+        Foreground::start(app, queue, &self.options).await?.work_new(chain).await
+    }
+}
+
+/// Says which run the chosen tasks build on, and what that run lacks.
+async fn note_what_is_reused(
+    app: &App,
+    queue: Option<&Queue>,
+    plan: &Plan,
+    workflow: &Workflow,
+) -> Result<()> {
+    let missing = one_line(&Vec::from_iter(plan.unfinished().iter().take(20).cloned()).join(", "));
+    let Some((queue, run)) = queue.zip(plan.earlier()) else {
+        if !missing.is_empty() {
+            let name = one_line(workflow.name());
+            app.out.note(format_args!(
+                "note: {name} has no earlier run, so there is nothing from {missing}"
+            ));
+        }
+        return Ok(());
+    };
+    let run = crate::foreground::find(queue, run).await?;
+    let (id, time) = (run.id(), local_time(run.created_at()));
+    app.out.note(format_args!(
+        "using the outputs, the shared folder and the parameters of run {id}, from {time}"
+    ));
+    if !missing.is_empty() {
+        app.out.note(format_args!(
+            "note: run {id} has nothing from {missing}, which did not succeed there"
+        ));
+    }
+    if plan.has_lost_folder() {
+        app.out.note(format_args!(
+            "note: the shared folder of run {id} is not on this machine, so it starts empty"
+        ));
+    }
+    Ok(())
 }
 
 /// Points to an unfinished earlier run, since a user who runs a file again after a crash may have

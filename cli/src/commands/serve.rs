@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use tokio::net::TcpListener;
 use workchain_web::{Dashboard, Token};
 
-use super::worker::tidy_hourly;
+use super::worker::attend;
 use crate::app::{App, Exit, TOKEN_VARIABLES};
 use crate::foreground::WorkerOptions;
 use crate::signals::Signals;
@@ -129,7 +129,7 @@ impl Arguments {
         }
         tokio::select! {
             never = crate::server::serve(listener, router) => match never {},
-            never = tidy_hourly(app, &queue), if self.work => match never {},
+            never = attend(app, &queue), if self.work => match never {},
             // The shutdown below reports the cause, once the tasks have been stopped.
             Some(_) = async { Some(worker.as_ref()?.stopped().await) } => {}
             _ = signals.next() => {}

@@ -7,8 +7,8 @@ use std::time::{Duration, SystemTime};
 use anyhow::Result;
 use serde_json::json;
 use workchain::{Filter, Listing, Queue, State, WorkInfo};
-use workchain_flow::Files;
-use workchain_flow::operations::{Time, is_shown};
+use workchain_flow::operations::{Task, Time, is_shown};
+use workchain_flow::{Files, Triggers};
 
 use crate::app::{App, Exit};
 use crate::foreground::WorkerOptions;
@@ -52,7 +52,7 @@ impl Arguments {
         let ended: Result<()> = tokio::select! {
             stopped = worker.stopped() => stopped.map_err(Into::into),
             failed = print_finished_tasks(app, &queue, began) => failed.map(|never| match never {}),
-            never = tidy_hourly(app, &queue) => match never {},
+            never = attend(app, &queue) => match never {},
             _ = signals.next() => Ok(()),
         };
         // The shutdown also follows an error, so that no task's process outlives the program.
@@ -65,6 +65,9 @@ impl Arguments {
     /// A task that fails is no failure of the service, so it exits with 0.
     async fn work_woken(&self, app: &App) -> Result<Exit> {
         let (queue, mut signals) = (app.open().await?, Signals::catch()?);
+        if !fire_triggers(&queue, &mut signals).await? {
+            return Ok(Exit::Done);
+        }
         let Some(worker) = self.options.worker(app, &queue).await?.start_woken().await? else {
             app.out.line("another worker is alive");
             return Ok(Exit::Done);
@@ -86,6 +89,9 @@ impl Arguments {
         mut signals: Signals,
     ) -> Result<Exit> {
         let began = queue.now();
+        if !fire_triggers(queue, &mut signals).await? {
+            return Ok(Exit::Done);
+        }
         let remaining = loop {
             let worker = self.options.worker(app, queue).await?.start().await?;
             let remaining = tokio::select! {
@@ -163,7 +169,7 @@ async fn print_finished_tasks(app: &App, queue: &Queue, since: SystemTime) -> Re
             work.finished_at().filter(|_| is_shown(&work) && work.started_at().is_some())
         {
             let (state, error) = (
-                coloured(work.state(), work.state()),
+                coloured(work.state(), Task::of(&work).outcome()),
                 work.error().map(|error| format!(": {error}")),
             );
             let what = one_line(&format!("{}{}", work.label(), error.unwrap_or_default()));
@@ -172,7 +178,20 @@ async fn print_finished_tasks(app: &App, queue: &Queue, since: SystemTime) -> Re
     }
 }
 
-pub async fn tidy_hourly(app: &App, queue: &Queue) -> Infallible {
+/// What a worker that stays does beside its tasks: it fires the triggers, and tidies up.
+pub async fn attend(app: &App, queue: &Queue) -> Infallible {
+    tokio::join!(Triggers::of(queue).run(), tidy_hourly(app, queue)).0
+}
+
+/// Fires the triggers for what is there now. Returns `false` if a signal came first.
+async fn fire_triggers(queue: &Queue, signals: &mut Signals) -> Result<bool> {
+    tokio::select! {
+        fired = Triggers::of(queue).fire_once() => Ok(fired.map(|_| true)?),
+        _ = signals.next() => Ok(false),
+    }
+}
+
+async fn tidy_hourly(app: &App, queue: &Queue) -> Infallible {
     loop {
         if let Err(error) = Files::of(queue).tidy().await {
             app.out.error(&error.into());

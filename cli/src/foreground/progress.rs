@@ -162,7 +162,8 @@ impl<'a> Progress<'a> {
             self.push_event(State::Cancelled, "retrying", &name, format!(" in {wait}{error}"));
         } else if state.is_finished() && state != was && (state == State::Failed || !self.is_quiet)
         {
-            let took = Task::of(work)
+            let task = Task::of(work);
+            let took = task
                 .took(self.queue.now().into())
                 .map(|took| format!(" {}", style(format!("({})", duration(took))).dim()));
             let note = if work.cause().is_some() && state == State::Failed && attempt == 0 {
@@ -172,7 +173,7 @@ impl<'a> Progress<'a> {
             };
             self.push_event(
                 state,
-                state.as_str(),
+                task.outcome(),
                 &name,
                 took.unwrap_or_default()
                     + &note.filter(|_| state == State::Failed).unwrap_or_default(),

@@ -2,6 +2,7 @@
 
 #[cfg(feature = "email")]
 mod email;
+mod output;
 mod router;
 #[cfg(feature = "http")]
 mod webhook;
@@ -21,6 +22,7 @@ async fn process_for<'a>(alert: &Alert, task: &'a Task) -> Result<Process<'a>, F
     Ok((task.process().await?)
         .env("WORKCHAIN_ALERT", &alert.message)
         .env("WORKCHAIN_ALERT_EVENT", &alert.event)
+        .env("WORKCHAIN_ALERT_OUTPUT", alert.output.as_deref().unwrap_or_default())
         .env("WORKCHAIN_ALERT_TASK", alert.task.as_deref().unwrap_or_default())
         .env("WORKCHAIN_ALERT_ERROR", alert.error.as_deref().unwrap_or_default()))
 }

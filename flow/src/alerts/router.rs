@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use workchain::{AttemptEnd, Failure, RunListing, State, StepInfo, WorkDetail, WorkInfo};
 
+use super::output::printed;
 use crate::Role;
 use crate::approval::APPROVAL;
 use crate::file::{AlertTrigger, Event};
@@ -51,8 +52,16 @@ impl TaskType for AlertRouter {
                 }
             }
         }
+        let run = task.run_context.within.alerts_about.unwrap_or(task.context().run());
+        let wants_output = self.rules.values().any(|rule| rule.on.contains(&Event::Output));
+        let output = match wants_output && (has_succeeded || blamed.is_some()) && !self.is_of_skip {
+            true => printed(task, run, self.task.as_deref()).await?,
+            false => String::new(),
+        };
+        let is_incomplete = self.task.is_none() && task.run_context.within.is_incomplete();
         let events = [
-            (Event::Success, has_succeeded && !self.is_of_skip),
+            (Event::Success, has_succeeded && !self.is_of_skip && !is_incomplete),
+            (Event::Output, !output.is_empty()),
             (Event::Failure, blamed.is_some() || self.is_of_skip),
             (Event::Timeout, has_timed_out),
         ];
@@ -75,7 +84,7 @@ impl TaskType for AlertRouter {
         let skip = if self.is_of_skip { Some(reason_for_skip(task, name).await?) } else { None };
         let error =
             skip.as_deref().or(blamed.as_ref().and_then(WorkInfo::error)).unwrap_or_default();
-        let whole = format!("{name} (run {})", task.context().run());
+        let whole = format!("{name} (run {run})");
         let summary = match (label, error) {
             _ if self.is_of_skip => format!("{name} {verb}: {error}"),
             ("", _) => format!("{whole} {verb}"),
@@ -89,6 +98,9 @@ impl TaskType for AlertRouter {
             ("alert.summary", &summary),
         ] {
             task.store_output(name, value.into());
+        }
+        if wants_output {
+            task.store_output("alert.output", output.into());
         }
         Ok(())
     }

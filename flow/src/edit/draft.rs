@@ -121,7 +121,10 @@ impl Draft {
                 let task_type = self.task(name)?.task_type;
                 (path_of(&document, name), self.schema.of_task(task_type.as_deref()))
             }
-            None => (Vec::new(), self.schema.of_workflow()),
+            None => {
+                let schedule = document.get(&key_in(&document, &[], "schedule"));
+                (Vec::new(), self.schema.of_workflow(schedule.is_some_and(Value::is_array)))
+            }
         };
         for field in &mut fields {
             let path = place_of(&document, &owner, field);

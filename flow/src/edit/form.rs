@@ -61,11 +61,16 @@ impl Schema {
         own.chain(self.members("", task).into_iter().filter(is_option)).collect()
     }
 
-    pub(super) fn of_workflow(&self) -> Vec<Field> {
+    pub(super) fn of_workflow(&self, has_several_schedules: bool) -> Vec<Field> {
         let mut fields = self.members("", &self.0);
         fields.retain(|field| !["tasks", "schedule"].contains(&&*field.key));
         fields.sort_by_key(|field| field.key != "name");
-        fields.extend(self.expand("schedule", &self.0["properties"]["schedule"], false));
+        let schedule = &self.0["properties"]["schedule"];
+        if has_several_schedules {
+            fields.push(self.field("schedule".into(), schedule, false));
+        } else {
+            fields.extend(self.expand("schedule", schedule, false));
+        }
         fields
     }
 

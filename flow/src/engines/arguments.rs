@@ -74,8 +74,7 @@ impl<'a> Arguments<'a> {
 
 /// In `bin` under the parameter or environment variable `home`, or else on the path.
 pub(super) fn program(task: &Task, home: &str, name: &str) -> PathBuf {
-    let home =
-        task.value(home).map(PathBuf::from).or_else(|| std::env::var_os(home).map(Into::into));
+    let home = task.inherits(home).map(PathBuf::from);
     let home = home.filter(|home| !home.as_os_str().is_empty());
     home.map_or_else(|| name.into(), |home| task.dir().join(home).join("bin").join(name))
 }

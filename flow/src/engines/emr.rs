@@ -77,9 +77,8 @@ impl Emr {
                 "there are no AWS credentials: give `access_key` and `secret_key`, or `credentials: machine`",
             ));
         }
-        let of_worker = || {
-            ["AWS_REGION", "AWS_DEFAULT_REGION"].iter().find_map(|name| std::env::var(name).ok())
-        };
+        let of_worker =
+            || ["AWS_REGION", "AWS_DEFAULT_REGION"].iter().find_map(|name| task.inherits(name));
         let region = settings.get_config_value(&Key::Region).or_else(of_worker);
         let region =
             region.filter(|it| it.chars().all(|it| it.is_ascii_alphanumeric() || it == '-'));

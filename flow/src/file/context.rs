@@ -6,9 +6,9 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use workchain::WorkId;
+use workchain::{RunId, WorkId};
 
-use super::{Params, Secret, Values, is_default};
+use super::{Params, Secret, Values, Variables, is_default};
 use crate::text::{Mistake, TaskValue, Template};
 
 /// What all the tasks of a run or an expansion share. It is stored once, as the library's
@@ -74,6 +74,9 @@ pub(crate) struct Settings {
     pub secrets: BTreeMap<String, Secret>,
     #[serde(skip_serializing_if = "is_default")]
     pub sources: BTreeMap<String, Template>,
+    /// Those of the workflow, and then those of each container.
+    #[serde(skip_serializing_if = "is_default")]
+    pub variables: Vec<Variables>,
     /// The sources whose SQLite file any task can make.
     #[serde(skip_serializing_if = "is_default")]
     pub created_sources: BTreeSet<String>,
@@ -91,6 +94,9 @@ pub(crate) struct Settings {
     /// digest of its text.
     #[serde(skip_serializing_if = "is_default")]
     pub read_from: Vec<(String, String)>,
+    /// For a run that has no definition, such as one of only some tasks: it was planned from the deployed workflow.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_deployed: bool,
 }
 
 /// What nested tasks get from the task that contains them.
@@ -119,7 +125,31 @@ pub(crate) struct Within {
     pub environment: Option<Environment>,
     /// For a run that only sends alerts, the run that they are about.
     #[serde(skip_serializing_if = "is_default")]
-    pub alerts_about: Option<workchain::RunId>,
+    pub alerts_about: Option<RunId>,
+    /// Its tasks run even if they are up to date.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_forced: bool,
+    /// For a run of only some of a workflow's tasks.
+    #[serde(skip_serializing_if = "is_default")]
+    pub partial: Option<Partial>,
+}
+
+/// What a run of only some tasks takes from an earlier run.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Partial {
+    pub earlier: Option<RunId>,
+    /// The name of the shared folder, which is that of the run that made it.
+    pub folder: Option<String>,
+    /// Whether its success means that the whole workflow has succeeded.
+    pub completes: bool,
+}
+
+impl Within {
+    /// Whether the run leaves tasks undone even if it succeeds.
+    pub(crate) fn is_incomplete(&self) -> bool {
+        self.partial.as_ref().is_some_and(|partial| !partial.completes)
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -188,6 +218,9 @@ pub(crate) struct Outcome {
     pub upstream: Origins,
     #[serde(skip_serializing_if = "is_default")]
     pub flaws: BTreeMap<String, Flaw>,
+    /// It did not run, so it has no `upstream`, and a later task reads its parents too.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lacks_upstream: bool,
 }
 
 /// Why a later task must not use an output.

@@ -12,11 +12,11 @@ use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, IgnoredAny};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::is_default;
+use super::{Env, TriggerOptions, is_default};
 use crate::text::{Expression, Length, Moment, TaskValue, Template, ValueKind};
 
 /// A workflow for workchain.
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[schemars(title = "workchain workflow")]
 pub(crate) struct File {
     /// The tasks, by name.
@@ -27,8 +27,13 @@ pub(crate) struct File {
     /// A note for its readers.
     #[expect(dead_code, reason = "it is for people")]
     pub description: Option<String>,
-    /// When it runs, once it is deployed.
-    pub schedule: Option<Timing>,
+    /// When it runs, once it is deployed: one schedule, or a list of them.
+    #[serde(default)]
+    #[schemars(with = "Option<SchedulesAsWritten>")]
+    pub schedule: Vec<Timing>,
+    /// What else starts it, once it is deployed.
+    #[serde(default)]
+    pub triggers: TriggerOptions,
     /// The time zone of its dates, such as `Europe/Berlin`. The default is the schedule's, or else the machine's.
     pub zone: Option<String>,
     /// Values for every task. One with no value must be given with `--param`.
@@ -37,6 +42,12 @@ pub(crate) struct File {
     /// Values that are read on the worker, never stored, and masked in logs.
     #[serde(default)]
     pub secrets: Secrets,
+    /// Environment variables for every task, such as `PATH: "bin:${PATH}"`.
+    #[serde(default)]
+    pub env: Env,
+    /// Files of environment variables, such as `.env`. One that ends in `?` may be missing.
+    #[serde(default)]
+    pub dotenv: Vec<Template>,
     /// Databases by name: a `postgres://` or `mysql://` URL, or the path of a SQLite file.
     #[serde(default)]
     pub sources: BTreeMap<String, SourceOptions>,
@@ -50,6 +61,32 @@ pub(crate) struct File {
     #[serde(default)]
     #[expect(dead_code, reason = "the loader reads it from the node")]
     pub alerts: Vec<Nested<'A'>>,
+}
+
+#[derive(JsonSchema)]
+#[schemars(untagged, inline)]
+#[expect(dead_code, reason = "it only gives the schema")]
+enum SchedulesAsWritten {
+    One(Timing),
+    Several(Vec<Timing>),
+}
+
+/// A file with the alerts of a whole queue. Its keys are those of a workflow.
+#[derive(Debug, Deserialize)]
+pub(crate) struct QueueAlertsFile {
+    alerts: Vec<Nested<'A'>>,
+    #[serde(default)]
+    secrets: Secrets,
+    #[serde(default)]
+    env: Env,
+    #[serde(default)]
+    dotenv: Vec<Template>,
+}
+
+impl From<QueueAlertsFile> for File {
+    fn from(QueueAlertsFile { alerts, secrets, env, dotenv }: QueueAlertsFile) -> Self {
+        Self { alerts, secrets, env, dotenv, ..Self::default() }
+    }
 }
 
 /// A placeholder for a part that the loader reads from the node itself: tasks by name, or with
@@ -181,6 +218,9 @@ pub(crate) struct Timing {
     /// What to do when a slot comes and the last run has not finished.
     #[serde(default)]
     pub overlap: Overlap,
+    /// Values for the workflow's parameters in the runs of this schedule.
+    #[serde(default)]
+    pub params: BTreeMap<String, Template>,
 }
 
 #[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
@@ -212,6 +252,17 @@ pub(crate) struct TaskOptions {
     pub needs: Vec<String>,
     /// What must have become of the tasks that it needs.
     pub when: When,
+    /// It is skipped unless this holds, such as `rows | int > 0`.
+    #[serde(rename = "if")]
+    pub condition: Option<Expression>,
+    /// The files, folders and patterns that it reads. It does not run again while it is up to date.
+    pub reads: Vec<Template>,
+    /// The files, folders and patterns that it makes. It does not run again while it is up to date.
+    pub writes: Vec<Template>,
+    /// Environment variables for this task, over those of the workflow.
+    pub env: Env,
+    /// Files of environment variables, such as `.env`. One that ends in `?` may be missing.
+    pub dotenv: Vec<Template>,
     /// A note for its readers.
     pub description: Option<String>,
     /// Values for this task, over those of the workflow.
@@ -414,6 +465,7 @@ pub(crate) struct AlertOptions {
 #[schemars(inline)]
 pub(crate) enum Event {
     Failure,
+    Output,
     Success,
     Timeout,
     Waiting,

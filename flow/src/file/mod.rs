@@ -4,21 +4,26 @@ mod context;
 mod format;
 mod logic;
 mod plan;
+mod triggers;
 mod values;
+mod variables;
 
 pub(crate) use context::{
-    Edition, Environment, Flaw, Item, Origin, Origins, Outcome, RunContext, Settings, Within,
+    Edition, Environment, Flaw, Item, Origin, Origins, Outcome, Partial, RunContext, Settings,
+    Within,
 };
 pub(crate) use format::{
     AlertOptions, Backoff, Event, Fields, File, Missed, Nested, OnInterrupt, Overlap, Param,
-    Params, Resource, Secret, TaskOptions, Timing, When,
+    Params, QueueAlertsFile, Resource, Secret, TaskOptions, Timing, When,
 };
 pub(crate) use logic::{Case, ForEach, Loop, SubWorkflow};
 pub(crate) use plan::{
     ALERT_ROUTER, AlertTrigger, Body, END, GROUP, Inner, NEXT, NamedOutput, Planned, PlannedAlert,
-    Policy, REMOTE, Step, chain_of_alerts, kind_of,
+    Policy, REMOTE, REUSED, Reused, Step, chain_of_alerts, kind_of,
 };
+pub(crate) use triggers::{TriggerOptions, Watch, Webhook};
 pub(crate) use values::{ALERT_NAMES, BUILT_IN_NAMES, Resolver, Values, given_values};
+pub(crate) use variables::{Env, Variables};
 
 /// For `skip_serializing_if`, so that stored JSON holds only what differs from the defaults.
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

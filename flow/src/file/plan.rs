@@ -3,16 +3,17 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use workchain::{Chain, Graph, Merger, Node, Work};
+use workchain::{Chain, Graph, Merger, Node, RunId, RunInfo, State, Work};
 
 use super::format::Growth;
 use super::{
-    Backoff, Event, Item, OnInterrupt, Params, Resource, RunContext, Secret, Settings, When,
-    is_default,
+    Backoff, Event, Item, OnInterrupt, Outcome, Params, Resource, RunContext, Secret, Settings,
+    Variables, When, is_default,
 };
-use crate::text::{self, Expression, Length, Template, Window};
+use crate::text::{self, Expression, Length, Mistake, Reader, Template, Window};
 
 /// The kind of the internal work for one item of a `for_each` or one round of a `loop`.
 pub(crate) const GROUP: &str = "flow.group";
@@ -22,6 +23,8 @@ pub(crate) const END: &str = "flow.end";
 pub(crate) const NEXT: &str = "flow.next";
 /// The kind of the internal work that chooses the alerts to send.
 pub(crate) const ALERT_ROUTER: &str = "flow.judge";
+/// The kind of the internal work that stands for a task which is left out of a run.
+pub(crate) const REUSED: &str = "flow.reused";
 
 /// What the type of a remote task starts with, in its kind.
 pub(crate) const REMOTE: &str = "remote.";
@@ -52,6 +55,19 @@ pub(crate) struct Planned {
     pub step: Step,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub alerts: Vec<PlannedAlert>,
+    /// Its outcome, if that is known when the run is stored.
+    #[serde(skip)]
+    pub known: Option<Outcome>,
+}
+
+/// What became of a task in an earlier run.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Reused {
+    /// The run in which it ended, and how.
+    pub end: Option<(RunId, State)>,
+    /// It did not succeed, which its `may_fail` allowed.
+    pub is_excused: bool,
+    pub outcome: Outcome,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -93,6 +109,14 @@ pub(crate) struct Policy {
 pub(crate) struct Step {
     /// The value under the key of its type.
     pub spec: Value,
+    #[serde(skip_serializing_if = "is_default")]
+    pub condition: Option<Expression>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub reads: Vec<Template>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub writes: Vec<Template>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub variables: Variables,
     #[serde(skip_serializing_if = "is_default")]
     pub params: Params,
     #[serde(skip_serializing_if = "is_default")]
@@ -138,6 +162,8 @@ pub(crate) struct Step {
     pub waiting_alerts: Vec<PlannedAlert>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub inner: Option<Box<Inner>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reused: Option<Reused>,
 }
 
 /// An output that a task uses from one ancestor, whichever others set it too.
@@ -166,6 +192,25 @@ pub(crate) struct Inner {
 }
 
 impl Step {
+    pub(crate) fn spec_as<T: DeserializeOwned>(&self) -> Result<T, Mistake> {
+        Reader::default().read(&text::Node::from_json(&self.spec))
+    }
+
+    /// Its alerts run in the workflow's folder, so for them a `dotenv` path starts with the task's.
+    pub(crate) fn variables_for_alerts(&self) -> Variables {
+        let from_workflow = |path: &Template| {
+            let dir = self.dir.as_ref().filter(|_| !path.to_string().starts_with(['/', '~', '$']));
+            dir.and_then(|dir| format!("{dir}/{path}").parse().ok()).unwrap_or_else(|| path.clone())
+        };
+        let dotenv = self.variables.dotenv.iter().map(from_workflow).collect();
+        Variables { dotenv, env: self.variables.env.clone() }
+    }
+
+    /// Whether it says which files it reads or writes, and so can be up to date.
+    pub(crate) fn has_files(&self) -> bool {
+        !self.reads.is_empty() || !self.writes.is_empty()
+    }
+
     pub(crate) fn work(&self, kind: impl Into<String>, label: impl Into<String>) -> Work {
         Work::named(kind).label(label).input(self).merger(Merger::None).max_attempts(1)
     }
@@ -219,10 +264,17 @@ impl Body {
     /// The run that sends the alerts about a skipped slot, if there are alerts for a failure.
     pub(crate) fn chain_for_skip(&self, run_context: &RunContext) -> Option<Chain> {
         let mut builder = Builder { graph: Graph::new(), run_context, item: None };
-        builder.add_alerts(&self.alerts, "", None, &[]);
+        builder.add_alerts(&self.alerts, "", None, Watched::SkippedSlot);
         let label = format!("{} (skipped slot)", run_context.settings.name);
         let is_wanted = self.alerts.iter().any(|alert| alert.trigger.on.contains(&Event::Failure));
         is_wanted.then(|| Chain::from(builder.graph).label(label).params(run_context))
+    }
+
+    /// The run that sends its alerts about another run, when that has finished.
+    pub(crate) fn chain_about(&self, run: &RunInfo, run_context: &RunContext) -> Chain {
+        let mut builder = Builder { graph: Graph::new(), run_context, item: None };
+        builder.add_alerts(&self.alerts, "", None, Watched::Run(run));
+        Chain::from(builder.graph).params(run_context)
     }
 
     /// Whether any of its work would leave an output.
@@ -249,6 +301,7 @@ impl Body {
             let watchers = routers
                 .filter(|_| task.task_type == "switch")
                 .map(|(_, prefix)| router_label(prefix))
+                .chain(task.step.watchers.iter().cloned())
                 .collect();
             let node = builder.add_task(
                 task,
@@ -257,9 +310,9 @@ impl Body {
                 task.needs.iter().map(|&index| nodes[index]),
             );
             nodes.push(node);
-            builder.add_alerts(&task.alerts, &own_prefix, Some(&label), &[node]);
+            builder.add_alerts(&task.alerts, &own_prefix, Some(&label), Watched::Tasks(&[node]));
         }
-        builder.add_alerts(&self.alerts, prefix, None, &nodes);
+        builder.add_alerts(&self.alerts, prefix, None, Watched::Tasks(&nodes));
         let chain = Chain::from(builder.graph);
         if self.fail_fast { chain.fail_fast() } else { chain }
     }
@@ -277,6 +330,14 @@ pub(crate) fn chain_of_alerts(alerts: &[&Planned], run_context: &RunContext) -> 
 
 fn router_label(prefix: &str) -> String {
     format!("{prefix}(alerts)")
+}
+
+/// What alerts are about.
+#[derive(Clone, Copy)]
+enum Watched<'a> {
+    Tasks(&'a [Node]),
+    Run(&'a RunInfo),
+    SkippedSlot,
 }
 
 struct Builder<'a> {
@@ -298,7 +359,7 @@ impl Builder<'_> {
         for condition in task.policy.requires.iter().chain(&self.run_context.within.requires) {
             work = work.requires(condition.as_str());
         }
-        self.graph.add(work, needs)
+        self.graph.add(task.known.iter().fold(work, Work::already_done), needs)
     }
 
     /// Adds each alert as a work of the run, which makes it as durable as a task. A router waits
@@ -308,14 +369,14 @@ impl Builder<'_> {
         alerts: &[PlannedAlert],
         prefix: &str,
         task: Option<&str>,
-        watched: &[Node],
+        watched: Watched<'_>,
     ) {
         let Some(first) = alerts.first() else { return };
         let label = |alert: &PlannedAlert| format!("{prefix}{}", alert.task.name);
         let rules: BTreeMap<_, _> =
             alerts.iter().map(|alert| (label(alert), &alert.trigger)).collect();
         let mut spec = serde_json::json!({ "task": task, "rules": rules });
-        if watched.is_empty() {
+        if matches!(watched, Watched::SkippedSlot) {
             spec["is_of_skip"] = true.into();
         }
         let mut step = Step { spec, item: self.item.cloned(), ..first.task.step.clone() };
@@ -324,7 +385,11 @@ impl Builder<'_> {
             .work(ALERT_ROUTER, router_label(prefix))
             .when(workchain::When::AllFinished)
             .may_fail();
-        let router = self.graph.add(router, watched.iter().copied());
+        let router = match watched {
+            Watched::Tasks(nodes) => self.graph.add(router, nodes.iter().copied()),
+            Watched::Run(run) => self.graph.add(run.works().fold(router, Work::after), []),
+            Watched::SkippedSlot => self.graph.add(router, []),
+        };
         for alert in alerts {
             self.add_task(&alert.task, &label(alert), Vec::new(), [router]);
         }

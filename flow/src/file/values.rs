@@ -31,8 +31,8 @@ pub(crate) const BUILT_IN_NAMES: [&str; 17] = [
 ];
 
 /// The further names that an alert can use.
-pub(crate) const ALERT_NAMES: [&str; 5] =
-    ["alert.event", "alert.task", "alert.error", "alert.summary", "alert.message"];
+pub(crate) const ALERT_NAMES: [&str; 6] =
+    ["alert.event", "alert.task", "alert.error", "alert.output", "alert.summary", "alert.message"];
 
 const MAX_DEPTH: usize = 64;
 const MAX_BYTES: usize = 64 << 20;

@@ -1,25 +1,23 @@
 //! Reading alerts.
 
-use std::collections::BTreeMap;
-
 use super::Checker;
 use super::names::NameUse;
 use super::near_misses::has_own_variables;
 use crate::approval::APPROVAL;
 use crate::file::{
-    ALERT_NAMES, AlertOptions, AlertTrigger, Event, Param, Params, Planned, PlannedAlert, Policy,
-    Secret, Step, When,
+    ALERT_NAMES, AlertOptions, AlertTrigger, Event, Param, Planned, PlannedAlert, Policy, Step,
+    When,
 };
 use crate::text::{Length, Mistake, Node, Template};
 
 impl Checker<'_, '_> {
-    /// Reads a list of alerts, and also returns the names that they use. `params` are those of the
-    /// task that they belong to, and so are `secrets`. Each of `approvals` is given those that it sends
+    /// Reads a list of alerts, and also returns the names that they use. They get the parameters, secrets and
+    /// variables of `owner`, the task that they belong to. Each of `approvals` is given those that it sends
     /// when it begins to wait.
     pub(super) fn alerts(
         &mut self,
         list: Option<&Node>,
-        (params, secrets): (&Params, &BTreeMap<String, Secret>),
+        owner: &Step,
         mut approvals: Vec<&mut Step>,
     ) -> (Vec<PlannedAlert>, Vec<NameUse>) {
         let (registry, mut alerts, mut used) =
@@ -35,7 +33,8 @@ impl Checker<'_, '_> {
 
             let AlertOptions { mut on, condition, message, retries, backoff } = options;
             let is_field = |name: &str| {
-                let is_param = params.contains_key(name) || self.settings.params.contains_key(name);
+                let is_param =
+                    owner.params.contains_key(name) || self.settings.params.contains_key(name);
                 !is_param && approvals.iter().any(|step| step.outputs.iter().any(|it| it == name))
             };
             let field = used[first_use..].iter().find(|it: &&NameUse| it.is_in(is_field));
@@ -48,8 +47,12 @@ impl Checker<'_, '_> {
                 None if field.is_some() => on.push(Event::Failure),
                 None => on.extend([Event::Failure, Event::Waiting]),
             }
-            let mut params = params.clone();
-            let message: Option<Template> = message.or_else(|| "${alert.summary}".parse().ok());
+            let usual = match on.contains(&Event::Output) {
+                true => "${alert.summary}\n\n${alert.output}",
+                false => "${alert.summary}",
+            };
+            let mut params = owner.params.clone();
+            let message: Option<Template> = message.or_else(|| usual.parse().ok());
             params.insert("alert.message".into(), message.map(|it| Param(it, false)));
             let policy = Policy {
                 // This makes a retry of the run reset the alert.
@@ -67,7 +70,8 @@ impl Checker<'_, '_> {
                 step: Step {
                     spec: spec.to_json(),
                     params,
-                    secrets: secrets.clone(),
+                    secrets: owner.secrets.clone(),
+                    variables: owner.variables.clone(),
                     inherits: true,
                     is_lenient: true,
                     ..Step::default()

@@ -7,9 +7,12 @@ mod names;
 mod near_misses;
 mod nested;
 mod order;
+mod paths;
 mod schema;
 mod source;
 mod task;
+mod triggers;
+mod variables;
 mod workflow;
 
 use std::collections::BTreeSet;
@@ -23,10 +26,10 @@ use self::names::NameUse;
 use self::near_misses::Suspect;
 pub(crate) use self::schema::schema;
 pub use self::source::Source;
-pub(crate) use self::workflow::check_name;
 pub use self::workflow::{Outline, Workflow};
+pub(crate) use self::workflow::{check_name, schedule_name};
 use crate::error::{Problem, Problems};
-use crate::file::{Edition, File, Settings, Timing};
+use crate::file::{Body, Edition, File, QueueAlertsFile, Settings, Variables};
 use crate::run::{Registry, scheme_of};
 use crate::text::{Form, Mistake, Node, Reader, did_you_mean, parse_yaml};
 use crate::{Error, Result};
@@ -42,6 +45,8 @@ struct Loading<'a> {
     source: Source,
     /// Whether a file that `source` lacks is read from the disk.
     reads_disk: bool,
+    /// Whether the file has the alerts of a queue, and no tasks.
+    is_of_alerts: bool,
     bytes: usize,
     /// The files that include the one being read, and that one.
     open: Vec<PathBuf>,
@@ -70,31 +75,24 @@ struct Checker<'a, 'b> {
 
 /// `given` are names that the start will give, which the file may use without declaring them.
 pub(crate) fn load_file(registry: &Registry, path: &Path, given: &[&str]) -> Result<Workflow> {
-    load(registry, Source::empty(path), true, given)
+    load(Loading::new(registry, Source::empty(path), true), given)
 }
 
 pub(crate) fn load_source(registry: &Registry, source: Source) -> Result<Workflow> {
-    load(registry, source, false, &[])
+    load(Loading::new(registry, source, false), &[])
 }
 
 pub(crate) fn load_edited(registry: &Registry, source: Source) -> Result<Workflow> {
-    load(registry, source, true, &[])
+    load(Loading::new(registry, source, true), &[])
 }
 
-fn load(registry: &Registry, source: Source, reads_disk: bool, given: &[&str]) -> Result<Workflow> {
-    let path = source.path().to_owned();
-    let mut loading = Loading {
-        registry,
-        source: source.reopened(),
-        reads_disk,
-        bytes: 0,
-        open: Vec::new(),
-        depth: 0,
-        first_user: None,
-        secret_variables: BTreeSet::new(),
-        aliased: 0,
-        problems: Vec::new(),
-    };
+/// Reads the alerts of a queue, as a workflow that has no tasks.
+pub(crate) fn load_alerts(registry: &Registry, path: &Path) -> Result<Workflow> {
+    load(Loading { is_of_alerts: true, ..Loading::new(registry, Source::empty(path), true) }, &[])
+}
+
+fn load(mut loading: Loading<'_>, given: &[&str]) -> Result<Workflow> {
+    let path = loading.source.path().to_owned();
     let workflow = loading.file(&path, given)?;
     let Loading { source, first_user, secret_variables, mut problems, .. } = loading;
     match workflow {
@@ -111,7 +109,23 @@ fn load(registry: &Registry, source: Source, reads_disk: bool, given: &[&str]) -
     }
 }
 
-impl Loading<'_> {
+impl<'a> Loading<'a> {
+    fn new(registry: &'a Registry, source: Source, reads_disk: bool) -> Self {
+        Self {
+            registry,
+            source: source.reopened(),
+            reads_disk,
+            is_of_alerts: false,
+            bytes: 0,
+            open: Vec::new(),
+            depth: 0,
+            first_user: None,
+            secret_variables: BTreeSet::new(),
+            aliased: 0,
+            problems: Vec::new(),
+        }
+    }
+
     /// Reads and checks one file. Returns `None` if it has a problem that prevents further checks.
     fn file(&mut self, path: &Path, given: &[&str]) -> Result<Option<Workflow>> {
         let (real, text) = self.source.read(path, self.reads_disk)?;
@@ -194,13 +208,22 @@ impl Checker<'_, '_> {
         self.ok(outcome, node)
     }
 
+    /// Reads a part that has been read before, to have the names that it uses noted apart from others.
+    fn read_again<T: DeserializeOwned>(&mut self, node: Option<&Node>) {
+        node.into_iter().for_each(|node| _ = self.reader.read::<T>(node));
+    }
+
     fn workflow(mut self, given: &[&str]) -> Option<Workflow> {
         let start = Node::scalar("", 0..0);
         let root = parse_yaml(&self.text, &mut self.loading.aliased);
         let root = self.ok(root, &start)?;
         if !matches!(root.form, Form::Map(_)) {
-            let help =
-                "a workflow needs `tasks`, such as `tasks: { hello: { shell: echo hello } }`";
+            let help = match self.loading.is_of_alerts {
+                true => "it needs `alerts`, such as `alerts: { command: [notify-send, failed] }`",
+                false => {
+                    "a workflow needs `tasks`, such as `tasks: { hello: { shell: echo hello } }`"
+                }
+            };
             self.report(
                 Mistake::new(format!("expected keys and values, and found {}", root.describe()))
                     .help(help),
@@ -212,28 +235,30 @@ impl Checker<'_, '_> {
         let keys = root.entries().iter().map(|(key, _)| key.key());
         let ignored: Vec<&str> =
             keys.filter(|key| key.starts_with("x-") || *key == "$schema").take(100).collect();
-        if let Some((key, _)) = root.entry("env") {
-            let help = "`params` are the environment variables of its tasks";
-            self.report(Mistake::new("unknown key `env`").help(help), key);
-            return None;
-        }
-        let file: File = self.read(&root, &ignored)?;
+        let file: File = match self.loading.is_of_alerts {
+            true => self.read::<QueueAlertsFile>(&root, &ignored)?.into(),
+            false => self.read(&root, &ignored)?,
+        };
         self.reader.take_references();
-        let schedule = file.schedule.clone();
         let mut used = self.read_settings(&file, &root);
-        let (body, of_tasks) = self.body(root.near("tasks"), root.get("alerts"))?;
+        let (body, of_tasks) = if self.loading.is_of_alerts {
+            let (alerts, used) = self.alerts(root.get("alerts"), &Default::default(), Vec::new());
+            (Body { alerts, ..Body::default() }, used)
+        } else {
+            self.body(root.near("tasks"), root.get("alerts"))?
+        };
         used.extend(of_tasks);
         self.check_uses(used, given);
         self.check_suspects();
-        let body = crate::file::Body { fail_fast: file.fail_fast, ..body };
         let workflow = Workflow {
             settings: self.settings.clone(),
-            body,
-            schedule,
+            body: Body { fail_fast: file.fail_fast, ..body },
+            timings: file.schedule,
+            triggers: file.triggers,
             source: Source::empty(&self.shown_path),
         };
-        if let (Some(node), Err(error)) = (root.get("schedule"), workflow.schedule()) {
-            self.report(error.under("cron"), node);
+        for (index, node) in root.get("schedule").iter().flat_map(|it| it.items()).enumerate() {
+            self.ok(workflow.schedule(index), node);
         }
         Some(workflow)
     }
@@ -244,13 +269,16 @@ impl Checker<'_, '_> {
             self.check_label(&name, root.near("name"));
             self.settings.name = name;
         }
-        let of_schedule = file.schedule.as_ref().and_then(|timing| timing.zone.clone());
-        if let Some(zone) = file.zone.as_ref().or(of_schedule.as_ref()) {
-            let node = root.get("zone").unwrap_or_else(|| root.near("schedule").near("zone"));
-            self.settings.zone = self.ok(zone_named(zone), node);
+        if let Some(zone) = &file.zone {
+            self.settings.zone = self.ok(zone_named(zone), root.near("zone"));
         }
-        if let (Some(Timing { zone: Some(zone), .. }), Some(_)) = (&file.schedule, &file.zone) {
-            self.ok(zone_named(zone), root.near("schedule").near("zone"));
+        for (index, node) in root.get("schedule").iter().flat_map(|it| it.items()).enumerate() {
+            if let Some(zone) = file.schedule.get(index).and_then(|timing| timing.zone.as_ref()) {
+                let zone = self.ok(zone_named(zone), node.near("zone"));
+                if index == 0 && file.zone.is_none() {
+                    self.settings.zone = zone;
+                }
+            }
         }
         self.settings.params.clone_from(&file.params);
         self.settings.secrets.clone_from(&file.secrets.0);
@@ -259,7 +287,11 @@ impl Checker<'_, '_> {
             self.settings.sources.insert(name.clone(), source.url.clone());
             self.settings.created_sources.extend(source.create.then(|| name.clone()));
         }
+        self.check_triggers(&file.triggers, root.near("triggers"));
         let mut used = self.check_values(root, &Default::default(), &file.secrets.0);
+        let variables = Variables { dotenv: file.dotenv.clone(), env: file.env.0.clone() };
+        used.extend(self.check_variables(root, &variables));
+        self.settings.variables.extend((variables != Variables::default()).then_some(variables));
         for (_, node) in root.get("sources").iter().flat_map(|sources| sources.entries()) {
             let node = node.near("url");
             let (scheme, known) = (scheme_of(node.key()), &self.loading.registry.sources);

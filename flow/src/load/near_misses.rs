@@ -24,6 +24,8 @@ pub(super) struct Suspect {
     name: String,
     mistake: Mistake,
     node: Node,
+    /// A built-in value of that name counts too.
+    may_be_built_in: bool,
 }
 
 /// The types whose text goes to a shell or another language that has variables of its own.
@@ -50,6 +52,11 @@ pub(super) fn has_own_variables(task_type: &str, spec: &Node) -> bool {
     !PLAIN.contains(&task_type) || (task_type == "command" && spec.items().iter().any(runs_script))
 }
 
+fn plain_dollar(name: &str) -> Mistake {
+    Mistake::new(format!("`${name}` is plain text here, as no shell reads it"))
+        .help(format!("write `${{{name}}}` for the value, or `${{$}}{name}` for that text"))
+}
+
 /// The script without its comments.
 fn code_of(script: &str) -> String {
     let code = |line: &'_ str| match line.trim_start().starts_with(['#'])
@@ -71,12 +78,30 @@ impl Checker<'_, '_> {
 
     fn suspect(&mut self, name: &str, typed: &str, mistake: Mistake, node: &Node) {
         let node = self.narrowed(node, typed);
-        self.suspects.push(Suspect { name: name.to_owned(), mistake, node });
+        self.suspects.push(Suspect { name: name.to_owned(), mistake, node, may_be_built_in: true });
+    }
+
+    pub(super) fn suspect_if_declared(&mut self, name: &str, mistake: Mistake, node: &Node) {
+        let (name, node) = (name.to_owned(), node.clone());
+        self.suspects.push(Suspect { name, mistake, node, may_be_built_in: false });
+    }
+
+    /// Refuses a `$PATH` in the value of a variable, which no shell reads.
+    pub(super) fn refuse_shell_variables(&mut self, value: &Node) {
+        for (name, _) in find_all!(r"\$([A-Za-z_]\w*)", value.key()) {
+            let (typed, mistake) = (format!("${name}"), plain_dollar(name));
+            match name.contains(char::is_lowercase) {
+                true => self.suspect(name, &typed, mistake, value),
+                false => self.refuse(mistake, &self.narrowed(value, &typed)),
+            }
+        }
     }
 
     pub(super) fn check_suspects(&mut self) {
-        for Suspect { name, mistake, node } in std::mem::take(&mut self.suspects) {
-            if self.declared.contains(&name) || BUILT_IN_NAMES.contains(&&*name) {
+        for Suspect { name, mistake, node, may_be_built_in } in std::mem::take(&mut self.suspects) {
+            if self.declared.contains(&name)
+                || (may_be_built_in && BUILT_IN_NAMES.contains(&&*name))
+            {
                 self.refuse(mistake, &node);
             }
         }
@@ -102,11 +127,7 @@ impl Checker<'_, '_> {
         let names = find_all!(r"\$+([A-Za-z_]\w*=?)", text)
             .filter(|it| !it.0.ends_with('=') && !text[it.1..].starts_with("$$"));
         for name in BTreeSet::from_iter(names.map(|it| it.0)) {
-            let mistake = Mistake::new(format!(
-                "`${name}` is plain text here, as no shell reads it"
-            ))
-            .help(format!("write `${{{name}}}` for the value, or `${{$}}{name}` for that text"));
-            self.suspect(name, &format!("${name}"), mistake, node);
+            self.suspect(name, &format!("${name}"), plain_dollar(name), node);
         }
         for name in BTreeSet::from_iter(find_all!(r"\{\{\s*([\w.]+)\s*\}\}", text).map(|it| it.0)) {
             let mistake = Mistake::new(format!("`{{{{ {name} }}}}` is plain text here"));

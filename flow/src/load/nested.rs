@@ -148,6 +148,24 @@ impl Checker<'_, '_> {
         Some(Inner { body, ..Inner::default() })
     }
 
+    pub(super) fn check_conditions(&mut self, all: &[ParsedTask<'_>]) {
+        for read in all.iter().filter(|read| read.planned.step.condition.is_some()) {
+            self.check_asked_tasks(read.node.near("if"), read, all);
+        }
+    }
+
+    /// A condition can ask only how those tasks ended that its own task needs.
+    fn check_asked_tasks(&mut self, condition: &Node, of: &ParsedTask<'_>, all: &[ParsedTask<'_>]) {
+        let Ok(parsed) = condition.key().parse::<crate::Expression>() else { return };
+        let is_needed =
+            |name: &str| of.planned.needs.iter().any(|&it| all[it].planned.name == name);
+        if let Some(name) = parsed.tasks().find(|name| !is_needed(name)) {
+            let mistake =
+                Mistake::new(format!("`{}` does not need a task `{name}`", of.planned.name));
+            self.report(mistake.help("name one of its `needs`, in quotes"), condition);
+        }
+    }
+
     pub(super) fn check_switches(&mut self, all: &[ParsedTask<'_>]) {
         if all.iter().all(|read| read.planned.task_type != "switch") {
             return;
@@ -166,14 +184,7 @@ impl Checker<'_, '_> {
             for condition in
                 read.node.near("switch").items().iter().filter_map(|case| case.get("if"))
             {
-                let Ok(parsed) = condition.key().parse::<crate::Expression>() else { continue };
-                let is_needed = |name: &&str| {
-                    indexes.get(name).is_some_and(|it| read.planned.needs.contains(it))
-                };
-                if let Some(name) = parsed.tasks().find(|name| !is_needed(name)) {
-                    let mistake = Mistake::new(format!("`{switch}` does not need a task `{name}`"));
-                    self.report(mistake.help("name one of its `needs`, in quotes"), condition);
-                }
+                self.check_asked_tasks(condition, read, all);
             }
             for target in
                 read.node.near("switch").items().iter().flat_map(|case| case.near("then").items())

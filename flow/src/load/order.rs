@@ -1,7 +1,7 @@
 //! The order of tasks: each after those that it needs, and otherwise as in the file.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeSet, BinaryHeap, HashSet};
 
 /// The indexes of all tasks in that order, or a cycle of tasks that each need the next.
 pub(super) fn sorted(needs: &[Vec<usize>]) -> Result<Vec<usize>, Vec<usize>> {
@@ -28,5 +28,32 @@ pub(super) fn sorted(needs: &[Vec<usize>]) -> Result<Vec<usize>, Vec<usize>> {
         }
         path.push(task);
         task = needs[task].iter().copied().find(|&need| unmet[need] > 0).unwrap_or(task);
+    }
+}
+
+/// Has each reader need the writer that it is paired with, unless the `needs` put the reader first.
+pub(super) fn add_implied(needs: &mut [Vec<usize>], pairs: &BTreeSet<(usize, usize)>) {
+    let Ok(order) = sorted(needs) else { return };
+    let mut places = vec![0; needs.len()];
+    order.iter().enumerate().for_each(|(place, &task)| places[task] = place);
+    let comes_first = |reader: usize, writer: usize| {
+        let (mut unvisited, mut seen) = (vec![writer], HashSet::new());
+        while let Some(task) = unvisited.pop() {
+            if task == reader {
+                return true;
+            } else if places[task] > places[reader] && seen.insert(task) {
+                unvisited.extend(&needs[task]);
+            }
+        }
+        false
+    };
+    let known: HashSet<_> = needs
+        .iter()
+        .zip(0..)
+        .flat_map(|(all, task)| all.iter().map(move |&it| (task, it)))
+        .collect();
+    let implied = pairs.iter().filter(|pair| !known.contains(pair) && !comes_first(pair.0, pair.1));
+    for &(reader, writer) in Vec::from_iter(implied) {
+        needs[reader].push(writer);
     }
 }

@@ -6,11 +6,13 @@ use super::alerts::approvals_in;
 use super::ancestry::Ancestry;
 use super::names::NameUse;
 use super::near_misses::has_own_variables;
-use super::{Checker, order};
+use super::{Checker, order, paths};
 use crate::approval::APPROVAL;
-use crate::file::{Body, OnInterrupt, Params, Planned, Policy, Step, TaskOptions};
+use crate::file::{Body, OnInterrupt, Planned, Policy, Step, TaskOptions, Variables};
 use crate::run::{Entry, Shape, scheme_of};
-use crate::text::{Form, Mistake, Node, did_you_mean, same_word};
+use crate::text::{
+    Expression, Form, Mistake, Node, Template, did_you_mean, has_wildcard, pattern_of, same_word,
+};
 
 /// A task as it was read, before its `needs` have been resolved to indexes.
 pub(super) struct ParsedTask<'n> {
@@ -45,10 +47,10 @@ impl Checker<'_, '_> {
         }
         let planned = all.iter_mut().flatten().map(|read| &mut read.planned);
         let approvals = planned.flat_map(|it| approvals_in(&it.task_type, &mut it.step)).collect();
-        let (alerts, mut used_after) =
-            self.alerts(alerts, (&Params::new(), &Default::default()), approvals);
+        let (alerts, mut used_after) = self.alerts(alerts, &Step::default(), approvals);
         let mut all = self.in_order(all.into_iter().collect::<Option<_>>()?)?;
         self.check_switches(&all);
+        self.check_conditions(&all);
 
         let mut used_by: Vec<_> = all
             .iter_mut()
@@ -144,6 +146,11 @@ impl Checker<'_, '_> {
                 }
             }
         }
+        let pairs =
+            paths::readers_and_writers(&Vec::from_iter(all.iter().map(|it| &it.planned.step)));
+        if !pairs.is_empty() {
+            order::add_implied(&mut needs, &pairs);
+        }
         let order = order::sorted(&needs).map_err(|cycle| {
             let names: Vec<_> = cycle
                 .iter()
@@ -152,7 +159,11 @@ impl Checker<'_, '_> {
                 .map(|&index| &*all[index].planned.name)
                 .collect();
             let message = format!("these tasks need each other in a cycle: {}", names.join(" -> "));
-            self.report(Mistake::new(message).under("needs"), all[cycle[0]].node);
+            let links = cycle.iter().zip(cycle.iter().cycle().skip(1));
+            let is_implied = links.clone().any(|(&task, &need)| pairs.contains(&(task, need)));
+            let help = "a task needs those that write what it reads, unless `needs` puts it first";
+            let mistake = Mistake::new(message).maybe_help(is_implied.then(|| help.to_owned()));
+            self.report(mistake.under("needs"), all[cycle[0]].node);
         });
         let (order, mut new_indexes) = (order.ok()?, vec![0; all.len()]);
         order.iter().enumerate().for_each(|(new, &old)| new_indexes[old] = new);
@@ -186,16 +197,13 @@ impl Checker<'_, '_> {
             return None;
         }
         let of_other_tools = [
-            ("env", "`params` are a task's environment variables"),
-            ("environment", "`params` are a task's environment variables"),
-            ("if", "a `switch` before it chooses whether it runs"),
-            ("creates", "let its script test for the file, as in `[ -e out.csv ] && exit 0`"),
+            ("environment", "environment variables go under `env`"),
+            ("creates", "the files that it makes go under `writes`"),
             ("run", "a script goes under `shell`"),
             ("depends_on", "the tasks that come first go under `needs`"),
         ];
         for (word, help) in of_other_tools {
-            let is_ours = words.contains(&word) || (word, what) == ("if", "channel");
-            if let Some((key, _)) = node.entry(word).filter(|_| !is_ours) {
+            if let Some((key, _)) = node.entry(word).filter(|_| !words.contains(&word)) {
                 self.report(Mistake::new(format!("unknown key `{}`", key.key())).help(help), key);
                 return None;
             }
@@ -223,6 +231,8 @@ impl Checker<'_, '_> {
         let (options, task_type, entry, spec) = typed?;
         let mut used = self.check_values(node, &options.params, &options.secrets.0);
         used.extend(self.check_options(&options, node, task_type, entry));
+        let variables = Variables { dotenv: options.dotenv.clone(), env: options.env.0.clone() };
+        used.extend(self.check_variables(node, &variables));
         let is_valid = self.ok((entry.check)(&self.reader, spec), spec).is_some();
         let mut of_spec =
             self.take_uses_with(entry.shape != Shape::Logic, has_own_variables(task_type, spec));
@@ -254,6 +264,9 @@ impl Checker<'_, '_> {
             resources,
             printed_outputs,
             keep_awake,
+            condition,
+            reads,
+            writes,
             ..
         } = options;
         let optional_outputs =
@@ -274,6 +287,10 @@ impl Checker<'_, '_> {
         let on_interrupt = if is_remote { OnInterrupt::Rerun } else { on_interrupt };
         let mut step = Step {
             spec: spec.to_json(),
+            condition,
+            reads,
+            writes,
+            variables,
             is_at_most_once,
             params,
             outputs,
@@ -296,11 +313,10 @@ impl Checker<'_, '_> {
         step.inner.iter_mut().for_each(|inner| inner.requires.clone_from(&requires));
         used.extend(of_spec);
         let (params, secrets) = (step.params.clone(), step.secrets.clone());
-        let (alerts, mut used_after) = self.alerts(
-            node.get("alerts"),
-            (&params, &secrets),
-            approvals_in(task_type, &mut step),
-        );
+        let owner =
+            Step { params, secrets, variables: step.variables_for_alerts(), ..Step::default() };
+        let (alerts, mut used_after) =
+            self.alerts(node.get("alerts"), &owner, approvals_in(task_type, &mut step));
         for used in [&mut used, &mut used_after] {
             used.retain(|it| {
                 let is_secret = |name: &str| it.may_be_secret && step.secrets.contains_key(name);
@@ -329,6 +345,7 @@ impl Checker<'_, '_> {
             policy,
             step,
             alerts,
+            known: None,
         };
         Some(ParsedTask { planned, needs, node, used, used_after })
     }
@@ -373,6 +390,10 @@ impl Checker<'_, '_> {
             ("outputs", task_type == "switch"),
             ("dir", ["switch", "workflow", APPROVAL].contains(&task_type)),
             ("secrets", task_type == "switch" || task_type == "workflow"),
+            ("env", ["switch", "workflow", APPROVAL].contains(&task_type)),
+            ("dotenv", ["switch", "workflow", APPROVAL].contains(&task_type)),
+            ("reads", matches!(shape, Shape::Logic | Shape::Wait | Shape::Remote)),
+            ("writes", matches!(shape, Shape::Logic | Shape::Wait | Shape::Remote)),
         ];
         let article = if task_type.starts_with(['a', 'e', 'i', 'o']) { "an" } else { "a" };
         for (key, _) in no_effect
@@ -461,10 +482,26 @@ impl Checker<'_, '_> {
         for (resource, node) in options.resources.iter().zip(node.near("resources").items()) {
             self.check_resource(resource, node);
         }
-        node.get("dir")
-            .into_iter()
-            .for_each(|dir| _ = self.reader.read::<Option<crate::Template>>(dir));
-        self.take_uses(shape != Shape::Logic)
+        self.read_again::<Option<Template>>(node.get("dir"));
+        self.read_again::<Option<Expression>>(node.get("if"));
+        let mut used = self.take_uses(shape != Shape::Logic);
+        for (key, paths) in [("reads", &options.reads), ("writes", &options.writes)] {
+            for (path, node) in paths.iter().zip(node.near(key).items()) {
+                self.check_path(path, node);
+            }
+        }
+        used.extend(self.take_uses(false));
+        used
+    }
+
+    fn check_path(&mut self, path: &Template, node: &Node) {
+        self.read_again::<Template>(Some(node));
+        let pieces = path.outline();
+        if path.as_literal().is_some_and(|path| path.trim().is_empty()) {
+            self.report(Mistake::new("the path is empty"), node);
+        } else if has_wildcard(&pieces) {
+            self.ok(pattern_of(&pieces), node);
+        }
     }
 
     fn check_resource(&mut self, resource: &crate::file::Resource, node: &Node) {

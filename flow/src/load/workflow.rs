@@ -5,20 +5,21 @@ use std::time::SystemTime;
 
 use jiff::tz::TimeZone;
 use serde_json::Value;
-use workchain::{Batch, Chain, Definition, Schedule};
+use workchain::{Chain, Definition, Schedule};
 
 use super::Source;
 use crate::Result;
-use crate::file::{Body, Edition, Missed, Overlap, RunContext, Settings, Timing};
+use crate::file::{Body, Edition, Missed, Overlap, RunContext, Settings, Timing, TriggerOptions};
 use crate::text::system_time;
-use crate::text::{Mistake, did_you_mean};
+use crate::text::{Mistake, Template, did_you_mean};
 
 /// A workflow that has passed its checks. From [`Flow::load`](crate::Flow::load).
 #[derive(Debug, Clone)]
 pub struct Workflow {
     pub(crate) settings: Settings,
     pub(crate) body: Body,
-    pub(super) schedule: Option<Timing>,
+    pub(super) timings: Vec<Timing>,
+    pub(crate) triggers: TriggerOptions,
     pub(super) source: Source,
 }
 
@@ -69,11 +70,15 @@ impl Workflow {
     /// Those of [`check_params`](Self::check_params).
     pub fn chain(&self, params: &BTreeMap<String, String>) -> Result<Chain> {
         self.check_params(params)?;
-        let given =
-            params.iter().map(|(name, value)| (name.clone(), Value::from(&**value))).collect();
-        let settings = Settings { read_from: self.source.digests(), ..self.settings.clone() };
-        let run_context = RunContext { settings, given, ..RunContext::default() };
+        let given = params.iter().map(|(name, value)| (name.clone(), Value::from(&**value)));
+        let run_context = self.run_context(given.collect());
         Ok(self.body.chain(&run_context, None).label(self.name()).params(&run_context))
+    }
+
+    /// The context of a run that is started from the file, and not from a definition.
+    pub(crate) fn run_context(&self, given: BTreeMap<String, Value>) -> RunContext {
+        let settings = Settings { read_from: self.source.digests(), ..self.settings.clone() };
+        RunContext { settings, given, ..RunContext::default() }
     }
 
     /// Checks the values that a start is to give.
@@ -83,13 +88,7 @@ impl Workflow {
     /// parameter that has no value.
     pub fn check_params(&self, params: &BTreeMap<String, String>) -> Result<()> {
         let known = self.params();
-        if let Some(name) = params.keys().find(|name| !known.contains_key(name.as_str())) {
-            let help = did_you_mean(name, known.keys().copied())
-                .unwrap_or_else(|| "declare it under `params`".into());
-            return Err(Mistake::new(format!("{} has no parameter `{name}`", self.name()))
-                .help(help)
-                .into());
-        }
+        params.keys().try_for_each(|name| self.check_param_name(name, &known))?;
         match known.iter().find(|(name, is_required)| **is_required && !params.contains_key(**name))
         {
             Some((name, _)) => Err(Mistake::new(format!("the parameter `{name}` has no value"))
@@ -99,6 +98,15 @@ impl Workflow {
                 .into()),
             None => Ok(()),
         }
+    }
+
+    fn check_param_name(&self, name: &str, known: &BTreeMap<&str, bool>) -> Result<(), Mistake> {
+        if known.contains_key(name) {
+            return Ok(());
+        }
+        let help = did_you_mean(name, known.keys().copied())
+            .unwrap_or_else(|| "declare it under `params`".into());
+        Err(Mistake::new(format!("{} has no parameter `{name}`", self.name())).help(help))
     }
 
     /// The names of its parameters, each with whether it is required.
@@ -111,20 +119,34 @@ impl Workflow {
         Some(self.settings.params.get(param)?.as_ref()?.0.to_string())
     }
 
-    /// The slots that its schedule has after this time, if it is deployed then.
+    /// The slots that its schedules have after this time, if it is deployed then.
     pub fn slots_after(&self, time: SystemTime) -> impl Iterator<Item = SystemTime> + use<> {
-        let schedule = self.schedule().ok().flatten();
-        schedule.and_then(|schedule| schedule.slots_after(time).ok()).into_iter().flatten()
+        let schedules = self.schedules().unwrap_or_default().into_iter();
+        let mut all =
+            Vec::from_iter(schedules.filter_map(|it| Some(it.slots_after(time).ok()?.peekable())));
+        std::iter::from_fn(move || {
+            let next = all.iter_mut().filter_map(|slots| Some((*slots.peek()?, slots)));
+            next.min_by_key(|(slot, _)| *slot)?.1.next()
+        })
     }
 
     /// Makes those checks of a deploy that do not need the queue.
     pub(crate) fn check_deployable(&self) -> Result<()> {
         check_name(self.name())?;
-        let required = self.params().into_iter().find(|(_, is_required)| *is_required);
-        if let (Some(_), Some((name, _))) = (&self.schedule, required) {
-            let message = format!("the parameter `{name}` has no value, and a schedule gives none");
-            let help = "give it one under `params`, or take the schedule out";
-            return Err(Mistake::new(message).help(help).under("params").into());
+        let TriggerOptions { watch, webhook, reboot } = &self.triggers;
+        let starts = (self.timings.iter())
+            .map(|timing| ("a schedule", Vec::from_iter(timing.params.keys().map(String::as_str))))
+            .chain(watch.iter().map(|watch| ("a watched folder", vec![watch.param()])))
+            .chain(webhook.iter().map(|webhook| ("the webhook", vec![webhook.param()])))
+            .chain(reboot.then(|| ("a reboot", Vec::new())));
+        let params = self.params();
+        for (start, given) in starts {
+            if let Some((name, _)) = params.iter().find(|it| *it.1 && !given.contains(it.0)) {
+                let message =
+                    format!("the parameter `{name}` has no value, and {start} gives none");
+                let help = "give it one under `params`, or take the schedule or the trigger out";
+                return Err(Mistake::new(message).help(help).under("params").into());
+            }
         }
         Ok(())
     }
@@ -140,17 +162,12 @@ impl Workflow {
         })
     }
 
-    /// Has the batch save its schedule, or remove the schedule of its name if it has none.
-    pub(crate) fn add_schedule(&self, batch: &mut Batch) -> Result<()> {
-        match self.schedule()? {
-            Some(schedule) => batch.schedule(schedule),
-            None => _ = batch.remove_schedule(self.name()),
-        }
-        Ok(())
+    pub(crate) fn schedules(&self) -> Result<Vec<Schedule>, Mistake> {
+        (0..self.timings.len()).map(|index| self.schedule(index)).collect()
     }
 
-    pub(super) fn schedule(&self) -> Result<Option<Schedule>, Mistake> {
-        let Some(timing) = &self.schedule else { return Ok(None) };
+    pub(super) fn schedule(&self, index: usize) -> Result<Schedule, Mistake> {
+        let (timing, name) = (&self.timings[index], schedule_name(self.name(), index));
         let zone = timing
             .zone
             .as_deref()
@@ -158,10 +175,10 @@ impl Workflow {
             .unwrap_or_else(|| self.zone());
         let is_current = self.settings.edition == Edition::CURRENT;
         let schedule = match (&timing.cron, timing.every) {
-            (Some(cron), None) => Schedule::cron(self.name(), cron, zone_name(&zone)?),
+            (Some(cron), None) => Schedule::cron(name, cron, zone_name(&zone)?),
             (None, Some(every)) => match zone_name(&zone) {
-                Ok(zone) if is_current => Schedule::every(self.name(), every.0).days_in(zone),
-                _ => Schedule::every(self.name(), every.0),
+                Ok(zone) if is_current => Schedule::every(name, every.0).days_in(zone),
+                _ => Schedule::every(name, every.0),
             },
             _ => return Err(Mistake::new("a schedule has either `cron` or `every`")),
         };
@@ -171,18 +188,44 @@ impl Workflow {
         let schedule = end
             .into_iter()
             .fold(start.into_iter().fold(schedule, Schedule::starting), Schedule::ending);
-        let schedule = schedule
-            .definition(self.name(), ())
-            .missed(timing.missed.into())
-            .overlap(timing.overlap.into());
+        let schedule = match self.params_of_schedule(timing).map_err(|it| it.under("params"))? {
+            none if none.is_empty() => schedule.definition(self.name(), ()),
+            params => schedule.definition(self.name(), params),
+        };
+        let schedule = schedule.missed(timing.missed.into()).overlap(timing.overlap.into());
         let run_context = RunContext { settings: self.settings.clone(), ..RunContext::default() };
         let schedule =
             self.body.chain_for_skip(&run_context).into_iter().fold(schedule, Schedule::on_skip);
         let slots = schedule
             .slots_after(std::time::UNIX_EPOCH)
             .map_err(<Mistake as serde::de::Error>::custom);
-        slots.map(|_| Some(schedule))
+        slots.map(|_| schedule).map_err(|mistake| mistake.under("cron"))
     }
+
+    pub(crate) fn params_of_schedule_named(&self, name: &str) -> BTreeMap<String, Value> {
+        let timings =
+            self.timings.iter().enumerate().filter(|it| schedule_name(self.name(), it.0) == name);
+        let params = timings.flat_map(|(_, timing)| &timing.params);
+        params.map(|(name, value)| (name.clone(), value.as_literal().into())).collect()
+    }
+
+    fn params_of_schedule<'a>(
+        &self,
+        timing: &'a Timing,
+    ) -> Result<BTreeMap<&'a str, &'a str>, Mistake> {
+        let literal = |(name, value): (&'a String, &'a Template)| {
+            self.check_param_name(name, &self.params())?;
+            let mistake = Mistake::new(format!("a schedule gives `{name}` as it is written"))
+                .help("put values and times in the workflow's own `params`");
+            Ok((name.as_str(), value.as_literal().ok_or(mistake)?))
+        };
+        timing.params.iter().map(literal).collect()
+    }
+}
+
+/// The name under which one of a workflow's schedules is stored: `nightly`, `nightly#2` and so on.
+pub(crate) fn schedule_name(workflow: &str, index: usize) -> String {
+    if index == 0 { workflow.to_owned() } else { format!("{workflow}#{}", index + 1) }
 }
 
 /// Checks the name of a deployed workflow, which becomes part of URLs in the dashboard and the API.

@@ -8,8 +8,10 @@ use workchain::{Filter, Listing, RunInfo, State, WorkInfo};
 
 use super::passwords::value_without_passwords;
 use super::{Counts, LinkedTask, Operations, Task, Time, without_passwords};
-use crate::stored::name_of;
-use crate::{Result, params_of};
+use crate::file::RunContext;
+use crate::stored::{builds_on, name_of};
+use crate::triggers::trigger_of;
+use crate::{Result, Role, params_of};
 
 /// How many failed tasks are read to find the error of a run in a list.
 const MAX_FAILURES: usize = 20;
@@ -34,6 +36,8 @@ pub struct Run {
     pub version: Option<u32>,
     /// The schedule that started it.
     pub schedule: Option<String>,
+    /// The trigger that started it: `watch`, `webhook` or `reboot`.
+    pub trigger: Option<&'static str>,
     /// If a backfill stored it, the first run of that backfill.
     pub backfill: Option<i64>,
     /// For a run that has failed: the first task that is to blame, and its error.
@@ -63,6 +67,8 @@ pub struct RunDetail {
     pub run: Run,
     /// The parameters that it was started with.
     pub params: Value,
+    /// For a run of only some tasks: the run from which it takes what the others have left.
+    pub builds_on: Option<i64>,
     /// How many of its tasks are in each state.
     pub counts: Counts,
     /// Whether `tasks` has them all. Past 750, it lacks those that other tasks added; and if that
@@ -121,6 +127,7 @@ impl Operations {
             definition: definition.map(str::to_owned),
             version,
             schedule: run.schedule().map(str::to_owned),
+            trigger: trigger_of(run),
             backfill: run.backfill().map(Into::into),
             error,
             scheduled_for: run.scheduled_for().map(Time::from),
@@ -145,6 +152,21 @@ impl Operations {
         Ok(blamed)
     }
 
+    /// Whether a run has finished, and a [new one](crate::Start::from) could start at this task of it. That is a task
+    /// of a workflow itself, and not an alert or a task that another holds.
+    pub async fn can_run_from(&self, run: &RunInfo, task: i64) -> Result<bool> {
+        if !run.state().is_finished() || !run.works().any(|work| work == task.into()) {
+            return Ok(false);
+        }
+        let is_task = self
+            .works(vec![task.into()])
+            .await?
+            .iter()
+            .any(|it| matches!(Role::of(it), Role::Task(_)));
+        let context = self.queue.params::<RunContext>(run.id()).await;
+        Ok(is_task && context.is_ok_and(|it| !it.settings.dir.as_os_str().is_empty()))
+    }
+
     /// A run with its graph.
     ///
     /// # Errors
@@ -166,6 +188,7 @@ impl Operations {
             false => queue.counts(run.id()).await?.into(),
         };
         let params = value_without_passwords(params_of(queue, &run).await?);
-        Ok(RunDetail { run: brief, params, counts, complete, tasks })
+        let builds_on = builds_on(queue, &run).await.map(Into::into);
+        Ok(RunDetail { run: brief, params, builds_on, counts, complete, tasks })
     }
 }

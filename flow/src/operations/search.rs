@@ -7,7 +7,7 @@ use workchain::{Filter, Listing, RunInfo, RunListing, State, WorkInfo};
 
 use super::values::page_limit;
 use super::{Operations, Run, TaskFilter};
-use crate::stored::{is_clean_up, name_of, of_kind_or_type};
+use crate::stored::{awaits_another_run, is_clean_up, name_of, of_kind_or_type};
 use crate::{Mistake, Result};
 
 /// How many batches of a page's length are read before a search returns what it has.
@@ -69,9 +69,10 @@ pub struct RunPage {
     pub further: Vec<Run>,
 }
 
-/// Whether lists show this run. One that only cleans up after a task is shown only if it has failed.
+/// Whether lists show this run. One that only cleans up after a task or sends alerts is shown only if it has failed.
 fn is_listed(run: &RunInfo, first: Option<&WorkInfo>) -> bool {
-    !first.is_some_and(is_clean_up) || run.state() == State::Failed
+    !first.is_some_and(|it| is_clean_up(it) || awaits_another_run(it))
+        || run.state() == State::Failed
 }
 
 /// What one search has found. Each run has its cursor: the `before` that continues after it.

@@ -10,7 +10,9 @@ use workchain::{AttemptEnd, Filter, Listing, State, WorkDetail, WorkId, WorkInfo
 use super::passwords::{overwrite_passwords, value_without_passwords};
 use super::values::page_limit;
 use super::{Approval, Operations, TaskStep, Time, without_passwords};
-use crate::stored::{is_polled, kinds_of_alerts, of_kind_or_type, spec_of, type_of};
+use crate::stored::{
+    is_polled, kinds_of_alerts, of_kind_or_type, spec_of, type_of, was_up_to_date,
+};
 use crate::{Result, Role};
 
 /// The most of an error or a progress that a task in a list has.
@@ -42,6 +44,8 @@ pub struct Task {
     pub stopping: bool,
     /// It has failed or was cancelled without counting against its run, as `may_fail` allows.
     pub excused: bool,
+    /// It has succeeded without running, because its files, its text and its values had not changed.
+    pub up_to_date: bool,
     /// How many attempts it has used.
     pub attempts: u32,
     /// How many of its starts a crash or a shutdown cut short. They use no attempt.
@@ -117,6 +121,7 @@ impl Task {
             state: work.state(),
             stopping: work.is_stopping(),
             excused: work.is_excused(),
+            up_to_date: was_up_to_date(work),
             attempts: work.attempts(),
             interruptions: None,
             output: None,
@@ -143,6 +148,11 @@ impl Task {
         if self.stopping { "stopping" } else { self.state.as_str() }
     }
 
+    /// As [`status`](Self::status), or `up to date`.
+    pub fn outcome(&self) -> &'static str {
+        if self.up_to_date { "up to date" } else { self.status() }
+    }
+
     /// Whether it has failed or was cancelled.
     pub fn can_retry(&self) -> bool {
         matches!(self.state, State::Failed | State::Cancelled)
@@ -158,7 +168,8 @@ impl Task {
     /// since its last attempt is only its last poll. Nor has a job that was resumed after a wait.
     pub fn took(&self, now: Time) -> Option<Duration> {
         let end = self.finished_at.or((self.state == State::Running).then_some(now))?;
-        let start = self.started_at.filter(|_| !self.is_polled && !self.is_resumed)?;
+        let start =
+            self.started_at.filter(|_| !self.is_polled && !self.is_resumed && self.attempts > 0)?;
         Some(Duration::from_millis(
             (end.0.as_millisecond() - start.0.as_millisecond()).max(0) as u64
         ))

@@ -7,7 +7,9 @@ use std::time::Duration;
 use serde_json::Value;
 use workchain::{Context, Failure, Queue, RunId, Verdict, WorkId};
 
+use super::freshness::run_unless_up_to_date;
 use super::inherit::OutputCache;
+use super::queue_alerts::AlertedRuns;
 use super::remote::{self, Tracked};
 use super::secrets::SecretVariables;
 use super::{Entry, Files, Registry, Shape, Task, Watchers, WorkerDir, lock, permanent_failure};
@@ -25,6 +27,7 @@ pub(crate) struct WorkerShared {
     pub replaced: Vec<(String, Option<String>)>,
     pub secret_variables: SecretVariables,
     pub outputs: OutputCache,
+    pub queue_alerts: AlertedRuns,
     /// The runs whose shared folder this worker will remove when they succeed.
     pub watched: Mutex<HashSet<RunId>>,
     /// The tasks that it has recently postponed, each with the reason that was logged.
@@ -40,6 +43,9 @@ pub(crate) async fn attempt(
     step: Step,
 ) -> Result<Option<Outcome>, Failure> {
     let run_context: RunContext = context.params().map_err(permanent_failure)?;
+    if !step.is_lenient {
+        shared.queue_alerts.watch(&shared.queue, context.run(), &run_context).await?;
+    }
     let task = match Task::prepare(shared.clone(), entry.shape, context.clone(), run_context, step)
         .await
     {
@@ -49,11 +55,21 @@ pub(crate) async fn attempt(
         Err(failure) => return Err(postpone_if_exhausted(&shared, &context, failure)),
         Ok(task) => task,
     };
-    if let Some(folder) = task.missing_folder() {
+    if task.is_skipped {
+        context.skip();
+        return Ok(None);
+    } else if let Some(folder) = task.missing_folder() {
         let reason = format!("waits for a worker whose machine has {}", folder.display());
         return Err(postpone(&shared, &context, reason));
     }
-    if let Err(failure) = (entry.run)(&task).await {
+    let ran = async {
+        if task.step.has_files() {
+            return run_unless_up_to_date(&task, entry).await;
+        }
+        (entry.run)(&task).await?;
+        task.complete_outputs(entry.shape)
+    };
+    if let Err(failure) = ran.await {
         let failure = task.masked_failure(failure);
         let failure = if task.has_begun() {
             failure
@@ -63,7 +79,13 @@ pub(crate) async fn attempt(
         watchers.watch_if_asked(task, entry);
         return Err(failure);
     }
-    task.into_outcome(entry.shape)
+    Ok(task.into_outcome())
+}
+
+/// The handler of the stand-in for a task that is left out of a run. It is needed only after a task that does run.
+pub(crate) async fn reuse(context: Context, step: Step) -> Result<Outcome, Failure> {
+    context.already_done();
+    Ok(Outcome { lacks_upstream: step.inherits, ..step.reused.unwrap_or_default().outcome })
 }
 
 /// The clean-up of every kind of task that has one.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::{Error, Result};
 
-pub(super) fn random_name() -> String {
+pub(crate) fn random_name() -> String {
     format!(
         "{:016x}",
         std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), std::process::id())

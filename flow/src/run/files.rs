@@ -6,7 +6,8 @@
 //!   folders/                a mark for each workflow's folder that this machine has had
 //!   jobs/                   a record and a folder for each program that outlives its worker
 //!   kept/<run>/             the scratch folders that debugging keeps; until the run is pruned
-//!   runs/<run>/             $WORKCHAIN_RUN_DIR; until nothing of the run can be retried
+//!   runs/<run>/             $WORKCHAIN_RUN_DIR; while a run can be retried, or is its workflow's latest
+//!   sharers/<run>/          a mark for each later run that uses the folder of that run
 //!   undeletable/            what tasks left and the worker could not delete
 //!   workers/<name>/         a lock, and a record and a folder for each process that is going
 //!   workflows/<name>/       where tasks run if their workflow's own folder is on another machine
@@ -18,7 +19,7 @@ use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use tokio::sync::watch;
-use workchain::{Filter, Queue, RunId, RunInfo, State};
+use workchain::{Queue, RunId, RunInfo};
 
 use super::disk::{entries, private_file, private_folders, random_name, remove, unless_missing};
 use super::process::{Account, end_recorded};
@@ -28,7 +29,7 @@ use crate::{Error, Result};
 #[derive(Debug, Clone)]
 pub struct Files {
     root: PathBuf,
-    queue: Queue,
+    pub(super) queue: Queue,
 }
 
 impl Files {
@@ -95,50 +96,37 @@ impl Files {
         unless_missing(moved).map(drop).map_err(Error::io("move aside", &folder))
     }
 
-    /// Removes the folders of runs that have succeeded, and all that is left of pruned runs.
+    /// Removes the shared folders that no run needs any more, and all that is left of pruned runs. Once a day it also
+    /// removes the records of files that are gone.
     ///
     /// # Errors
     /// [`Error::Io`] and [`Error::Queue`].
     pub async fn tidy(&self) -> Result<()> {
-        for (kind, ends_with_success) in [("runs", true), ("kept", false)] {
-            for folder in entries(&self.root.join(kind))? {
-                let name = folder.file_name().unwrap_or_default().to_string_lossy();
-                let Some(id) = name.split('-').next().and_then(|id| id.parse::<RunId>().ok())
-                else {
-                    continue;
-                };
-                let run = self.queue.get_run(id).await?.filter(|run| folder_name(run) == name);
-                match run {
-                    Some(run) if ends_with_success => self.tidy_run(&run).await?,
-                    Some(_) => {}
-                    None => self.remove_run_folder(folder, kind == "kept").await?,
-                }
+        for folder in entries(&self.root.join("runs"))? {
+            self.tidy_shared_folder(&folder.file_name().unwrap_or_default().to_string_lossy())
+                .await?;
+        }
+        for folder in entries(&self.root.join("kept"))? {
+            let name = folder.file_name().unwrap_or_default().to_string_lossy();
+            if run_id_in(&name).is_some() && self.run_named(&name).await?.is_none() {
+                self.remove_run_folder(folder, true).await?;
             }
         }
-        Ok(())
+        crate::sweep::sweep(&self.queue).await
     }
 
-    /// Removes the run's shared folder if the run has succeeded, and has no task that could be retried.
-    ///
-    /// # Errors
-    /// [`Error::Io`] and [`Error::Queue`].
-    pub async fn tidy_run(&self, run: &RunInfo) -> Result<()> {
-        let folder = self.run_folder(run);
-        if run.state() != State::Succeeded || fs::symlink_metadata(&folder).is_err() {
-            return Ok(());
-        }
-        let retryable = Filter::from(run.id()).state(State::Failed).state(State::Cancelled);
-        // A retry may have come since the run was read.
-        let retryable =
-            retryable.state(State::Blocked).state(State::Enqueued).state(State::Running);
-        if self.queue.counts(retryable).await?.total() > 0 {
-            return Ok(());
-        }
-        self.remove_run_folder(folder, false).await
+    /// The run that a folder is named after, unless that has been pruned.
+    pub(super) async fn run_named(&self, name: &str) -> Result<Option<RunInfo>> {
+        let Some(id) = run_id_in(name) else { return Ok(None) };
+        Ok(self.queue.get_run(id).await?.filter(|run| folder_name(run) == name))
+    }
+
+    pub(crate) fn root(&self) -> &Path {
+        &self.root
     }
 
     /// `has_own_links` says that no task writes in it, so a link there is one that we made.
-    async fn remove_run_folder(&self, path: PathBuf, has_own_links: bool) -> Result<()> {
+    pub(super) async fn remove_run_folder(&self, path: PathBuf, has_own_links: bool) -> Result<()> {
         let inner = if has_own_links { entries(&path)? } else { Vec::new() };
         for link in [path.clone()].into_iter().chain(inner) {
             // The link is ours, and points into a folder that we made for another account.
@@ -180,34 +168,15 @@ impl Files {
         let path = self.root.join("workflows").join(&name[..name.len().min(200)]);
         private_folders(&path).map(|()| path)
     }
+}
 
-    fn run_folder(&self, run: &RunInfo) -> PathBuf {
-        self.root.join("runs").join(folder_name(run))
-    }
-
-    /// Makes the run's shared folder if it is missing. Another account cannot reach our folders, so
-    /// with a `first_user` it is made where that user can, and is linked from here.
-    pub(super) fn make_run_folder(
-        &self,
-        run: &RunInfo,
-        first_user: Option<&str>,
-    ) -> anyhow::Result<PathBuf> {
-        let path = self.run_folder(run);
-        if !path.exists() {
-            private_folders(&self.root.join("runs"))?;
-            // If the account cannot be used, only the tasks that run as it should fail.
-            match first_user.and_then(|first_user| Account::named(first_user).ok()?) {
-                Some(first_user) => first_user.share_folder(&path)?,
-                None => private_folders(&path)?,
-            }
-        }
-        Ok(fs::read_link(&path).unwrap_or(path))
-    }
+pub(super) fn run_id_in(folder: &str) -> Option<RunId> {
+    folder.split('-').next()?.parse().ok()
 }
 
 /// The name has the run's time, because a new queue in the same place starts its ids again and must
 /// not find old files.
-fn folder_name(run: &RunInfo) -> String {
+pub(super) fn folder_name(run: &RunInfo) -> String {
     format!(
         "{}-{}",
         run.id(),

@@ -70,9 +70,11 @@ pub(super) async fn from_ancestors(
                 outcome.outputs.get(name).inspect(|value| cache.add(origin, value));
                 candidates.push((name.clone(), origin));
             }
-            seen.insert(work.id());
+            if !outcome.lacks_upstream {
+                seen.insert(work.id());
+            }
         }
-        // Work that did not succeed has passed nothing on, so the search continues with its
+        // Work that did not succeed, or did not run, has passed nothing on, so the search continues with its
         // parents.
         let mut behind = Vec::new();
         for id in ids.into_iter().filter(|&id| seen.insert(id)) {

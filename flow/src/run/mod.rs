@@ -2,14 +2,19 @@
 
 mod attempt;
 mod disk;
+mod dotenv;
 mod files;
+pub(crate) mod freshness;
 mod inherit;
 mod location;
 mod matching;
 mod process;
+pub(crate) mod queue_alerts;
 mod registry;
 mod remote;
+mod scope;
 mod secrets;
+mod shared_folders;
 mod task;
 mod watching;
 
@@ -22,15 +27,21 @@ pub use registry::{
 pub use remote::{RemoteJob, RemoteState, RemoteType, Submitted};
 pub use task::Task;
 
-pub(crate) use attempt::{WorkerShared, attempt, clean_up};
+pub(crate) use attempt::{WorkerShared, attempt, clean_up, reuse};
+pub(crate) use disk::random_name;
+pub(crate) use dotenv::read as read_dotenv;
 pub(crate) use files::WorkerDir;
 pub(crate) use location::{scheme_of, without_password};
-pub(crate) use matching::matching;
+pub(crate) use matching::{AS_A_SHELL, matching, matching_now};
 #[cfg(feature = "http")]
 pub(crate) use process::Detached;
-pub(crate) use process::{MAX_VARIABLE_BYTES, PYTHON, relies_on, sets_itself};
+pub(crate) use process::{
+    MAX_VARIABLE_BYTES, PYTHON, find_program, mentions, relies_on, sets_itself,
+};
 pub(crate) use registry::{Entry, Registry};
-pub(crate) use secrets::looks_secret;
+pub(crate) use scope::{Scope, built_in_of_run, pieces_without_run};
+pub(crate) use secrets::{looks_secret, mask_of, read as read_secret};
+pub(crate) use shared_folders::{latest_run, shared_folder_name};
 pub(crate) use task::{default_pause, permanent_failure, time_of};
 pub(crate) use watching::Watchers;
 

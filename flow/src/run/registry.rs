@@ -14,8 +14,8 @@ use workchain::Failure;
 
 use super::remote::{self, RemoteType, Tracked};
 use super::{Task, permanent_failure};
-use crate::file::REMOTE;
-use crate::text::{Length, Mistake, Node, Reader};
+use crate::file::{REMOTE, Settings};
+use crate::text::{Length, Mistake, Node, Reader, Reference, ReferenceKind, Template};
 
 /// A type of task. The implementing type is what a file writes under the key [`NAME`](Self::NAME).
 ///
@@ -91,7 +91,7 @@ pub trait AlertChannel: DeserializeOwned + JsonSchema + Send + 'static {
 #[derive(Debug, Clone, serde::Serialize)]
 #[non_exhaustive]
 pub struct Alert {
-    /// `failure`, `timeout`, `success` or `waiting`.
+    /// `failure`, `timeout`, `success` or `waiting`. An alert on `output` has one of the first three.
     pub event: String,
     /// The workflow's name.
     pub workflow: String,
@@ -101,6 +101,9 @@ pub struct Alert {
     pub task: Option<String>,
     /// The task's error, if there is one.
     pub error: Option<String>,
+    /// What the tasks printed, for an alert on `output`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output: Option<String>,
     /// The text to show.
     pub message: String,
 }
@@ -226,6 +229,19 @@ impl Entry {
         format!("{}{name}", if self.shape == Shape::Remote { REMOTE } else { "" })
     }
 
+    /// The templates among the keys of a task of this type, and those of the sources that it names.
+    pub(crate) fn templates(&self, spec: &serde_json::Value, settings: &Settings) -> Vec<Template> {
+        let reader = Reader::default();
+        // The task has passed its checks, which read all of it.
+        let _ = (self.check)(&reader, &Node::from_json(spec));
+        let template = |Reference { kind, node }| match kind {
+            ReferenceKind::Template | ReferenceKind::Key => node.key().parse().ok(),
+            ReferenceKind::Source => settings.sources.get(node.key()).cloned(),
+            ReferenceKind::Expression => None,
+        };
+        reader.take_references().into_iter().filter_map(template).collect()
+    }
+
     pub(crate) fn task_type<T: TaskType>() -> Self {
         Self {
             shape: T::SHAPE,
@@ -273,6 +289,7 @@ impl Entry {
                         run: task.run_context.within.alerts_about.unwrap_or(task.context().run()),
                         task: value("alert.task"),
                         error: value("alert.error"),
+                        output: value("alert.output"),
                         message: value("alert.message").unwrap_or_default(),
                     };
                     task.spec::<C>()?.send(alert, task).await

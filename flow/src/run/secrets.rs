@@ -1,6 +1,6 @@
 //! Reading secrets on the worker, and keeping them out of all that is stored.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::Path;
 use std::time::Instant;
 
@@ -19,10 +19,16 @@ const MAX_BYTES: u64 = 64 << 10;
 /// How many of the newest unfinished runs are asked for their secrets.
 const MAX_RUNS: usize = 1000;
 
-pub(super) fn read(name: &str, secret: &Secret, dir: &Path) -> Result<String> {
+/// `dotenv` has the variables that come before the worker's own.
+pub(crate) fn read(
+    name: &str,
+    secret: &Secret,
+    dir: &Path,
+    dotenv: &BTreeMap<String, String>,
+) -> Result<String> {
     if let Some(variable) = secret.variable(name) {
         // The library's error would show a value that is not Unicode.
-        let value = std::env::var(variable).ok();
+        let value = dotenv.get(variable).cloned().or_else(|| std::env::var(variable).ok());
         return value.with_context(|| {
             format!("the secret `{name}` needs the worker's environment variable {variable}")
         });
@@ -81,6 +87,8 @@ impl SecretVariables {
             let definitions = queue.definitions().await?;
             let waiting = RunListing::new().state(State::Enqueued).state(State::Running);
             let waiting = queue.list_runs(waiting.limit(MAX_RUNS)).await?;
+            let alerts = super::queue_alerts::stored(queue).await?;
+            found.variables.extend(alerts.into_iter().flat_map(|it| it.settings.secret_variables));
             found.next_search = Some(began + began.elapsed() * 50);
             // The runs of one file have one label, and mostly the same secrets.
             for run in waiting {
@@ -151,6 +159,12 @@ impl Mask {
         pending.drain(..safe.max(from));
         shown
     }
+}
+
+/// A function that masks these secrets in a text.
+pub(crate) fn mask_of(secrets: &[String]) -> Result<impl Fn(&str) -> String + use<>> {
+    let mask = Mask::new(secrets.iter().map(String::as_str))?;
+    Ok(move |text: &str| mask.text(text))
 }
 
 /// The base64 forms of a secret at each alignment in a longer text, such as `user:password` in a

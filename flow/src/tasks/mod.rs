@@ -21,7 +21,7 @@ pub(crate) use nested::{End, Group};
 pub(crate) use procedure::Procedure;
 pub(crate) use programs::{Command, Java, Python};
 pub(crate) use quality::Quality;
-pub(crate) use repeating::Next;
+pub(crate) use repeating::{Next, labels_of_items};
 pub(crate) use shell::Shell;
 pub(crate) use sql::Sql;
 pub(crate) use switch::Switch;

@@ -26,14 +26,10 @@ pub(super) fn inner(task: &Task) -> Result<&Inner, Failure> {
 /// The context for nested tasks that can use all the values of their container.
 pub(super) fn nested_context(task: &Task) -> Result<RunContext, Failure> {
     let mut run_context = task.run_context.clone();
-    for name in task.step.params.keys() {
-        run_context.settings.params.insert(name.clone(), task.values.get(name).map(Param::literal));
-    }
+    task.with_scope(|scope| run_context.nest(scope, task.dir())).map_err(permanent_failure)?;
     for name in task.step.named_outputs.iter().map(|it| it.name()) {
         run_context.within.fixed.extend(task.values.get(&name).cloned().map(|value| (name, value)));
     }
-    run_context.settings.secrets.extend(task.step.secrets.clone());
-    run_context.within.dir = Some(task.dir().to_owned());
     run_context.within.fixed.retain(|name, _| !task.upstream.contains_key(name));
     run_context.within.upstream.extend(task.upstream.clone());
     run_context.within.requires.extend(inner(task)?.requires.iter().cloned());
@@ -172,11 +168,13 @@ impl TaskType for SubWorkflow {
     }
 
     async fn run(self, task: &Task) -> Result<(), Failure> {
-        let Within { requires, deployed, .. } = task.run_context.within.clone();
+        let Within { requires, deployed, is_forced, partial, .. } = task.run_context.within.clone();
         let mut within = Within {
             prefix: format!("{}/", task.context().label()),
             requires,
             deployed,
+            is_forced,
+            partial,
             ..Within::default()
         };
         let Inner { body, settings, requires } = match &self.name {

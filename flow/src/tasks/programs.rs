@@ -67,14 +67,14 @@ impl TaskType for Python {
     async fn run(self, task: &Task) -> Result<(), Failure> {
         let interpreter = self.interpreter.map_or(Ok(PYTHON.to_owned()), |it| task.fill(&it))?;
         // It imports from its folder, as a script that was saved there would.
-        let inherited = std::env::var_os("PYTHONPATH");
+        let inherited = task.inherits("PYTHONPATH");
         let path = std::env::join_paths(
             [".".into()].into_iter().chain(inherited.iter().flat_map(std::env::split_paths)),
         )?;
         let mut process =
             task.process().await?.env("PYTHONPATH", path).env("PYTHONUNBUFFERED", "1");
         // So that it reads and writes the files of its values as UTF-8, as it does elsewhere.
-        if cfg!(windows) && std::env::var_os("PYTHONUTF8").is_none() {
+        if cfg!(windows) && task.inherits("PYTHONUTF8").is_none() {
             process = process.env("PYTHONUTF8", "1");
         }
         let script = process.script("workchain-task.py", &self.script)?;
@@ -139,7 +139,8 @@ impl TaskType for Java {
                 .chain(task.fill_all(&self.args)?)
                 .map(OsString::from),
         );
-        let java = std::env::var_os("JAVA_HOME")
+        let java = task
+            .inherits("JAVA_HOME")
             .map_or_else(|| "java".into(), |home| PathBuf::from(home).join("bin/java"));
         process.run(java, arguments).await
     }

@@ -39,21 +39,8 @@ impl TaskType for ForEach {
                 .for_each(|name| task.store_output(name, TaskValue::list([])));
             return Ok(());
         }
-        let mut seen = HashSet::new();
-        let are_good_labels = items.iter().all(|item| {
-            let text = &item.text;
-            text.len() <= 60
-                && !item.has_parts()
-                && !text.contains(char::is_control)
-                && seen.insert(text)
-        });
         let (body, name) = (&inner(task)?.body, self.name.as_deref().unwrap_or("item"));
-        let groups = items.iter().zip(1..).map(|(item, number)| {
-            let label = if are_good_labels {
-                format!("{label}[{}]", item.text)
-            } else {
-                format!("{label}[{number}]")
-            };
+        let groups = items.iter().zip(labels_of_items(label, &items)).map(|(item, label)| {
             let group =
                 Group { fixed: [(name.to_owned(), item.clone())].into(), at_once: self.parallel };
             let work = group.work(label, body, task.output_names());
@@ -71,6 +58,23 @@ impl TaskType for ForEach {
             Chain::begin_with(groups).then((!task.output_names().is_empty()).then_some(end));
         task.context().expand(chain.params(self.run_context(task)?)).map_err(permanent_failure)
     }
+}
+
+/// Each item is called by its text, if all are short and distinct, and otherwise by its number.
+pub(crate) fn labels_of_items(label: &str, items: &[TaskValue]) -> Vec<String> {
+    let mut seen = HashSet::new();
+    let are_good_labels = items.iter().all(|item| {
+        let text = &item.text;
+        text.len() <= 60
+            && !item.has_parts()
+            && !text.contains(char::is_control)
+            && seen.insert(text)
+    });
+    let label = |(item, number): (&TaskValue, usize)| match are_good_labels {
+        true => format!("{label}[{}]", item.text),
+        false => format!("{label}[{number}]"),
+    };
+    items.iter().zip(1..).map(label).collect()
 }
 
 impl ForEach {

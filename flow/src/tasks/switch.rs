@@ -1,7 +1,5 @@
 //! The task type `switch`.
 
-use std::collections::BTreeMap;
-
 use schemars::JsonSchema;
 use serde::Deserialize;
 use workchain::Failure;
@@ -31,18 +29,12 @@ impl TaskType for Switch {
     }
 
     async fn run(self, task: &Task) -> Result<(), Failure> {
-        let mut ends = BTreeMap::new();
-        if self.0.iter().flat_map(|case| &case.condition).any(|it| it.tasks().next().is_some()) {
-            for parent in task.context().parents().await? {
-                let name = parent
-                    .label()
-                    .strip_prefix(&task.run_context.within.prefix)
-                    .unwrap_or_default();
-                ends.insert(name.to_owned(), parent.state().to_string());
-            }
-        }
         for Case { then, condition } in self.0 {
-            if condition.map_or(Ok(true), |condition| task.holds_after(&condition, Some(&ends)))? {
+            let holds = match condition {
+                Some(condition) => task.holds_after_needs(&condition).await?,
+                None => true,
+            };
+            if holds {
                 task.log(format_args!("chose: {}", then.join(", ")));
                 let chosen =
                     then.iter().map(|name| format!("{}{name}", task.run_context.within.prefix));

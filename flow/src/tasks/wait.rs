@@ -232,6 +232,7 @@ impl Wait {
                 let time = Timestamp::try_from(time_of(&run))?;
                 let index = periods.iter().position(|(from, to)| (from..to).contains(&&time));
                 if let Some(index) = index.filter(|&index| latest[index].is_none())
+                    && !is_incomplete(task, &run).await
                     && (self.any_params || stands_for_slot(task, &run).await)
                 {
                     latest[index] = Some(run);
@@ -307,6 +308,16 @@ impl Wait {
         }
         Ok(state)
     }
+}
+
+/// Whether it is a run of only some tasks, which leaves others undone.
+async fn is_incomplete(task: &Task, run: &RunInfo) -> bool {
+    run.definition().is_none()
+        && task
+            .queue()
+            .params::<RunContext>(run.id())
+            .await
+            .is_ok_and(|it| it.within.is_incomplete())
 }
 
 /// Whether a run counts for its period. One that was started by hand does not if it was given a

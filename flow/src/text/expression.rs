@@ -153,6 +153,10 @@ fn nested(values: BTreeMap<&str, Value>) -> BTreeMap<&str, Value> {
 }
 
 impl Expression {
+    pub(crate) fn text(&self) -> &str {
+        &self.0
+    }
+
     /// The names of values, each with the parts that it asks for, as in `item.size`.
     pub(crate) fn names(&self) -> BTreeSet<String> {
         let Ok(compiled) = LANGUAGE.compile_expression_owned(self.0.clone()) else {

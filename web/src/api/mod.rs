@@ -9,6 +9,7 @@ mod runs;
 mod saving;
 mod signals;
 mod tasks;
+mod triggers;
 
 use std::sync::Arc;
 
@@ -58,6 +59,8 @@ pub(crate) fn router() -> Router<Arc<App>> {
         .routes(routes!(queues::list_workers))
         .routes(routes!(queues::list_schedules))
         .routes(routes!(queues::switch_schedule))
+        .routes(routes!(triggers::list_triggers))
+        .routes(routes!(triggers::deliver))
         .routes(routes!(queues::pause))
         .routes(routes!(queues::resume))
         .routes(routes!(runs::list_runs))
@@ -71,6 +74,7 @@ pub(crate) fn router() -> Router<Arc<App>> {
         .routes(routes!(signals::approve))
         .routes(routes!(signals::reject))
         .routes(routes!(signals::send_signal))
+        .routes(routes!(tasks::run_from_task))
         .routes(routes!(tasks::act_on_task))
         .routes(routes!(tasks::act_on_tasks))
         .routes(routes!(definitions::get_definition))

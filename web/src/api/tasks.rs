@@ -7,6 +7,7 @@ use axum::response::IntoResponse;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use workchain::{Error, Filter, WorkId};
+use workchain_flow::Start;
 use workchain_flow::operations::{StateSchema, StepPage, Task, TaskDetail, TaskFilter, TaskPage};
 
 use crate::app::{App, AppState};
@@ -196,4 +197,34 @@ pub(super) async fn act_on_tasks(
         ));
     }
     many.action.apply(&app, filter).await.map(Json)
+}
+
+#[derive(Deserialize, IntoParams)]
+pub(super) struct FromPath {
+    task: i64,
+}
+
+/// A run that has been enqueued.
+#[derive(Serialize, ToSchema)]
+pub(super) struct RunFrom {
+    run: i64,
+    done: String,
+}
+
+/// Start a new run of a workflow's task and all that come after it, even if they are up to date. It uses the workflow
+/// as it is now, with the outputs, shared folder and parameters of the task's run
+#[utoipa::path(post, path = "/api/tasks/{task}/run-from", params(FromPath), responses((status = OK, body = RunFrom)))]
+pub(super) async fn run_from_task(
+    State(app): AppState,
+    Path(path): Path<FromPath>,
+) -> Result<Json<RunFrom>> {
+    let (queue, task) = (&app.queue, app.operations.find_task(path.task).await?);
+    let workflow =
+        app.flow.workflow_of(queue, &app.operations.find_run(task.run().into()).await?).await?;
+    let mut start = Start::default();
+    (start.from, start.earlier, start.force) =
+        (vec![task.label().to_owned()], Some(task.run()), true);
+    let run =
+        queue.enqueue(app.flow.plan(Some(queue), &workflow, &start).await?.chain()).await?.run();
+    Ok(Json(RunFrom { run: run.into(), done: format!("Run {run} is enqueued.") }))
 }

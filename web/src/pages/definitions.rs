@@ -8,6 +8,7 @@ use axum::extract::{Path, Query, State};
 use axum::response::Html;
 use serde::Deserialize;
 use workchain::{RunInfo, RunListing};
+use workchain_flow::Trigger;
 use workchain_flow::operations::{Run, RunQuery, Schedule, Time};
 
 use super::{PageContext, format, graph_of, html};
@@ -23,13 +24,23 @@ struct ListPage {
     /// Each definition with its latest run.
     rows: Vec<(Definition, Option<Run>)>,
     schedules: Vec<Schedule>,
+    triggers: Vec<Trigger>,
 }
 
 impl ListPage {
-    fn schedule_of(&self, definition: &Definition) -> Option<&Schedule> {
-        self.schedules
-            .iter()
-            .find(|schedule| schedule.definition.as_ref() == Some(&definition.name))
+    fn schedules_of(&self, definition: &Definition) -> impl Iterator<Item = &Schedule> {
+        self.schedules.iter().filter(|it| it.definition.as_ref() == Some(&definition.name))
+    }
+
+    /// The timing of each of its schedules, and the type of each of its triggers.
+    fn starters_of(&self, definition: &Definition) -> Vec<&str> {
+        let triggers = self.triggers.iter().filter(|trigger| trigger.workflow == definition.name);
+        let timings = self.schedules_of(definition).map(|schedule| &*schedule.timing);
+        timings.chain(triggers.map(|trigger| trigger.trigger_type)).collect()
+    }
+
+    fn next_slot_of(&self, definition: &Definition) -> Option<Time> {
+        self.schedules_of(definition).filter_map(|schedule| schedule.next_slot).min()
     }
 }
 
@@ -51,6 +62,7 @@ pub(super) async fn list(
         context: PageContext::new(&app, access, "definitions"),
         rows,
         schedules: app.operations.schedules().await?,
+        triggers: Trigger::all(&app.queue).await?,
     })
 }
 
@@ -72,6 +84,7 @@ struct DetailPage {
     graph: Option<Graph>,
     diff: Option<Diff>,
     schedules: Vec<Schedule>,
+    triggers: Vec<Trigger>,
     next_slots: Vec<Time>,
     runs: Vec<Run>,
     /// The newest run of each backfill that has not finished.
@@ -115,6 +128,8 @@ pub(super) async fn one(
     let graph = graph_of(&app, vertices).await?;
     let mut schedules = app.operations.schedules().await?;
     schedules.retain(|schedule| schedule.definition.as_ref() == Some(&name));
+    let mut triggers = Trigger::all(&app.queue).await?;
+    triggers.retain(|trigger| trigger.workflow == name);
     let (context, runs) =
         (PageContext::new(&app, access, "definitions"), latest_runs(&app, &name, 5).await?);
     let (next_slots, backfills) = (next_slots(&app, &name).await?, backfills(&app, &name).await?);
@@ -126,6 +141,7 @@ pub(super) async fn one(
         graph,
         diff,
         schedules,
+        triggers,
         next_slots,
         runs,
         backfills,

@@ -52,6 +52,8 @@ struct Page {
     chosen: Option<TaskDetail>,
     /// The task that made the chosen one fail, if that can be retried.
     cause: Option<Task>,
+    /// Whether a new run can start at the chosen task.
+    can_run_from: bool,
     failure: Option<Task>,
     /// The oldest questions that wait for an answer.
     approvals: Vec<Approval>,
@@ -147,6 +149,10 @@ pub(super) async fn page(
         let causes = app.queue.list(Filter::all().ids(task.cause.map(Into::into))).await?;
         cause = causes.first().map(Task::of).filter(Task::can_retry);
     }
+    let can_run_from = match &chosen {
+        Some(chosen) => operations.can_run_from(&stored, chosen.task.id).await?,
+        None => false,
+    };
     let definition = app.queue.definition_of(&stored).await?;
     let definition = definition.map(|saved| (saved.name().to_owned(), saved.version()));
 
@@ -157,7 +163,7 @@ pub(super) async fn page(
         Vertex {
             name: task.name.clone(),
             note: if took.is_empty() {
-                task.status().into()
+                task.outcome().into()
             } else {
                 format!("{} · {took}", task.status())
             },
@@ -176,6 +182,7 @@ pub(super) async fn page(
         rows,
         chosen,
         cause,
+        can_run_from,
         failure,
         approvals,
         definition,

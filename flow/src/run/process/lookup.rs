@@ -1,4 +1,4 @@
-//! Finding a program on Windows. There the standard library finds only `.exe` files, and looks in the
+//! Finding a program. On Windows the standard library finds only `.exe` files, and looks in the
 //! system's folder before the path.
 
 use std::ffi::OsStr;
@@ -8,10 +8,10 @@ pub(super) const NO_BASH: &str =
     "install Git for Windows, which has bash, or use a `powershell` or `cmd` task";
 
 /// `path` is the task's `PATH`, and `dir` its folder.
-pub(super) fn find(program: &Path, path: Option<&OsStr>, dir: &Path) -> Option<PathBuf> {
+pub(crate) fn find(program: &Path, path: Option<&OsStr>, dir: &Path) -> Option<PathBuf> {
     let on_path =
         |name: &Path| which::which_in_all(name.to_owned(), path, dir).into_iter().flatten();
-    if !is_unix_shell(program) {
+    if !cfg!(windows) || !is_unix_shell(program) {
         return on_path(program).next();
     }
     // Git's installer puts only its `cmd` folder on the path. The shell in its `bin` sets up the rest.

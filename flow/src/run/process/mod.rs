@@ -31,8 +31,9 @@ pub(super) use self::account::Account;
 use self::child::Child;
 #[cfg(feature = "http")]
 pub(crate) use self::detached::Detached;
+pub(crate) use self::lookup::find as find_program;
 use self::outputs::{OutputCapture, Stream};
-pub(crate) use self::script::{relies_on, sets_itself};
+pub(crate) use self::script::{mentions, relies_on, sets_itself};
 use self::workspace::Workspace;
 pub(super) use self::workspace::{AttemptPaths, end_recorded};
 use super::Task;
@@ -97,6 +98,9 @@ impl<'a> Process<'a> {
         }
         process.write(&task.paths.input(), &serde_json::to_vec(&task.whole_input())?)?;
 
+        process
+            .environment
+            .extend(task.variables.iter().map(|(name, value)| (name.into(), value.into())));
         let values = task.values.iter().map(|(name, value)| (name, &value.text));
         let (mut all, mut room) =
             (Vec::from_iter(values.chain(&task.secrets)), MAX_ENVIRONMENT_BYTES);

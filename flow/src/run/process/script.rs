@@ -13,7 +13,7 @@ fn plain_reads(name: &str) -> [String; 5] {
 }
 
 /// Whether the script reads the variable in any way, including `${name:-default}`.
-pub(super) fn mentions(script: &str, name: &str) -> bool {
+pub(crate) fn mentions(script: &str, name: &str) -> bool {
     plain_reads(name).iter().chain([&format!("${{{name}")]).any(|read| has_word(script, read))
 }
 

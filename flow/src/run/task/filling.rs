@@ -8,7 +8,7 @@ use serde_json::Value;
 use workchain::Failure;
 
 use super::{Task, permanent_failure};
-use crate::file::{AlertTrigger, Flaw};
+use crate::file::{AlertTrigger, Flaw, Reused, Step};
 use crate::run::location;
 use crate::run::secrets::{self};
 use crate::text::{Expression, JsonTemplate, Mistake, Piece, TaskValue, Template, as_paths};
@@ -63,9 +63,9 @@ impl Task {
 
     fn missing(&self, name: &str) -> Mistake {
         let secret = self.step.secrets.get(name).or(self.run_context.settings.secrets.get(name));
-        match secret
-            .and_then(|secret| secrets::read(name, secret, &self.run_context.settings.dir).err())
-        {
+        match secret.and_then(|secret| {
+            secrets::read(name, secret, &self.run_context.settings.dir, &self.variables).err()
+        }) {
             Some(error) => Mistake::new(format!("{error:#}")),
             None => self.flaws.get(name).unwrap_or(&Flaw::Unset).of(name),
         }
@@ -165,7 +165,27 @@ impl Task {
         trigger.condition.as_ref().is_none_or(holds)
     }
 
-    pub(crate) fn holds_after(
+    /// As [`holds`](Self::holds), for a condition that can ask how the tasks ended that this one needs.
+    pub(crate) async fn holds_after_needs(&self, condition: &Expression) -> Result<bool, Failure> {
+        let mut ends = BTreeMap::new();
+        if condition.tasks().next().is_some() {
+            for parent in self.context.parents().await? {
+                let name = parent.label().strip_prefix(&self.run_context.within.prefix);
+                let mut state = parent.state();
+                if self.run_context.within.partial.is_some()
+                    && let Some(work) = self.queue().get(parent.id()).await?
+                    && let Some(Reused { end: Some((_, earlier)), .. }) =
+                        work.input::<Step>()?.reused
+                {
+                    state = earlier;
+                }
+                ends.insert(name.unwrap_or_default().to_owned(), state.to_string());
+            }
+        }
+        self.holds_after(condition, Some(&ends))
+    }
+
+    fn holds_after(
         &self,
         condition: &Expression,
         ends: Option<&BTreeMap<String, String>>,

@@ -18,7 +18,7 @@ use crate::file::{Edition, Flaw, Origins, Outcome, RunContext, Settings, Step, V
 use crate::run::process::AttemptPaths;
 use crate::run::secrets::Mask;
 use crate::run::{Process, Shape, WorkerShared, lock};
-use crate::text::{Node, Reader, TaskValue, ValueKind};
+use crate::text::{TaskValue, ValueKind};
 
 /// One attempt of one task: its values, its log, and the way to start a process.
 pub struct Task {
@@ -37,11 +37,15 @@ pub struct Task {
     pub(crate) values: Values,
     pub(crate) flaws: BTreeMap<String, Flaw>,
     pub(crate) secrets: BTreeMap<String, String>,
+    /// What `dotenv` and `env` set.
+    pub(crate) variables: BTreeMap<String, String>,
     /// The worker's variables that any workflow takes a secret from.
     secret_variables: BTreeSet<String>,
     pub(in crate::run) mask: Mask,
     outcome: Mutex<Outcome>,
     missing_folder: Option<PathBuf>,
+    /// Its `if` does not hold.
+    pub(in crate::run) is_skipped: bool,
     has_begun: AtomicBool,
     has_outlived_attempt: AtomicBool,
     next_poll: Mutex<Option<Duration>>,
@@ -66,7 +70,23 @@ pub(crate) fn default_pause(waited: Duration) -> Duration {
 
 impl Task {
     /// The output that is stored when the task has succeeded.
-    pub(in crate::run) fn into_outcome(self, shape: Shape) -> Result<Option<Outcome>, Failure> {
+    pub(in crate::run) fn into_outcome(self) -> Option<Outcome> {
+        let outcome = std::mem::take(&mut *lock(&self.outcome));
+        (outcome != Outcome::default()).then_some(outcome)
+    }
+
+    pub(in crate::run) fn outcome(&self) -> Outcome {
+        lock(&self.outcome).clone()
+    }
+
+    /// Gives it the outputs that it set when it last ran.
+    pub(in crate::run) fn restore_outputs(&self, Outcome { outputs, flaws, .. }: Outcome) {
+        let mut outcome = lock(&self.outcome);
+        (outcome.outputs, outcome.flaws) = (outputs, flaws);
+    }
+
+    /// Fails unless it has set each output that it must, and notes those that have no value.
+    pub(in crate::run) fn complete_outputs(&self, shape: Shape) -> Result<(), Failure> {
         for name in self.unset_outputs().filter(|_| shape != Shape::Logic) {
             self.require_optional(name)?;
             if matches!(shape, Shape::Process | Shape::Remote) {
@@ -78,8 +98,7 @@ impl Task {
                 }
             }
         }
-        let outcome = std::mem::take(&mut *lock(&self.outcome));
-        Ok((outcome != Outcome::default()).then_some(outcome))
+        Ok(())
     }
 
     /// Fails unless an output that was not set is optional.
@@ -160,6 +179,7 @@ impl Task {
             spec: self.step.spec.clone(),
             secrets: self.step.secrets.clone(),
             dir: self.step.dir.clone(),
+            variables: self.step.variables.clone(),
             is_lenient: true,
             ..Step::default()
         };
@@ -171,7 +191,7 @@ impl Task {
     }
 
     pub(crate) fn spec<T: DeserializeOwned>(&self) -> Result<T, Failure> {
-        Reader::default().read(&Node::from_json(&self.step.spec)).map_err(permanent_failure)
+        self.step.spec_as().map_err(permanent_failure)
     }
 
     /// The library's view of the attempt, for checkpoints and progress.

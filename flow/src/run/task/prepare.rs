@@ -10,12 +10,11 @@ use jiff::tz::TimeZone;
 use workchain::{Context, Failure};
 
 use super::{Task, permanent_failure, time_of};
-use crate::file::{
-    BUILT_IN_NAMES, Flaw, Outcome, Resolver, RunContext, Step, Values, given_values,
-};
+use crate::file::{BUILT_IN_NAMES, Flaw, Outcome, RunContext, Step, given_values};
+use crate::run::freshness::{OwnPaths, RUN_DIR};
 use crate::run::process::AttemptPaths;
 use crate::run::secrets::{self, Mask};
-use crate::run::{Shape, WorkerShared, inherit, location, lock};
+use crate::run::{Scope, Shape, WorkerShared, built_in_of_run, inherit, location, lock};
 use crate::text::{HOME, Mistake, Node, Template, ValueKind};
 
 impl Task {
@@ -62,31 +61,10 @@ impl Task {
         flaws.extend(inherited.flaws.into_iter().chain(named.flaws));
         overrides.extend(inherited.values.into_iter().chain(named.values));
 
-        let mut secrets = BTreeMap::new();
-        if shape != Shape::Logic {
-            for (name, secret) in run_context.settings.secrets.iter().chain(&step.secrets) {
-                match secrets::read(name, secret, &run_context.settings.dir) {
-                    Ok(value) => drop(secrets.insert(name.clone(), value)),
-                    Err(error) if !step.is_lenient => return Err(error.into()),
-                    Err(_) => {}
-                }
-            }
-        }
         let secret_variables = shared.secret_variables.with(queue, &run_context.settings).await?;
-        let mut masked =
-            Vec::from_iter(secret_variables.iter().filter_map(|it| std::env::var(it).ok()));
-        if let Some(environment) = &run_context.within.environment {
-            let value = |name| {
-                environment.variables.get(name).cloned().or_else(|| std::env::var(name).ok())
-            };
-            // Masking a short value that may not even be a secret would spoil more than it hides.
-            masked.extend(environment.secrets.iter().filter_map(value).filter(|it| it.len() >= 6));
-        }
         let mut task = Self {
             paths: AttemptPaths::choose(&shared, &run, context.id(), shape, step.user.as_deref())?,
-            mask: Mask::new(
-                secrets.values().chain(&masked).chain(&shared.masked).map(String::as_str),
-            )?,
+            mask: Mask::default(),
             dir: run_context.within.dir.clone().unwrap_or_else(|| run_context.settings.dir.clone()),
             outcome: Mutex::new(Outcome {
                 upstream: inherited.origins.clone(),
@@ -94,7 +72,7 @@ impl Task {
             }),
             upstream: inherited.origins,
             run_folder: OnceLock::new(),
-            values: Values::new(),
+            values: overrides,
             flaws,
             context,
             shared,
@@ -102,19 +80,75 @@ impl Task {
             step,
             run,
             base,
-            secrets,
+            secrets: BTreeMap::new(),
+            variables: BTreeMap::new(),
             secret_variables,
             missing_folder: None,
+            is_skipped: false,
             has_begun: false.into(),
             has_outlived_attempt: false.into(),
             next_poll: Mutex::default(),
         };
-        task.values = task.resolve(overrides).map_err(permanent_failure)?;
-        // A workflow's parameter does not replace an ambiguous output, but the task's own does.
-        for name in task.step.ambiguous.iter().filter(|it| !task.step.params.contains_key(*it)) {
-            task.values.remove(name);
+        // A task that is skipped may well lack values and secrets, so its `if` comes before any such error.
+        let resolved = task.resolve().map_err(permanent_failure);
+        if let Some(condition) = &task.step.condition {
+            match task.holds_after_needs(condition).await {
+                Ok(holds) => task.is_skipped = !holds,
+                Err(failure) => return resolved.and(Err(failure)),
+            }
         }
-        task.choose_folder(shape).map(|()| task)
+        if task.is_skipped {
+            return Ok(task);
+        }
+        resolved?;
+        // A machine that lacks the folder leaves the task to another, although it lacks the secrets too.
+        let read = if shape == Shape::Logic { Ok(()) } else { task.read_environment() };
+        task.mask = task.mask_of_secrets()?;
+        let chosen = task.choose_folder(shape);
+        if task.missing_folder.is_none() {
+            read.and(chosen)?;
+        }
+        Ok(task)
+    }
+
+    /// Calls `act` with the task's values, in which secrets are hidden.
+    pub(crate) fn with_scope<T>(&self, act: impl FnOnce(Scope<'_>) -> T) -> T {
+        let Self { run_context, step, base, values, .. } = self;
+        act(Scope { run_context, step, base, values, built_in: &|name| self.built_in(name) })
+    }
+
+    /// Reads the `dotenv` files, then the secrets, which can come from those, and then `env`, which can use both.
+    fn read_environment(&mut self) -> Result<(), Failure> {
+        self.variables = self.with_scope(|scope| scope.dotenv())?;
+        let settings = &self.run_context.settings;
+        for (name, secret) in settings.secrets.iter().chain(&self.step.secrets) {
+            match secrets::read(name, secret, &settings.dir, &self.variables) {
+                Ok(value) => drop(self.secrets.insert(name.clone(), value)),
+                Err(error) if !self.step.is_lenient => return Err(error.into()),
+                Err(_) => {}
+            }
+        }
+        let variables = self.with_scope(|it| it.with_env(self.variables.clone(), &self.secrets));
+        self.variables = variables.map_err(permanent_failure)?;
+        Ok(())
+    }
+
+    fn mask_of_secrets(&self) -> anyhow::Result<Mask> {
+        let of_worker = |name: &String| std::env::var(name).ok();
+        let own = self.variables.iter().filter(|(name, value)| secrets::looks_secret(name, value));
+        let mut guessed = Vec::from_iter(own.map(|(_, value)| value.clone()));
+        if let Some(environment) = &self.run_context.within.environment {
+            let value = |name| environment.variables.get(name).cloned().or_else(|| of_worker(name));
+            guessed.extend(environment.secrets.iter().filter_map(value));
+        }
+        // Masking a short value that may not even be a secret would spoil more than it hides.
+        guessed.retain(|value| value.len() >= 6);
+        let declared = Vec::from_iter(self.secret_variables.iter().filter_map(of_worker));
+        let of_dotenv = self.run_context.settings.secret_variables.iter();
+        let all =
+            (self.secrets.values().chain(&declared).chain(&guessed).chain(&self.shared.masked))
+                .chain(of_dotenv.filter_map(|name| self.variables.get(name)));
+        Mask::new(all.map(String::as_str))
     }
 
     fn choose_folder(&mut self, shape: Shape) -> Result<(), Failure> {
@@ -145,7 +179,7 @@ impl Task {
         Ok(())
     }
 
-    /// Whether a task that starts no program waits for a file, matches files, or opens a SQLite file.
+    /// Whether a task that starts no program uses files all the same.
     fn reads_files(&self) -> bool {
         let spec = Node::from_json(&self.step.spec);
         let source =
@@ -159,61 +193,44 @@ impl Task {
                 .is_ok_and(|it| crate::text::looks_like_pattern(&it.outline()))
         };
         source.is_some_and(|url| self.location(url).is_ok_and(is_file))
+            || self.step.has_files()
+            || self.with_scope(|scope| scope.has_dotenv())
+            || ["save", "load"].iter().any(|key| spec.get(key).is_some())
             || (self.step.inner.is_none() && spec.get("file").is_some())
             || spec.get("items").is_some_and(|items| items.items().iter().any(is_pattern))
     }
 
-    fn resolve(&self, overrides: Values) -> Result<Values, Mistake> {
-        let (layers, built_in) =
-            ([&self.step.params, &self.run_context.settings.params], |name: &str| {
-                self.built_in(name)
-            });
-        let mut resolver = Resolver::new(&self.base, &overrides, layers, &built_in);
-        let names = layers
-            .into_iter()
-            .flatten()
-            .filter(|(name, param)| param.is_some() && !overrides.contains_key(*name));
-        let mut values = Values::new();
-        for (name, _) in names {
-            match resolver.value(name) {
-                Ok(value) => drop(values.insert(name.clone(), value)),
-                Err(mistake) if !self.step.is_lenient => return Err(mistake),
-                Err(_) => {}
+    /// Adds the parameters to the values. If one cannot be filled, the others are added all the same.
+    fn resolve(&mut self) -> Result<(), Mistake> {
+        let (mut values, outcome) = match self.with_scope(|scope| scope.with_params()) {
+            Ok(values) => (values, Ok(())),
+            Err(mistake) => {
+                let step = &Step { is_lenient: true, ..self.step.clone() };
+                (self.with_scope(|scope| Scope { step, ..scope }.with_params())?, Err(mistake))
             }
+        };
+        if let Some(summary) = values.get("alert.summary").cloned() {
+            values.entry("alert.message".into()).or_insert(summary);
         }
-        if let Some(summary) = overrides.get("alert.summary") {
-            values.entry("alert.message".into()).or_insert_with(|| summary.clone());
-        }
-        values.extend(overrides);
         if !self.is_current() {
             values.values_mut().for_each(|value| value.kind = ValueKind::Text);
         }
-        Ok(values)
+        self.values = values;
+        outcome
     }
 
     pub(super) fn built_in(&self, name: &str) -> Option<String> {
         let shown = |path: &Path| path.to_string_lossy().into_owned();
-        let settings = &self.run_context.settings;
         Some(match name {
             HOME if !self.is_current() => HOME.to_owned(),
             HOME | "HOME" => shown(&self.paths.home()?),
-            "system.biz.date" => self.base.date().yesterday().ok()?.strftime("%Y%m%d").to_string(),
-            "system.biz.curdate" => self.base.strftime("%Y%m%d").to_string(),
-            "system.datetime" => self.base.strftime("%Y%m%d%H%M%S").to_string(),
             "system.task.execute.path" | "WORKCHAIN_SCRATCH" => shown(&self.paths.scratch()),
             "system.task.instance.id" => self.context.id().to_string(),
-            "system.task.definition.name" | "system.task.definition.code" => self.name().to_owned(),
             "system.workflow.instance.id" => self.context.run().to_string(),
-            "system.workflow.definition.name" | "system.workflow.definition.code" => {
-                settings.name.clone()
-            }
-            "system.project.name" | "system.project.code" => {
-                shown(settings.dir.file_name().unwrap_or_default().as_ref())
-            }
             "WORKCHAIN_RUN_DIR" => shown(self.run_folder().ok()?),
             "WORKCHAIN_INPUT" => shown(&self.paths.input()),
             "WORKCHAIN_OUTPUT" => shown(&self.paths.output()),
-            _ => return None,
+            _ => return built_in_of_run(name, &self.run_context.settings, &self.base, self.name()),
         })
     }
 
@@ -249,16 +266,26 @@ impl Task {
     /// What its programs find in the environment variable of this name.
     pub(crate) fn inherits(&self, name: &str) -> Option<String> {
         let own = self.secrets.get(name).map(String::as_str).or(self.value(name));
-        own.map(str::to_owned).or_else(|| std::env::var(name).ok())
+        own.or(self.variables.get(name).map(String::as_str))
+            .map(str::to_owned)
+            .or_else(|| std::env::var(name).ok())
+    }
+
+    /// The paths that differ from attempt to attempt, each with the name that stands for it.
+    pub(in crate::run) fn own_paths(&self) -> OwnPaths {
+        let paths = [
+            (self.shared.files.shared_folder(&self.run, &self.run_context), RUN_DIR),
+            (self.paths.scratch(), "$WORKCHAIN_SCRATCH"),
+            (self.paths.input(), "$WORKCHAIN_INPUT"),
+            (self.paths.output(), "$WORKCHAIN_OUTPUT"),
+        ];
+        paths.map(|(path, name)| (path.to_string_lossy().into_owned(), name)).into()
     }
 
     pub(in crate::run) fn run_folder(&self) -> Result<&Path, Failure> {
         let made = self.run_folder.get_or_init(|| {
             self.tidy_when_finished();
-            let made = self
-                .shared
-                .files
-                .make_run_folder(&self.run, self.run_context.settings.first_user.as_deref());
+            let made = self.shared.files.make_run_folder(&self.run, &self.run_context);
             made.map_err(|error| format!("could not make the run's folder: {error:#}"))
         });
         Ok(made.as_deref().map_err(String::clone)?)

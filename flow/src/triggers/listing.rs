@@ -1,0 +1,89 @@
+//! The triggers of deployed workflows, as the program and the dashboard show them.
+
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Serialize;
+use workchain::Queue;
+
+use super::{Starters, watch, webhook};
+use crate::Result;
+
+/// One trigger of a deployed workflow.
+#[derive(Debug, Clone, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Trigger {
+    /// The name of the workflow.
+    pub workflow: String,
+    /// `watch`, `webhook` or `reboot`.
+    #[serde(rename = "type")]
+    pub trigger_type: &'static str,
+    /// The folder or the pattern that is watched, or the path to which a webhook's requests go.
+    pub path: Option<String>,
+    /// Whether the workflow is enabled.
+    pub enabled: bool,
+    /// After [`examine`](Self::examine): how many of the watched files have not started a run yet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting: Option<usize>,
+    /// After [`examine`](Self::examine): why this process could not fire it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
+    /// Its place among the workflow's watched folders.
+    #[serde(skip)]
+    index: usize,
+}
+
+impl Trigger {
+    /// Those of every deployed workflow, by the workflow's name.
+    ///
+    /// # Errors
+    /// [`Error::Queue`](crate::Error::Queue).
+    pub async fn all(queue: &Queue) -> Result<Vec<Self>> {
+        let mut all = Vec::new();
+        for (workflow, Starters { triggers, dir, .. }) in Starters::all(queue).await? {
+            let Some(saved) = queue.definition(&workflow).await? else { continue };
+            let trigger = |trigger_type, path, index| Self {
+                workflow: workflow.clone(),
+                trigger_type,
+                path,
+                enabled: saved.is_enabled(),
+                waiting: None,
+                problem: None,
+                index,
+            };
+            for (index, watch) in triggers.watch.iter().enumerate() {
+                let path = dir.join(crate::in_home(&watch.path.to_string()));
+                all.push(trigger("watch", Some(path.to_string_lossy().into_owned()), index));
+            }
+            let unreserved = const { &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.') };
+            let path = format!("/api/hooks/{}", utf8_percent_encode(&workflow, unreserved));
+            all.extend(triggers.webhook.map(|_| trigger("webhook", Some(path), 0)));
+            all.extend(triggers.reboot.then(|| trigger("reboot", None, 0)));
+        }
+        Ok(all)
+    }
+
+    /// Lists a watched folder, or reads a webhook's secret, and sets `waiting` and `problem`.
+    ///
+    /// # Errors
+    /// [`Error::Queue`](crate::Error::Queue).
+    pub async fn examine(&mut self, queue: &Queue) -> Result<()> {
+        let Some(starters) = Starters::of(queue, &self.workflow).await? else { return Ok(()) };
+        let problem = match (
+            self.trigger_type,
+            starters.triggers.watch.get(self.index),
+            &starters.triggers.webhook,
+        ) {
+            ("watch", Some(one), _) => match watch::list_one(&starters.dir, one) {
+                Ok(files) => {
+                    self.waiting = Some(watch::count_new(queue, &starters, &files).await?);
+                    None
+                }
+                Err(error) => Some(error.into()),
+            },
+            ("webhook", _, Some(options)) => webhook::secret_of(&starters, options).err(),
+            _ => None,
+        };
+        self.problem = problem.map(|error| format!("{error:#}"));
+        Ok(())
+    }
+}

@@ -1,0 +1,105 @@
+//! Starting deployed workflows for files, requests and reboots.
+//!
+//! Each start is one commit with a record that says what it was for, and is refused if that record has changed. So any
+//! number of processes can fire the triggers, and a crash neither loses a start nor repeats one.
+
+mod listing;
+mod reboot;
+mod stored;
+mod watch;
+mod webhook;
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
+
+use workchain::Queue;
+
+pub use self::listing::Trigger;
+pub(crate) use self::stored::{Starters, trigger_of};
+use self::watch::Watcher;
+pub use self::webhook::{Delivery, Webhook, WebhookRefusal};
+use crate::Result;
+
+/// How soon a workflow that has just been deployed is watched.
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+
+/// Fires the triggers `watch` and `reboot` of a queue's deployed workflows. [`Webhook`] is for the third.
+#[derive(Debug)]
+pub struct Triggers {
+    queue: Queue,
+    /// By the name of the workflow.
+    watchers: HashMap<String, Watcher>,
+    /// The last problem that was logged for each workflow.
+    problems: HashMap<String, String>,
+}
+
+impl Triggers {
+    /// For this queue.
+    pub fn of(queue: &Queue) -> Self {
+        Self { queue: queue.clone(), watchers: HashMap::new(), problems: HashMap::new() }
+    }
+
+    /// Fires them until it is dropped. A worker that stays should run this beside its work.
+    pub async fn run(mut self) -> Infallible {
+        loop {
+            let began = Instant::now();
+            if let Err(error) = self.look().await {
+                tracing::warn!(%error, "could not fire the triggers");
+            }
+            let pause = self.watchers.values().map(Watcher::pause).min().unwrap_or(LONGEST_PAUSE);
+            let listing_time: Duration = self.watchers.values().map(Watcher::listing_time).sum();
+            // Listing large folders takes at most a fiftieth of the time.
+            tokio::time::sleep(pause.max(listing_time * 50).saturating_sub(began.elapsed())).await;
+        }
+    }
+
+    /// Fires them for what is there now, for a worker that exits when it is idle. It waits for new files to settle, but
+    /// not for those that go on changing.
+    ///
+    /// # Errors
+    /// Those of [`look`](Self::look).
+    pub async fn fire_once(mut self) -> Result<usize> {
+        let started = self.look().await?;
+        let Some(settled) = self.watchers.values().filter_map(Watcher::all_settled_at).max() else {
+            return Ok(started);
+        };
+        let wait = settled.duration_since(self.queue.now()).unwrap_or_default();
+        tokio::time::sleep(wait + Duration::from_millis(2)).await;
+        Ok(started + self.look().await?)
+    }
+
+    /// Looks once, and returns how many runs it has started. A file starts one when it is the same as at an earlier
+    /// look, and its time to settle has passed on the queue's clock. A folder that cannot be read is logged.
+    ///
+    /// # Errors
+    /// [`Error::Queue`](crate::Error::Queue).
+    pub async fn look(&mut self) -> Result<usize> {
+        let (queue, mut started) = (&self.queue, 0);
+        let mut earlier = std::mem::take(&mut self.watchers);
+        for (name, starters) in Starters::all(queue).await? {
+            if !queue.definition(&name).await?.is_some_and(|saved| saved.is_enabled()) {
+                continue;
+            }
+            let mut watcher = earlier.remove(&name).filter(|it| it.starters == starters);
+            let fired = async {
+                started += reboot::fire(queue, &name, &starters).await?;
+                if !starters.triggers.watch.is_empty() {
+                    let watcher = watcher.get_or_insert_with(|| Watcher::new(starters.clone()));
+                    started += watcher.look(queue, &name).await?;
+                }
+                Result::<()>::Ok(())
+            };
+            match fired.await.map_err(|error| format!("{:#}", anyhow::Error::from(error))) {
+                Ok(()) => drop(self.problems.remove(&name)),
+                Err(problem) if self.problems.get(&name) == Some(&problem) => {}
+                Err(problem) => {
+                    tracing::error!("a trigger of {name} could not fire: {problem}");
+                    self.problems.insert(name.clone(), problem);
+                }
+            }
+            self.watchers.extend(watcher.map(|watcher| (name, watcher)));
+        }
+        Ok(started)
+    }
+}
