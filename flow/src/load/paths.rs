@@ -1,13 +1,16 @@
-//! Finding the tasks that write what another task reads.
+//! Finding the tasks that write what another task reads, from the text of their paths.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path};
 
 use glob::Pattern;
 
-use crate::file::Step;
+use crate::file::{ForEach, Step};
 use crate::run::AS_A_SHELL;
-use crate::text::{Template, has_wildcard};
+use crate::text::{Template, has_wildcard, looks_like_pattern};
+
+/// Stands in a path for a value that only its own task has, such as an item.
+const ANY: &str = "\u{fdd0}";
 
 /// A path or a pattern as the file writes it, from the folder of the workflow.
 struct Declared {
@@ -15,25 +18,50 @@ struct Declared {
     pattern: Option<Pattern>,
 }
 
-impl Declared {
-    /// `None` if its text could stand for another path in another task.
-    fn of(path: &Template, step: &Step) -> Option<Self> {
-        let own = |template: &Template| {
-            let mut text = template.to_string();
-            for name in template.names() {
-                if let Some(param) = step.params.get(name) {
-                    text = text.replace(&format!("${{{name}}}"), param.as_ref()?.0.as_literal()?);
-                } else if name.starts_with("system.task.") || name == "WORKCHAIN_SCRATCH" {
-                    return None;
-                }
+/// Where a task stands: the containers that it is in, and then the task itself.
+struct Nesting<'a> {
+    steps: Vec<&'a Step>,
+    /// What the containers call their items and rounds.
+    items: Vec<String>,
+}
+
+impl Nesting<'_> {
+    /// The text with the tasks' own parameters put in. Other values stay as `${name}`, which is the same in every task.
+    fn text_of(&self, template: &Template) -> String {
+        let mut text = template.to_string();
+        for name in template.names() {
+            let whole = name.split('.').next().unwrap_or(name);
+            let param = self.steps.iter().rev().find_map(|step| step.params.get(whole)?.as_ref());
+            let is_own = self.items.iter().any(|it| it == whole)
+                || name.starts_with("system.task.")
+                || name == "WORKCHAIN_SCRATCH";
+            let value = match param.map(|param| param.0.as_literal().filter(|_| whole == name)) {
+                Some(literal) => literal.unwrap_or(ANY),
+                None if is_own => ANY,
+                None => continue,
+            };
+            text = text.replace(&format!("${{{name}}}"), value);
+        }
+        text
+    }
+
+    /// `None` if nothing of the path is known.
+    fn declared(&self, path: &Template) -> Option<Declared> {
+        let mut whole = std::path::PathBuf::new();
+        for part in self
+            .steps
+            .iter()
+            .filter_map(|step| step.dir.as_ref())
+            .chain([path])
+            .map(|it| self.text_of(it))
+        {
+            if ["~/", "${HOME}", "${WORKCHAIN_RUN_DIR}"].iter().any(|start| part.starts_with(start))
+            {
+                whole.clear();
             }
-            Some(text)
-        };
-        let (dir, typed) = (step.dir.as_ref().map_or(Some(String::new()), own)?, own(path)?);
-        let is_whole =
-            ["~/", "${HOME}", "${WORKCHAIN_RUN_DIR}"].iter().any(|it| typed.starts_with(it));
-        let (whole, mut parts) =
-            (Path::new(if is_whole { "" } else { &dir }).join(&typed), Vec::new());
+            whole.push(part);
+        }
+        let mut parts = Vec::new();
         for part in whole.components().filter(|part| *part != Component::CurDir) {
             match (part, parts.last()) {
                 (Component::ParentDir, Some(Component::Normal(_))) => drop(parts.pop()),
@@ -42,44 +70,90 @@ impl Declared {
         }
         let text =
             Vec::from_iter(parts.iter().map(|it| it.as_os_str().to_string_lossy())).join("/");
-        let pattern = has_wildcard(&path.outline())
-            .then(|| Pattern::new(&text.replace("$[", "$[[]")).ok())
-            .flatten();
-        Some(Self { text, pattern })
+        let pattern = Pattern::new(&text.replace("$[", "$[[]"))
+            .ok()
+            .filter(|_| has_wildcard(&path.outline()));
+        (!self.text_of(path).ends_with(ANY) || !self.text_of(path).starts_with(ANY))
+            .then_some(Declared { text, pattern })
+    }
+
+    /// Adds what the last of its tasks reads and writes, along with the tasks that this holds.
+    fn gather(&self, reads: &mut Vec<Declared>, writes: &mut Vec<Declared>) {
+        let Some(step) = self.steps.last() else { return };
+        reads.extend(step.reads.iter().filter_map(|path| self.declared(path)));
+        writes.extend(step.writes.iter().filter_map(|path| self.declared(path)));
+        let Some(inner) = step.inner.as_ref().filter(|inner| inner.settings.is_none()) else {
+            return;
+        };
+        let (for_each, before) = (step.spec_as::<ForEach>().ok(), reads.len() + writes.len());
+        let name = step.spec.get("as").and_then(|name| name.as_str());
+        let item = name.unwrap_or(if for_each.is_some() { "item" } else { "round" }).to_owned();
+        let mut has_files = false;
+        for task in &inner.body.tasks {
+            has_files |= task.step.has_files();
+            let steps = [&self.steps[..], &[&task.step]].concat();
+            Nesting { steps, items: [&self.items[..], std::slice::from_ref(&item)].concat() }
+                .gather(reads, writes);
+        }
+        if has_files || reads.len() + writes.len() > before {
+            let items =
+                for_each.iter().flat_map(|it| &it.items).filter_map(|item| item.as_scalar());
+            let patterns = items.filter(|item| looks_like_pattern(&item.outline()));
+            reads.extend(patterns.filter_map(|pattern| self.declared(&pattern)));
+        }
+    }
+}
+
+impl Declared {
+    fn is_wildcard(&self, letter: char) -> bool {
+        ANY.starts_with(letter) || (self.pattern.is_some() && "*?[]".contains(letter))
     }
 
     /// What every path within it starts with.
     fn start(&self) -> &str {
-        let wildcard = self.pattern.as_ref().and_then(|_| self.text.find(['*', '?', '[']));
-        &self.text[..wildcard.unwrap_or(self.text.len())]
+        self.text.split(|it| self.is_wildcard(it)).next().unwrap_or_default()
     }
 
-    fn covers(&self, other: &str) -> bool {
+    /// What every path that it matches ends with.
+    fn end(&self) -> &str {
+        self.text.rsplit(|it| self.is_wildcard(it)).next().unwrap_or_default()
+    }
+
+    /// Whether it stands for another path, or for a folder that has it. The other starts as this one does.
+    fn covers(&self, other: &Self) -> bool {
         let is_it = |path: &Path| match &self.pattern {
             Some(pattern) => pattern.matches_path_with(path, AS_A_SHELL),
             None => path == Path::new(&self.text),
         };
-        Path::new(other).ancestors().any(is_it)
+        let is_open = |it: &Self| it.start().len() < it.text.len();
+        let could_be_one = is_open(self)
+            && (self.text.contains(ANY) || other.text.contains(ANY))
+            && (other.end().ends_with(self.end())
+                || (is_open(other) && self.end().ends_with(other.end())));
+        could_be_one || Path::new(&other.text).ancestors().any(is_it)
     }
 }
 
 /// Each pair of a reader and a writer of the same files, by their indexes.
 pub(super) fn readers_and_writers(steps: &[&Step]) -> BTreeSet<(usize, usize)> {
-    let all = |paths_of: fn(&Step) -> &[Template]| {
-        let mut all = BTreeMap::<String, (Declared, Vec<usize>)>::new();
-        for (index, step) in steps.iter().enumerate() {
-            for path in paths_of(step).iter().filter_map(|path| Declared::of(path, step)) {
+    let mut all: [BTreeMap<String, (Declared, Vec<usize>)>; 2] = Default::default();
+    for (index, &step) in
+        steps.iter().enumerate().filter(|(_, it)| it.has_files() || it.inner.is_some())
+    {
+        let (mut reads, mut writes) = (Vec::new(), Vec::new());
+        Nesting { steps: vec![step], items: Vec::new() }.gather(&mut reads, &mut writes);
+        for (all, paths) in all.iter_mut().zip([reads, writes]) {
+            for path in paths {
                 all.entry(path.text.clone()).or_insert((path, Vec::new())).1.push(index);
             }
         }
-        all
-    };
-    let (reads, writes, mut pairs) = (all(|it| &it.reads), all(|it| &it.writes), BTreeSet::new());
+    }
+    let ([reads, writes], mut pairs) = (all, BTreeSet::new());
     for (wider, narrower, wider_is_read) in [(&reads, &writes, true), (&writes, &reads, false)] {
         for (wide, of_wide) in wider.values() {
             let near = narrower.range(wide.start().to_owned()..);
             let near = near.take_while(|(text, _)| text.starts_with(wide.start()));
-            for (_, (_, of_narrow)) in near.filter(|(text, _)| wide.covers(text)) {
+            for (_, (_, of_narrow)) in near.filter(|(_, (narrow, _))| wide.covers(narrow)) {
                 let (readers, writers) =
                     if wider_is_read { (of_wide, of_narrow) } else { (of_narrow, of_wide) };
                 pairs

@@ -75,8 +75,7 @@ impl Walk<'_> {
                 .unwrap_or_default();
         }
         if entry.shape == Shape::Process {
-            let set =
-                settings.variables.iter().chain([&step.variables]).flat_map(|layer| &layer.env);
+            let set = step.variables.env.iter();
             let is_shown =
                 |name: &str| mentions(&preview.command, name) || set.clone().any(|it| it.0 == name);
             let names =

@@ -33,7 +33,7 @@ pub struct TaskPreview {
     pub reason: Option<String>,
     /// The folder that it would work in, unless that is the workflow's.
     pub dir: Option<PathBuf>,
-    /// The variables that its script reads, and those that `env` sets. Secrets are `***`.
+    /// The variables that its script reads, and those that its own `env` sets. Secrets are `***`.
     pub variables: BTreeMap<String, String>,
     /// Its command, its script, or its keys, with the values filled in. An output that is not known yet is `<name>`.
     pub command: String,

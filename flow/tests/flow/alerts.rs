@@ -155,3 +155,77 @@ alerts: { retries: 0, shell: 'echo \"rows=$rows\" > sent' }";
     rig.run(yaml).await;
     assert_eq!(rig.read("sent"), "rows=\n");
 }
+
+#[tokio::test]
+async fn an_alert_on_output_is_sent_only_if_a_program_has_printed_something() {
+    let rig = Rig::new().await;
+    let alert =
+        "{ on: output, shell: 'echo \"$WORKCHAIN_ALERT\" | sed 1s/[0-9][0-9]*/N/ >> sent' }";
+    for (tasks, expected) in [
+        (
+            "a: { shell: 'true' }, s: { switch: { then: [] } }, b: { reads: '*.h', shell: 'true' }",
+            "",
+        ),
+        ("a: { shell: echo one; echo two >&2 }", "w (run N) succeeded\n\none\ntwo\n"),
+        (
+            "a: { shell: echo one }, b: { needs: a, for_each: { items: x, do: { shell: echo two; false } } }",
+            "w (run N): b[x]/do failed: exited with code 1: two\n\na:\none\n\nb[x]/do:\ntwo\n",
+        ),
+    ] {
+        rig.write("sent", "");
+        rig.run(&format!("tasks: {{ {tasks} }}\nalerts: {alert}")).await;
+        assert_eq!(rig.read("sent"), expected);
+    }
+    rig.write("sent", "");
+    rig.run(&format!("tasks: {{ ab: {{ shell: echo other }}, a: {{ needs: ab, shell: seq 99999, alerts: {alert} }} }}")).await;
+    let sent = rig.read("sent");
+    assert!(
+        sent.starts_with("w (run N): a succeeded\n\n1\n2\n") && sent.len() < 66_000,
+        "{sent:.200}"
+    );
+    assert_contains(sent, "[there is more");
+}
+
+#[tokio::test]
+async fn the_alerts_of_the_queue_are_sent_about_every_run_beside_its_own() {
+    use workchain_flow::{Added, QueueAlerts};
+
+    let rig = Rig::new().await;
+    let yaml = "tasks: { a: { shell: test -e ready }, b: { shell: 'true' } }\nalerts: { shell: echo own >> sent }";
+    rig.load(yaml).deploy(&rig.queue).await.unwrap();
+    let text = "alerts:\n  - shell: echo \"$WORKCHAIN_ALERT\" >> sent\n  - { on: success, shell: echo mended >> sent }";
+    Flow::new().load_alerts(rig.write("alerts.yaml", text)).unwrap().set(&rig.queue).await.unwrap();
+    let sent = async || {
+        rig.queue.drain().await.unwrap();
+        let mut lines = Vec::from_iter(rig.read("sent").lines().map(str::to_owned));
+        rig.write("sent", "");
+        lines.sort();
+        lines
+    };
+    let run = rig.queue.start("w", ()).await.unwrap().run();
+    assert_eq!(
+        sent().await,
+        ["own".to_owned(), format!("w (run {run}): a failed: exited with code 1")]
+    );
+    rig.write("ready", "");
+    rig.queue.retry(run).await.unwrap();
+    assert_eq!(sent().await, ["mended"]);
+
+    let (words, dir) = (vec!["false".into()], rig.folder.path().into());
+    let command =
+        Added { words, is_shell_line: false, dir, environment: None, withheld: Vec::new() };
+    let added = rig.queue.enqueue(command.chain(|it| it)).await.unwrap().run();
+    assert_eq!(sent().await, [format!("false (run {added}): false failed: exited with code 1")]);
+    let listed = workchain_flow::operations::Operations::new(&rig.queue)
+        .list_runs(Default::default(), 10)
+        .await;
+    assert_eq!(Vec::from_iter(listed.unwrap().iter().map(|it| it.id())), [added, run]);
+
+    assert!(QueueAlerts::remove(&rig.queue).await.unwrap());
+    rig.queue.start("w", ()).await.unwrap();
+    assert!(sent().await.is_empty());
+    let refusal =
+        Flow::new().load_alerts(rig.write("alerts.yaml", "alerts: { slack: '${url}' }\ntasks: {}"));
+    assert_contains(refusal.unwrap_err().to_string(), "alerts.yaml:2:1");
+    rig.queue.check().await.unwrap();
+}

@@ -15,6 +15,25 @@ fn refusal(yaml: &str) -> String {
 }
 
 #[test]
+fn a_mistake_in_a_trigger_or_in_one_of_several_schedules_is_shown_with_its_line() {
+    for (keys, line, words) in [
+        ("triggers:\n  watch:\n    - in\n    - 'in/${day}'", 4, "before there is a run"),
+        ("triggers:\n  watch: 'in/*.{a,b}'", 2, "no choices in braces"),
+        ("triggers:\n  webhook:\n    secret: 'open sesame'", 3, "not written in the file"),
+        ("triggers:\n  webhook:\n    limit: 1MB", 3, "`secret` is missing"),
+        ("triggers:\n  webhook:\n    secret: S\n    limit: 1GB", 4, "not a size"),
+        ("triggers:\n  boot: true", 2, "unknown key `boot`"),
+        ("schedule:\n  - '@daily'\n  - 61 * * * *", 3, "61"),
+        ("schedule:\n  - '@daily'\n  - cron: '@daily'\n    zone: Mars", 4, "no time zone"),
+        ("schedule:\n  cron: '@daily'\n  params: { mode: x }", 3, "no parameter `mode`"),
+    ] {
+        let shown = refusal(&format!("{keys}\ntasks: {{ a: {{ shell: x }} }}"));
+        assert_contains(&shown, &format!("w.yaml:{line}:"));
+        assert_contains(&shown, words);
+    }
+}
+
+#[test]
 fn a_mistake_is_shown_with_its_file_and_line_underlined_and_the_nearest_name() {
     let shown =
         refusal("params: { region: eu }\ntasks:\n  größe:\n    command: [echo, \"é ${regoin}\"]\n");
@@ -94,7 +113,19 @@ fn each_kind_of_mistake_names_its_cause() {
             "a: { shell: x, alerts: { email: { server: x, from: a@b.c, to: 'a@b.c, d@e.f' } } }",
             "not one e-mail address",
         ),
-        ("a: { shell: x, env: { A: b } }", "`params`"),
+        ("a: { shell: x, env: { PATH: 'bin:$PATH' } }", "write `${PATH}`"),
+        ("a: { shell: x, env: { A: '${regoin}' } }", "`regoin` is not defined"),
+        ("a: { shell: x, env: { A: b }, params: { A: c } }", "both a variable and a value"),
+        ("a: { shell: x, env: [A=b] }", "expected keys and values"),
+        ("a: { shell: x, if: 'failed(\"b\")' }", "does not need a task `b`"),
+        ("a: { shell: x, if: rows | bool }", "`rows` is not defined"),
+        ("a: { wait: 1s, writes: a }", "`writes` has no effect"),
+        ("a: { shell: x, reads: 'a/**b' }", "not a pattern"),
+        ("a: { shell: x, reads: '${s}', secrets: [s] }", "`s` is not known here"),
+        (
+            "a: { shell: x, reads: a, writes: b }, b: { shell: x, reads: b, writes: a }",
+            "write what it reads",
+        ),
         ("a: { shell: x, params: { PWD: b } }", "bash sets `PWD`"),
     ] {
         assert_contains(refusal(&format!("tasks: {{ {tasks} }}")), words);

@@ -13,12 +13,16 @@ mod checks;
 mod databases;
 mod deploying;
 mod drafts;
+#[cfg(unix)]
+mod environment;
 mod http;
 #[cfg(unix)]
 mod imports;
 #[cfg(unix)]
 mod logic;
 mod near_misses;
+#[cfg(unix)]
+mod planning;
 #[cfg(unix)]
 mod processes;
 mod remote;
@@ -30,6 +34,10 @@ mod scripts;
 mod shapes;
 #[cfg_attr(not(unix), allow(dead_code))]
 mod support;
+#[cfg(unix)]
+mod triggers;
+#[cfg(unix)]
+mod up_to_date;
 #[cfg(unix)]
 mod values;
 #[cfg(unix)]

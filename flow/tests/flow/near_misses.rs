@@ -65,8 +65,8 @@ fn each_near_miss_is_refused_with_what_was_meant() {
         (query("select distinct ${col} from t"), "cannot name a column"),
         ("a: { for_each: { items: 'in/*.{a,b}', do: { shell: x } } }".into(), "no choices in braces"),
         ("a: { http: { url: 'http://h', json: { a: '${' } } }".into(), "never closed"),
-        ("a: { shell: x, if: day }".into(), "a `switch` before it"),
-        ("a: { shell: x, creates: out }".into(), "test for the file"),
+        ("a: { shell: x, if: day }".into(), "`day | bool`"),
+        ("a: { shell: x, creates: out }".into(), "under `writes`"),
         ("a: { shell: x, colour: red }".into(), "it can be one of: needs"),
         ("a: { shell: x }\n".to_owned() + "b:\n  shell: x\n  description: */5 * * * *", "so quote it"),
     ] {

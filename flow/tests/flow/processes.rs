@@ -52,7 +52,8 @@ async fn retries_back_off_and_each_attempt_has_a_new_scratch_folder() {
 
 /// Reports 3815 and 16332: folders are left behind, or removed under a process.
 #[tokio::test]
-async fn scratch_goes_after_the_attempt_without_following_links_and_the_run_folder_with_success() {
+async fn scratch_goes_after_the_attempt_without_following_links_and_the_run_folder_after_a_later_run()
+ {
     let rig = Rig::new().await;
     rig.write("precious/file", "kept");
     let yaml = r#"
@@ -72,6 +73,9 @@ tasks:
     rig.write("precious/go", "");
     rig.queue.retry(run.id).await.unwrap();
     rig.queue.drain().await.unwrap();
+    files.tidy().await.unwrap();
+    assert!(Path::new(&rig.read("shared")).exists());
+    rig.run("tasks: { a: { wait: 0s } }").await;
     files.tidy().await.unwrap();
     assert!(!Path::new(&rig.read("shared")).exists());
     assert_eq!(rig.read("precious/file"), "kept");

@@ -11,7 +11,7 @@ pub use workchain::State;
 use workchain::testing::TestQueue;
 use workchain::{Listing, RunId, WorkInfo, Worker};
 pub use workchain_flow::Flow;
-use workchain_flow::{Role, Workflow, outputs_of};
+use workchain_flow::{Plan, Role, Start, Workflow, outputs_of};
 
 pub struct Rig {
     pub worker: Option<Worker>,
@@ -67,6 +67,17 @@ impl Rig {
 
     pub async fn run(&self, yaml: &str) -> Run<'_> {
         self.run_with(yaml, &[]).await
+    }
+
+    pub async fn plan(&self, yaml: &str, start: &Start) -> workchain_flow::Result<Plan> {
+        Flow::new().plan(Some(&self.queue), &self.load(yaml), start).await
+    }
+
+    pub async fn run_plan(&self, plan: &Plan) -> Run<'_> {
+        let run = self.queue.enqueue(plan.chain()).await.unwrap().run();
+        self.queue.drain().await.unwrap();
+        self.queue.check().await.unwrap();
+        self.at(run)
     }
 
     pub async fn pass(&self, seconds: u64) {

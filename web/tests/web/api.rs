@@ -131,6 +131,7 @@ async fn every_operation_of_the_document_does_what_it_says() {
     assert_contains(&site.call("GET", "/metrics", None).await.text, "\nworkchain_worker_slots 3\n");
 
     crate::steps::tour(&site).await;
+    crate::triggers::tour(&site).await;
 
     let covered = site.covered.lock().unwrap();
     let left = site

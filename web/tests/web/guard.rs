@@ -19,7 +19,9 @@ fn routes(site: &Site) -> Vec<(String, String)> {
         Vec::from_iter(path.split('/').map(|it| if it.starts_with('{') { "1" } else { it }))
             .join("/")
     };
-    let api = site.operations().into_iter().map(|(method, path, _)| (method, fill(path)));
+    // A webhook takes no token, but a secret of its own.
+    let api = site.operations().into_iter().filter(|(_, path, _)| *path != "/api/hooks/{name}");
+    let api = api.map(|(method, path, _)| (method, fill(path)));
     api.chain(PAGES.map(|page| ("GET".into(), page.into())))
         .chain([("POST".into(), "/editor".into())])
         .collect()

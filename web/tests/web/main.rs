@@ -7,6 +7,7 @@ mod pages;
 mod search;
 mod steps;
 mod support;
+mod triggers;
 
 /// This same binary again, with its queues on the server.
 #[test]
