@@ -1,4 +1,4 @@
-//! The `workchain` program on workflow files: beside `xargs`, as files grow, and under a flood of output.
+//! The `workchain` program on workflow files: beside `xargs` and `make`, as files grow, and under a flood of output.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -26,6 +26,8 @@ pub fn report() -> Result<()> {
         )?;
     }
 
+    beside_make(&program)?;
+
     println!("\n| | 10,000 tasks, ms | 1,000 tasks, ms | ratio |\n|---|--:|--:|--:|");
     let link = |place: usize| match place {
         0 => "command: [echo, '#{setValue(first=1)}'], outputs: first".to_owned(),
@@ -48,11 +50,61 @@ pub fn report() -> Result<()> {
         || run(&program, &long[1]),
     )?;
 
+    compare(
+        "drop that many files into a watched folder, and run a command for each",
+        || watched(&program, 10_000),
+        || watched(&program, 1000),
+    )?;
+
     println!(
         "\nMost memory of the worker while a task prints 1 GiB: {} MiB",
         three_digits(flood(&program)?)
     );
     Ok(())
+}
+
+/// A second run, in which each of 1,000 tasks that copy a file is up to date.
+fn beside_make(program: &Path) -> Result<()> {
+    println!("\n| 1,000 tasks that are up to date | workchain, ms | make, ms | ratio |\n|---|--:|--:|--:|");
+    let folder = scratch()?;
+    let in_folder = |program: &Path, words: &str| {
+        time(Command::new(program).current_dir(folder.path()).args(words.split(' ')))
+    };
+    let mut makefile = format!("all:{}\n", String::from_iter((0..1000).map(|it| format!(" out/{it}.o"))));
+    for name in ["in", "out"] {
+        std::fs::create_dir(folder.path().join(name))?;
+    }
+    for place in 0..1000 {
+        std::fs::write(folder.path().join(format!("in/{place}.c")), place.to_string().repeat(1000))?;
+        makefile += &format!("out/{place}.o: in/{place}.c\n\tcp $< $@\n");
+    }
+    let task = |it| format!("reads: in/{it}.c, writes: out/{it}.o, command: [cp, in/{it}.c, out/{it}.o]");
+    std::fs::write(folder.path().join("w.yaml"), tasks(1000, task))?;
+    std::fs::write(folder.path().join("Makefile"), makefile)?;
+    let run = || in_folder(program, "run w.yaml --db q.db");
+    run()?;
+    for (name, words) in [("`make`", "-s"), ("`make -r`, without its built-in rules", "-s -r")] {
+        compare(name, run, || in_folder("make".as_ref(), words))?;
+    }
+    Ok(())
+}
+
+/// The time in which a worker finds this many files and runs `true` for each.
+fn watched(program: &Path, files: usize) -> Result<f64> {
+    let folder = scratch()?;
+    let call = |words: &str| {
+        time(Command::new(program).current_dir(folder.path()).args(words.split(' ')).args(["--db", "q.db"]))
+    };
+    let yaml = "triggers: { watch: { path: in, settle: 0s } }\ntasks: { a: { command: [true] } }";
+    std::fs::write(folder.path().join("w.yaml"), yaml)?;
+    std::fs::create_dir(folder.path().join("in"))?;
+    call("deploy w.yaml")?;
+    (0..files).try_for_each(|place| std::fs::write(folder.path().join(format!("in/{place}")), "x"))?;
+    let took = call(&format!("worker --until-idle --concurrency {AT_ONCE}"))?;
+    let listed = Command::new(program).current_dir(folder.path()).args(["list", "--db", "q.db", "-n", "20000"]).output()?;
+    let runs = String::from_utf8_lossy(&listed.stdout).matches("succeeded").count();
+    ensure!(runs == files, "{files} files started {runs} runs");
+    Ok(took)
 }
 
 pub fn build() -> Result<PathBuf> {
