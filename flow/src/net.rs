@@ -36,6 +36,12 @@ pub(crate) fn builder(method: &Method, may_change_host: bool) -> Result<ClientBu
         .referer(false))
 }
 
+/// Whether a file of this name must not be unpacked. Some servers say of a packed file that it is
+/// packed only for the way.
+pub(crate) fn is_packed(name: &str) -> bool {
+    [".gz", ".tgz"].iter().any(|ending| name.ends_with(ending))
+}
+
 pub(crate) fn url(text: &str) -> Result<Url, Failure> {
     match Url::parse(text) {
         Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
@@ -69,12 +75,9 @@ pub(crate) async fn body(response: &mut Response, max: usize) -> Result<(Vec<u8>
     Ok((body, is_cut))
 }
 
-/// Decodes the body in the charset that the response names, and returns whether some bytes were
-/// invalid. Returns `None` if it is over `max` bytes.
-pub(crate) async fn text(
-    mut response: Response,
-    max: usize,
-) -> Result<Option<(String, bool)>, Failure> {
+/// Decodes the bytes of a body in the charset that its response names, and returns whether some
+/// were invalid.
+pub(crate) async fn text(response: &Response, bytes: Vec<u8>) -> Result<(String, bool), Failure> {
     // The client takes this header away once it has decoded the body.
     if let Some(encoding) = response.headers().get(CONTENT_ENCODING).filter(|it| *it != "identity")
     {
@@ -82,13 +85,12 @@ pub(crate) async fn text(
             format!("the answer is encoded as {encoding:?}, which cannot be decoded").into()
         );
     }
-    let (bytes, false) = body(&mut response, max).await? else { return Ok(None) };
     let is_utf8 = str::from_utf8(&bytes).is_ok();
     let mut whole = http::Response::new(bytes);
     whole.headers_mut().clone_from(response.headers());
     let text = Response::from(whole).text().await?;
     let is_garbled = !is_utf8 && text.contains(char::REPLACEMENT_CHARACTER);
-    Ok(Some((text, is_garbled)))
+    Ok((text, is_garbled))
 }
 
 /// The failure for a status that was not wanted. The next attempt honours `Retry-After`.

@@ -31,9 +31,7 @@ impl ResourceStore for Web {
             &reqwest::Method::GET,
             with.keys().all(|name| name.eq_ignore_ascii_case("authorization")),
         )?;
-        // Some servers say of a packed file that it is packed only for the way.
-        let is_packed = [".gz", ".tgz"].iter().any(|ending| from.path().ends_with(ending));
-        let client = client.gzip(!is_packed).build()?;
+        let client = client.gzip(!net::is_packed(from.path())).build()?;
         let request = with
             .iter()
             .fold(client.get(from.clone()), |request, (name, value)| request.header(name, value));

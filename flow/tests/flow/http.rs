@@ -1,5 +1,7 @@
 //! The task type `http`.
 
+mod saving;
+
 use serde_json::json;
 
 use crate::support::*;

@@ -1,6 +1,9 @@
 //! The task type `http`.
 
+mod download;
+
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Method, RequestBuilder};
@@ -8,6 +11,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use workchain::Failure;
 
+use self::download::Download;
 use crate::net;
 use crate::run::{Task, TaskType, permanent_failure, scheme_of, without_password};
 use crate::text::{JsonTemplate, Mistake, Piece, TaskValue, Template};
@@ -35,6 +39,8 @@ pub(crate) struct Http {
     form: Option<BTreeMap<String, Template>>,
     /// A body of text.
     body: Option<Template>,
+    /// A file for the answer's body. It is replaced only by a whole answer that is a success.
+    save: Option<Template>,
     /// What the answer must be like.
     #[serde(default)]
     expect: Expect,
@@ -79,11 +85,17 @@ impl TaskType for Http {
                 Mistake::new(format!("`{name}` cannot be the name of a header")).under("headers")
             );
         }
-        self.method().map(drop)
+        if self.method()? == Method::HEAD && self.save.is_some() {
+            return Err(Mistake::new("the answer to a HEAD has no body to save").under("save"));
+        }
+        Ok(())
     }
 
     async fn run(self, task: &Task) -> Result<(), Failure> {
-        task.unless_stopped(self.call(task)).await
+        match task.unless_stopped(self.call(task)).await? {
+            Some(download) => download.keep(task).await,
+            None => Ok(()),
+        }
     }
 }
 
@@ -96,7 +108,7 @@ impl Http {
             .map_err(|_| Mistake::new(format!("`{name}` is not an HTTP method")).under("method"))
     }
 
-    fn request(&self, task: &Task) -> Result<RequestBuilder, Failure> {
+    fn request(&self, task: &Task, target: Option<&Path>) -> Result<RequestBuilder, Failure> {
         let mut url = net::url(&task.location(&self.url)?)?;
         for (name, value) in &self.query {
             url.query_pairs_mut().append_pair(name, &task.fill(value)?);
@@ -140,14 +152,22 @@ impl Http {
             })?;
             headers.insert(name.parse::<HeaderName>()?, value);
         }
-        let client = net::client(&self.method()?, self.headers.is_empty() && body.is_none())?;
+        let is_packed = target
+            .is_some_and(|it| net::is_packed(&it.to_string_lossy()) || net::is_packed(url.path()));
+        let client = net::builder(&self.method()?, self.headers.is_empty() && body.is_none())?;
+        let client = client.gzip(!is_packed).build()?;
         Ok(body
             .into_iter()
             .fold(client.request(self.method()?, url).headers(headers), RequestBuilder::body))
     }
 
-    async fn call(&self, task: &Task) -> Result<(), Failure> {
-        let response = net::send(self.request(task)?).await?;
+    /// Sends the request, checks the answer and sets the outputs. Returns what is to be saved.
+    async fn call(&self, task: &Task) -> Result<Option<Download>, Failure> {
+        let target = match &self.save {
+            Some(path) => Some(Download::target(task.path(path)?).await?),
+            None => None,
+        };
+        let mut response = net::send(self.request(task, target.as_deref())?).await?;
         task.begin();
         let (status, Expect { status: wanted, contains, lacks }) =
             (response.status(), &self.expect);
@@ -167,13 +187,33 @@ impl Http {
         let may_clash = may_be_json
             && task.is_current()
             && task.output_names().iter().any(|it| !self.pick.contains_key(it));
-        let (body, is_garbled) = match needs_body || may_clash {
-            true => net::text(response, MAX_BODY_BYTES).await?.unzip(),
-            false => (None, None),
+        let is_read = needs_body || may_clash;
+        let (download, bytes) = match &target {
+            Some(target) if status.is_success() => {
+                let wanted = if is_read { MAX_BODY_BYTES + 1 } else { 0 };
+                let (download, start) =
+                    Download::receive(task, &mut response, target, wanted).await?;
+                (Some(download), (is_read && start.len() < wanted).then_some(start))
+            }
+            _ if is_read => {
+                let (bytes, is_cut) = net::body(&mut response, MAX_BODY_BYTES).await?;
+                (None, (!is_cut).then_some(bytes))
+            }
+            _ => (None, None),
+        };
+        if target.is_some() && download.is_none() {
+            task.log("nothing is saved, since the status is not a 2xx");
+        }
+        let (body, is_garbled) = match bytes {
+            Some(bytes) => Some(net::text(&response, bytes).await?).unzip(),
+            None => (None, None),
         };
         if body.is_none() && needs_body {
             let most = MAX_BODY_BYTES >> 20;
-            return Err(format!("the answer is over {most} MiB; fetch it as a resource").into());
+            return Err(format!(
+                "the answer is over {most} MiB, which is too much for outputs, `contains` and `lacks`; `save` it without them, and read the file in a later task"
+            )
+            .into());
         }
         let body = TaskValue::from(body.unwrap_or_default());
         let is_garbled = task.is_current() && is_garbled == Some(true);
@@ -204,7 +244,7 @@ impl Http {
                 None => {}
             }
         }
-        Ok(())
+        Ok(download)
     }
 
     /// The value of one output, or `None` for an optional one that the response lacks.
