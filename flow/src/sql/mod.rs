@@ -1,5 +1,6 @@
 //! Running statements on a workflow's data sources.
 
+mod load;
 #[cfg(feature = "mysql")]
 mod mysql;
 #[cfg(feature = "postgres")]
@@ -12,13 +13,14 @@ use std::time::Duration;
 
 use workchain::Failure;
 
+pub(crate) use self::load::Load;
 #[cfg(feature = "mysql")]
 pub(crate) use self::mysql::MySql;
 #[cfg(feature = "postgres")]
 pub(crate) use self::postgres::Postgres;
 pub(crate) use self::sqlite::Sqlite;
 pub(crate) use self::statements::{
-    Part, Statement, check_meaning, check_script, quoted_name, split,
+    Part, Statement, check_meaning, check_script, has_own_transaction, quoted_name, split,
 };
 use crate::run::{Connection, DataSource, Dialect, OnRow, Task, permanent_failure, scheme_of};
 use crate::text::{SourceName, Template, ValueKind};
@@ -173,14 +175,36 @@ impl<'a> Database<'a> {
             }
         };
         if is_wrapped {
-            self.run(&Statement::plain("BEGIN"), None).await?;
+            self.execute("BEGIN").await?;
         }
         for (statement, number) in earlier.iter().zip(1..) {
             self.run(statement, None).await.map_err(numbered(number))?;
         }
         self.query(last, table).await.map_err(numbered(statements.len()))?;
         if is_wrapped {
-            self.run(&Statement::plain("COMMIT"), None).await?;
+            self.execute("COMMIT").await?;
+        }
+        Ok(())
+    }
+
+    /// Runs a statement of our own that has no parameters.
+    pub(crate) async fn execute(&mut self, sql: &str) -> Result<(), Failure> {
+        self.run(&Statement::plain(sql), None).await.map(drop)
+    }
+
+    /// Begins a transaction. MySQL commits at a statement such as `create table`, and with this
+    /// setting it then begins the next transaction.
+    pub(crate) async fn begin(&mut self) -> Result<(), Failure> {
+        let is_mysql = self.dialect == Dialect::MySql;
+        self.execute(if is_mysql { "SET autocommit = 0" } else { "BEGIN" }).await
+    }
+
+    /// Commits what [`begin`](Self::begin) began.
+    pub(crate) async fn commit(&mut self) -> Result<(), Failure> {
+        self.execute("COMMIT").await?;
+        if self.dialect == Dialect::MySql {
+            // The changes are stored, so a stop must no longer fail the task.
+            let _ = self.execute("SET autocommit = 1").await;
         }
         Ok(())
     }

@@ -34,6 +34,11 @@ impl Statement {
         Self { sql: sql.to_owned(), ..Self::default() }
     }
 
+    /// Our own SQL, which has a mark for each of the parameters.
+    pub(super) fn bound(sql: String, params: Vec<Bound>) -> Self {
+        Self { sql, params, ..Self::default() }
+    }
+
     pub(crate) fn first_words(&self) -> Vec<&str> {
         self.start.iter().map(String::as_str).collect()
     }
@@ -82,11 +87,16 @@ fn outline(script: &Template) -> Vec<Part> {
     script.outline().into_iter().map(Part::from).collect()
 }
 
-/// Refuses a value where a column must have been meant.
-pub(crate) fn check_meaning(script: &Template) -> Result<(), Mistake> {
+/// The statements with empty values, in the first dialect that can read them.
+fn outline_statements(script: &Template) -> Vec<Statement> {
     let dialects = [Dialect::Postgres, Dialect::MySql, Dialect::Sqlite];
     let statements = dialects.into_iter().find_map(|dialect| split(&outline(script), dialect).ok());
-    match statements.iter().flatten().any(|statement| statement.has_value_for_name) {
+    statements.unwrap_or_default()
+}
+
+/// Refuses a value where a column must have been meant.
+pub(crate) fn check_meaning(script: &Template) -> Result<(), Mistake> {
+    match outline_statements(script).iter().any(|statement| statement.has_value_for_name) {
         true => Err(Mistake::new("a `${name}` in SQL is a bound value, so it cannot name a column")
             .help("write the column's name, or choose among columns with `case ${name} when 'a' then a end`")),
         false => Ok(()),
@@ -106,9 +116,13 @@ pub(crate) fn check_script(script: &Template) -> Result<(), Mistake> {
     }
 }
 
+/// Whether the script begins or ends a transaction.
+pub(crate) fn has_own_transaction(script: &Template) -> bool {
+    outline_statements(script).iter().any(|it| it.leaves_transaction_open().is_some())
+}
+
 /// Each part of a dotted name in quotes. A plain word means what it would without them.
 pub(crate) fn quoted_name(name: &str, dialect: Dialect) -> String {
-    let quote = if dialect == Dialect::Postgres { "\"" } else { "`" };
     let quoted = |part: &str| {
         let inside = part.strip_prefix('"').and_then(|part| part.strip_suffix('"'));
         // In quotes, a keyword such as `user` or `order` is a name too.
@@ -117,9 +131,15 @@ pub(crate) fn quoted_name(name: &str, dialect: Dialect) -> String {
         } else {
             part.to_owned()
         };
-        format!("{quote}{}{quote}", inside.unwrap_or(&folded).replace(quote, &quote.repeat(2)))
+        quoted_exactly(inside.unwrap_or(&folded), dialect)
     };
     name.split('.').map(quoted).collect::<Vec<_>>().join(".")
+}
+
+/// One name in quotes, with its dots and its letter case.
+pub(super) fn quoted_exactly(name: &str, dialect: Dialect) -> String {
+    let quote = if dialect == Dialect::Postgres { "\"" } else { "`" };
+    format!("{quote}{}{quote}", name.replace(quote, &quote.repeat(2)))
 }
 
 fn is_word(letter: char) -> bool {

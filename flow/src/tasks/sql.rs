@@ -8,14 +8,16 @@ use serde_json::json;
 use workchain::Failure;
 
 use crate::run::{Task, TaskType, permanent_failure};
-use crate::sql::{Database, Table, check_script};
+use crate::sql::{Database, Load, Table, check_script, has_own_transaction};
 use crate::text::{Mistake, SourceName, TaskValue, Template, did_you_mean};
 
 /// SQL on a data source. Its outputs can be the last statement's columns, `rows` and `row_count`.
 #[derive(Debug, Deserialize, JsonSchema)]
 pub(crate) struct Sql {
-    /// One or more statements. A `${name}` is a bound parameter.
-    query: Template,
+    /// One or more statements. A `${name}` is a bound parameter. They run after any `load`.
+    query: Option<Template>,
+    /// A CSV file to load into a table.
+    load: Option<Load>,
     /// One of the workflow's `sources`.
     source: SourceName,
     /// Whether several statements are one transaction. The default is `true`.
@@ -31,19 +33,67 @@ impl TaskType for Sql {
     const NAME: &'static str = "sql";
 
     fn check(&self) -> Result<(), Mistake> {
-        check_script(&self.query).map_err(|mistake| mistake.under("query"))
+        if self.query.is_none() && self.load.is_none() {
+            return Err(Mistake::new("a `sql` task needs a `query`, a `load` or both"));
+        }
+        let before = self.load.as_ref().and_then(|load| load.before.as_ref());
+        for (key, script) in [("load", before), ("query", self.query.as_ref())] {
+            let Some(script) = script else { continue };
+            check_script(script).map_err(|mistake| mistake.under(key))?;
+            if self.load.is_some() && self.is_transaction() && has_own_transaction(script) {
+                let mistake = Mistake::new("a task with a `load` is one transaction already");
+                let help = "take `begin` and `commit` out, or say `transaction: false`";
+                return Err(mistake.help(help).under(key));
+            }
+        }
+        self.load.as_ref().map_or(Ok(()), |load| load.check().map_err(|it| it.under("load")))
     }
 
     async fn run(self, task: &Task) -> Result<(), Failure> {
-        let mut database = Database::connect_for(task, &self.source, Some(&self.query)).await?;
+        let other_output = task.output_names().iter().find(|name| *name != "row_count");
+        if let (Some(name), None) = (other_output, &self.query) {
+            return Err(permanent_failure(format!(
+                "a `load` with no `query` has only the output `row_count`, and not `{name}`"
+            )));
+        }
+        let first = self.load.as_ref().map_or(self.query.as_ref(), |load| load.before.as_ref());
+        let mut database = Database::connect_for(task, &self.source, first).await?;
         let mut table = Table::up_to(if task.output_names().is_empty() {
             0
         } else {
             self.limit.unwrap_or(Table::USUAL_LIMIT)
         });
-        database.script(&self.query, self.transaction.unwrap_or(true), &mut table).await?;
+        let is_transaction = self.is_transaction();
+        if let Some(load) = &self.load {
+            if is_transaction {
+                database.begin().await?;
+            }
+            if let Some(before) = &load.before {
+                let ran = database.script(before, false, &mut Table::up_to(0)).await;
+                ran.map_err(|failure| failure.map_message(|cause| format!("`before`: {cause}")))?;
+            }
+            if !is_transaction {
+                database.begin().await?;
+            }
+            table.count = load.run(task, &mut database).await?;
+            if !is_transaction {
+                database.commit().await?;
+            }
+        }
+        if let Some(query) = &self.query {
+            database.script(query, is_transaction && self.load.is_none(), &mut table).await?;
+        }
+        if is_transaction && self.load.is_some() {
+            database.commit().await?;
+        }
         task.log(format_args!("{} row{}", table.count, if table.count == 1 { "" } else { "s" }));
         keep_outputs(task, &table, self.list)
+    }
+}
+
+impl Sql {
+    fn is_transaction(&self) -> bool {
+        self.transaction.unwrap_or(true)
     }
 }
 

@@ -27,6 +27,8 @@ macro_rules! on_each_database {
     )*};
 }
 
+mod loading;
+
 on_each_database!(
     values_are_bound_and_rows_become_outputs,
     lists_and_null_keep_their_shape,
