@@ -195,6 +195,22 @@ impl Flow {
         Ok(crate::import::import(&self.registry, export)?)
     }
 
+    /// Turns a crontab into workflow files, one for each of its jobs. `path` is where the text came
+    /// from. With no `form`, a crontab in `/etc` has the system's form, and any other a user's.
+    ///
+    /// # Errors
+    /// [`Error::InvalidWorkflow`](crate::Error::InvalidWorkflow) with the lines that are wrong, or
+    /// that seem to name a user although the form is not known.
+    /// [`Error::Invalid`](crate::Error::Invalid) if it has no jobs.
+    pub fn import_crontab(
+        &self,
+        path: impl AsRef<Path>,
+        text: &str,
+        form: Option<crate::CrontabForm>,
+    ) -> Result<Vec<Imported>> {
+        crate::import::import_crontab(&self.registry, path.as_ref(), text, form)
+    }
+
     /// The text of a workflow, to be changed part by part. It need not be valid.
     pub fn draft(&self, text: &str) -> Draft {
         Draft::new(self.schema(), text)

@@ -75,7 +75,7 @@ pub use edit::{Draft, DraftTask, Field, Input};
 pub use error::{Error, Problem, Problems, Result};
 pub use flow::Flow;
 pub use home::in_home;
-pub use import::{Imported, Note, NoteKind};
+pub use import::{CrontabForm, Imported, Note, NoteKind};
 /// The version whose times and zones are in this crate's signatures.
 pub use jiff;
 pub use load::{Outline, Source, Workflow, check_group};

@@ -1,43 +1,83 @@
 //! `workchain import`.
 
-use std::io::Read;
-use std::path::PathBuf;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail};
 use serde_json::json;
-use workchain_flow::Flow;
+use workchain_flow::{CrontabForm, Flow, Imported};
 
 use crate::app::{App, Exit};
+use crate::output::quoted;
 
-const MAX_EXPORT: u64 = 256 << 20;
+const MAX_BYTES: u64 = 256 << 20;
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
+#[command(after_help = "Examples:
+  crontab -l | workchain import - --out jobs
+  workchain import /etc/cron.d/backups --out jobs
+  workchain import export.json --out flows")]
 pub struct Arguments {
-    /// The JSON file that DolphinScheduler 3 exported
-    export: PathBuf,
+    /// A crontab, or the JSON file that DolphinScheduler 3 exported; `-` is standard input
+    file: PathBuf,
     /// The folder for the workflow files
     #[arg(long, short, value_name = "DIR", default_value = ".")]
     out: PathBuf,
+    /// The form of a crontab; /etc/crontab and the files in /etc/cron.d have the system's
+    #[arg(long)]
+    form: Option<Form>,
     /// Replace files that are there already
     #[arg(long)]
     force: bool,
 }
 
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+enum Form {
+    /// The command follows the times
+    User,
+    /// A user stands between the times and the command
+    System,
+}
+
 impl Arguments {
     pub fn run(self, app: &App) -> Result<Exit> {
-        let path = self.export.display();
-        let text = std::fs::File::open(&self.export)
-            .and_then(|file| std::io::read_to_string(file.take(MAX_EXPORT + 1)))
-            .with_context(|| format!("could not read {path}"))?;
-        if text.len() as u64 > MAX_EXPORT {
-            bail!("{path} is over {} MiB", MAX_EXPORT >> 20);
+        let is_piped = self.file == Path::new("-");
+        let origin = if is_piped { Path::new("standard input") } else { &self.file };
+        let path = origin.display();
+        let read = |from: &mut dyn Read| io::read_to_string(from.take(MAX_BYTES + 1));
+        let text = match is_piped {
+            true => read(&mut io::stdin()),
+            false => std::fs::File::open(&self.file).and_then(|mut file| read(&mut file)),
+        };
+        let text = text.with_context(|| format!("could not read {path}"))?;
+        if text.len() as u64 > MAX_BYTES {
+            bail!("{path} is over {} MiB", MAX_BYTES >> 20);
         }
-        let all = Flow::new().import(&text).with_context(|| format!("could not import {path}"))?;
-        for imported in all.iter().filter(|_| !self.force) {
-            let file = self.out.join(&imported.file_name);
-            if file.exists() && std::fs::read_to_string(&file).ok().as_ref() != Some(&imported.text)
-            {
+        let is_json = self.file.extension().is_some_and(|it| it.eq_ignore_ascii_case("json"))
+            || text.trim_start_matches('\u{feff}').trim_start().starts_with(['{', '[']);
+        let is_crontab = self.form.is_some() || !is_json;
+        let form = self.form.map(|form| match form {
+            Form::User => CrontabForm::User,
+            Form::System => CrontabForm::System,
+        });
+        let all = match is_crontab {
+            true => Flow::new().import_crontab(origin, &text, form)?,
+            false => {
+                Flow::new().import(&text).with_context(|| format!("could not import {path}"))?
+            }
+        };
+        self.write(&all)?;
+        self.report(app, &all, is_crontab).map(|()| Exit::Done)
+    }
+
+    fn write(&self, all: &[Imported]) -> Result<()> {
+        let secrets = BTreeMap::from_iter(all.iter().flat_map(|it| &it.secret_files));
+        let workflows = || all.iter().map(|it| (&it.file_name, &it.text));
+        for (name, text) in workflows().chain(secrets.clone()).filter(|_| !self.force) {
+            let file = self.out.join(name);
+            if file.exists() && std::fs::read_to_string(&file).ok().as_ref() != Some(text) {
                 bail!(
                     "{} is there already, so nothing was written; `--force` replaces it",
                     file.display()
@@ -46,18 +86,43 @@ impl Arguments {
         }
         std::fs::create_dir_all(&self.out)
             .with_context(|| format!("could not make {}", self.out.display()))?;
-        let mut written = Vec::new();
-        for imported in all {
-            let file = self.out.join(&imported.file_name);
-            std::fs::write(&file, &imported.text)
-                .with_context(|| format!("could not write {}", file.display()))?;
-            app.out.line(format_args!("wrote {}", file.display()));
-            imported.notes.iter().for_each(|note| app.out.line(format_args!("  {note}")));
-            written.push(json!({ "name": imported.name, "file": file.to_string_lossy(), "notes": imported.notes }));
+        let failure = |name| format!("could not write {}", self.out.join(name).display());
+        for (name, value) in secrets {
+            write_private(&self.out.join(name), value).with_context(|| failure(name))?;
         }
-        if app.out.is_json {
-            app.out.json(&written)?;
-        }
-        Ok(Exit::Done)
+        workflows().try_for_each(|(name, text)| {
+            std::fs::write(self.out.join(name), text).with_context(|| failure(name))
+        })
     }
+
+    fn report(&self, app: &App, all: &[Imported], is_crontab: bool) -> Result<()> {
+        let (mut written, mut files, mut shown) = (Vec::new(), Vec::new(), BTreeSet::new());
+        for Imported { name, file_name, notes, .. } in all {
+            let file = self.out.join(file_name).to_string_lossy().into_owned();
+            app.out.line(format_args!("wrote {file}"));
+            // A note on a crontab's variable is the same for all the jobs below that.
+            for note in notes.iter().filter(|note| !is_crontab || shown.insert(*note)) {
+                app.out.line(format_args!("  {note}"));
+            }
+            files.push(quoted(&file).into_owned());
+            written.push(json!({ "name": name, "file": file, "notes": notes }));
+        }
+        if is_crontab {
+            app.out.line("Take these jobs out of cron, so that none runs twice, and deploy them:");
+            app.out.line(format_args!(
+                "  {}",
+                app.command(format_args!("deploy {}", files.join(" ")))
+            ));
+        }
+        if app.out.is_json { app.out.json(&written) } else { Ok(()) }
+    }
+}
+
+/// Writes a file that only its owner can read. An earlier one may be open to others, so it is removed.
+fn write_private(path: &Path, text: &str) -> io::Result<()> {
+    let _ = std::fs::remove_file(path);
+    let mut options = std::fs::File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.write(true).create_new(true).open(path)?.write_all(text.as_bytes())
 }

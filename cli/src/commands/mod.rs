@@ -120,7 +120,7 @@ pub enum Command {
     Retention(retention::Arguments),
     /// Check workflow files without running them
     Check(check::Arguments),
-    /// Turn an export of Apache DolphinScheduler into workflow files
+    /// Turn a crontab, or an export of Apache DolphinScheduler, into workflow files
     Import(import::Arguments),
     /// Save workflow files in the queue, with their schedules
     Deploy(deploy::Arguments),

@@ -1,4 +1,6 @@
-//! `workchain import`. What each part of an export becomes is tested with the crate that converts it.
+//! `workchain import`. What each part of a JSON export becomes is tested with the crate that converts it.
+
+mod crontab;
 
 use crate::support::*;
 

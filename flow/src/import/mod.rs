@@ -1,7 +1,8 @@
-//! Turning an export of Apache DolphinScheduler 3 into workflow files.
+//! Turning an export of Apache DolphinScheduler 3, or a crontab, into workflow files.
 
 mod common;
 mod condition;
+mod crontab;
 mod engines;
 mod export;
 mod logic;
@@ -19,6 +20,8 @@ use std::fmt;
 
 use serde::Serialize;
 
+pub use self::crontab::CrontabForm;
+pub(crate) use self::crontab::import as import_crontab;
 use self::export::Export;
 use self::workflow::Converted;
 use crate::Error;
@@ -26,7 +29,7 @@ use crate::load::{Source, load_edited};
 use crate::run::Registry;
 use crate::text::Mistake;
 
-/// One workflow of an export, as a file.
+/// One workflow of an export or a crontab, as a file.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Imported {
@@ -38,6 +41,9 @@ pub struct Imported {
     pub text: String,
     /// All that its user must know.
     pub notes: Vec<Note>,
+    /// The values of its secrets, each by the name of the file that it is read from. Those files
+    /// belong beside its own, and only their owner should be able to read them.
+    pub secret_files: BTreeMap<String, String>,
 }
 
 /// Something about an imported workflow that its user should check.
@@ -121,5 +127,6 @@ fn valid_file(
         file_name: workflow.file_name.clone(),
         text: converted.render().0,
         notes: converted.notes.into_iter().collect(),
+        secret_files: BTreeMap::new(),
     })
 }

@@ -1,0 +1,243 @@
+//! Writing the workflow file of a job, so that it runs as it did under cron.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::lines::{Job, PATH, Settings, Variable};
+use super::times::Times;
+use crate::edit::entry;
+use crate::import::export::unique;
+use crate::import::{Imported, Note, NoteKind};
+use crate::run::looks_secret;
+use crate::text::Template;
+
+const SHELL: &str = "/bin/sh";
+
+/// Gives its second argument to its first, a command for the shell `$0`, as input.
+const WITH_INPUT: &str = r#"printf %s "$2" | "$0" -c "$1""#;
+
+/// The variables that tell one kind of cron or another to do what has no counterpart here.
+const OF_CRON: [(&str, &str); 3] = [
+    ("RANDOM_DELAY", "the job starts on time"),
+    ("MLS_LEVEL", "the job has the worker's security context"),
+    ("CRON_WITHIN", "a slot can start up to a minute late"),
+];
+
+/// Writes the files of one crontab, which share the files of their secrets.
+pub(super) struct Writer {
+    origin: String,
+    /// The file of each secret, by its name and its value.
+    secret_files: HashMap<(String, String), String>,
+    taken: HashSet<String>,
+}
+
+/// What the variables of a job become.
+#[derive(Default)]
+struct Environment {
+    plain: BTreeMap<String, String>,
+    secrets: BTreeMap<String, Value>,
+    secret_files: BTreeMap<String, String>,
+}
+
+impl Writer {
+    pub(super) fn new(path: &Path) -> Self {
+        let origin = path.to_string_lossy().replace(char::is_control, " ");
+        Self { origin, secret_files: HashMap::new(), taken: HashSet::new() }
+    }
+
+    /// `jobs` differ only in their times, and there is at least one.
+    pub(super) fn write(&mut self, name: String, jobs: &[Job]) -> Imported {
+        let (job, settings) = (&jobs[0], &jobs[0].settings);
+        let mut notes = notes(jobs);
+        let environment = self.environment(settings, &mut notes);
+        let numbers = Vec::from_iter(jobs.iter().map(|job| job.line.to_string())).join(", ");
+        let plural = if jobs.len() == 1 { "" } else { "s" };
+        let mut lines = vec![format!("# Imported from line{plural} {numbers} of {}.", self.origin)];
+        lines.extend(notes.iter().map(|note| format!("# {note}")));
+        let mut put = |depth: usize, key: &str, value: Value| {
+            lines.extend(indented(entry(key, &value), depth));
+        };
+
+        put(0, "name", json!(name));
+        if let Some(described) = jobs.iter().find(|job| !job.description.is_empty()) {
+            put(0, "description", json!(described.description));
+        }
+        match Vec::from_iter(jobs.iter().filter_map(schedule)).as_slice() {
+            [] => {}
+            [only] => put(0, "schedule", only.clone()),
+            several => put(0, "schedule", json!(several)),
+        }
+        if jobs.iter().any(|job| job.times == Times::Reboot) {
+            put(0, "triggers", json!({ "reboot": true }));
+        }
+        put(0, "tasks", Value::Null);
+        put(1, &name, Value::Null);
+        put(2, "command", json!(command(job)));
+        put(2, "dir", json!(settings.get("HOME").map_or("~/".into(), plain_text)));
+        if let Some(user) = &settings.user {
+            put(2, "user", json!(user));
+        }
+        put(2, "env", json!(environment.plain));
+        if !environment.secrets.is_empty() {
+            put(2, "secrets", json!(environment.secrets));
+        }
+        put(2, "on_interrupt", json!("fail"));
+        if let Some(script) = mail_script(&name, settings) {
+            let event = if settings.mails_only_failures { "failure" } else { "output" };
+            lines.extend(["alerts:".to_owned(), format!("  - on: {event}")]);
+            lines.extend(indented(entry("shell", &json!(script)), 2));
+        }
+        let (file_name, text) = (format!("{name}.yaml"), lines.join("\n") + "\n");
+        Imported { name, file_name, text, notes, secret_files: environment.secret_files }
+    }
+
+    fn environment(&mut self, settings: &Settings, notes: &mut Vec<Note>) -> Environment {
+        let plain = [("PATH", PATH), ("SHELL", SHELL)].map(|(name, it)| (name.into(), it.into()));
+        let mut environment = Environment { plain: plain.into(), ..Environment::default() };
+        for (name, Variable { value, line }) in settings.variables.iter() {
+            let mut note = |kind, message: String| notes.push(note(kind, Some(*line), &message));
+            let is_name = !name.starts_with(|it: char| it.is_ascii_digit())
+                && name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_');
+            if let Some((_, instead)) = OF_CRON.iter().find(|(known, _)| known == name) {
+                note(NoteKind::NotConverted, format!("{name} has no counterpart, so {instead}"));
+            } else if !is_name {
+                note(NoteKind::NotConverted, format!("`{name}` cannot be the name of a variable"));
+            } else if name == "LOGNAME" {
+                // Cron does not let a crontab change it.
+            } else if looks_secret(name, value) {
+                let file = self.secret_files.entry((name.clone(), value.clone()));
+                let file = file.or_insert_with(|| unique(name, &mut self.taken) + ".secret");
+                let advice =
+                    "so its value is in a file of its own; keep that out of version control";
+                note(NoteKind::Differs, format!("{name} looks like a secret, {advice}: {file}"));
+                environment.secrets.insert(name.clone(), json!({ "file": file }));
+                environment.secret_files.insert(file.clone(), value.clone());
+            } else {
+                environment.plain.insert(name.clone(), plain_text(value));
+            }
+            match name.as_str() {
+                "CRON_TZ" if !value.is_empty() => note(
+                    NoteKind::Differs,
+                    format!(
+                        "the times are in {value}, as under cronie; Debian's cron ignores CRON_TZ, so take `zone` out if they came from there"
+                    ),
+                ),
+                "MAILTO" | "MAILFROM" if value.contains('$') => note(
+                    NoteKind::Differs,
+                    format!(
+                        "cronie would expand the variable in {name}, and here it is plain text"
+                    ),
+                ),
+                _ => {}
+            }
+        }
+        environment
+    }
+}
+
+fn indented(lines: Vec<String>, depth: usize) -> impl Iterator<Item = String> {
+    lines.into_iter().map(move |it| if it.is_empty() { it } else { "  ".repeat(depth) + &it })
+}
+
+/// A template that gives just this text, and that `check` does not take for a mistyped `${name}`.
+fn plain_text(text: &str) -> String {
+    let mut parts = text.split('$');
+    let start = Template::literal(parts.next().unwrap_or_default()).to_string();
+    parts.fold(start, |all, part| all + "${$}" + part)
+}
+
+fn schedule(job: &Job) -> Option<Value> {
+    let Times::Cron(cron) = &job.times else { return None };
+    let overlap = if job.settings.runs_singly { "skip" } else { "parallel" };
+    let mut schedule = json!({ "cron": cron, "missed": "none", "overlap": overlap });
+    if let Some(zone) = job.settings.get("CRON_TZ") {
+        schedule["zone"] = json!(zone);
+    }
+    Some(schedule)
+}
+
+fn command(job: &Job) -> Vec<String> {
+    let shell = job.settings.get("SHELL").unwrap_or(SHELL);
+    // Without the space, `check` would take `>file` for an argument that was meant for a shell.
+    let starts_by_redirecting = job.command.trim_start_matches('2').starts_with('>');
+    let line = format!("{}{}", if starts_by_redirecting { " " } else { "" }, job.command);
+    let words = match job.input.as_str() {
+        "" => vec![shell, "-c", &line],
+        input => vec![SHELL, "-c", WITH_INPUT, shell, &line, input],
+    };
+    words.into_iter().map(|word| Template::literal(word).to_string()).collect()
+}
+
+/// A script that mails the output through `sendmail`, as cron does.
+fn mail_script(name: &str, settings: &Settings) -> Option<String> {
+    let headers = [
+        ("To", Some(settings.get("MAILTO")?)),
+        ("From", settings.get("MAILFROM")),
+        ("Subject", Some(&format!("Cron {name}"))),
+        ("Content-Type", settings.get("CONTENT_TYPE").or(Some("text/plain; charset=UTF-8"))),
+        ("Content-Transfer-Encoding", settings.get("CONTENT_TRANSFER_ENCODING")),
+        ("Auto-Submitted", Some("auto-generated")),
+    ];
+    let mut script = "printf '%s\\n' \\\n".to_owned();
+    for (header, value) in headers {
+        let quoted = |value: &str| format!("  '{header}: {}' \\\n", value.replace('\'', r"'\''"));
+        script.extend(value.map(quoted));
+    }
+    Some(
+        script
+            + "  '' \"$WORKCHAIN_ALERT_OUTPUT\" | PATH=$PATH:/usr/sbin:/usr/lib sendmail -i -t\n",
+    )
+}
+
+fn note(kind: NoteKind, line: Option<usize>, message: &str) -> Note {
+    let message = line.map_or(message.to_owned(), |line| format!("line {line}: {message}"));
+    Note { kind, task: None, message }
+}
+
+/// The notes on all but variables.
+fn notes(jobs: &[Job]) -> Vec<Note> {
+    let mut notes = Vec::new();
+    for job in jobs {
+        notes.extend(job.notes.iter().map(|(kind, message)| note(*kind, Some(job.line), message)));
+    }
+    let Job { line, command, settings, .. } = &jobs[0];
+    if has_background(command) {
+        let message = "what the job leaves running with `&` is ended with it; take the `&` out, or start that with `setsid`";
+        notes.push(note(NoteKind::Differs, Some(*line), message));
+    }
+    if has_secret(command) {
+        let message =
+            "the command seems to hold a secret, which the queue would store; move it to `secrets`";
+        notes.push(note(NoteKind::Differs, Some(*line), message));
+    }
+    if let Some(user) = &settings.user {
+        let or_own = if user == "root" { String::new() } else { format!(" or {user}") };
+        let message = format!("the jobs of {user} need a worker that runs as root{or_own}");
+        notes.push(note(NoteKind::Differs, None, &message));
+    }
+    if !settings.variables.contains_key("MAILTO") {
+        let message = "with no MAILTO, cron mailed any output to the job's account; here it is only in the log";
+        notes.push(note(NoteKind::Differs, None, message));
+    }
+    notes
+}
+
+/// Whether a `&` outside quotes starts something in the background.
+fn has_background(command: &str) -> bool {
+    let unquoted = String::from_iter(command.split(['\'', '"']).step_by(2));
+    let others = ["&&", ">&", "<&", "&>", "|&", "\\&"];
+    others.iter().fold(unquoted, |rest, other| rest.replace(other, "")).contains('&')
+}
+
+fn has_secret(command: &str) -> bool {
+    let is_secret = |word: &str| {
+        let (name, value) = word.split_once('=').unwrap_or(("", word));
+        let name = name.trim_start_matches('-').replace('-', "_");
+        let is_mysql_password =
+            command.contains("mysql") && word.starts_with("-p") && word.len() > 2;
+        !value.contains('$') && (looks_secret(&name, value) || is_mysql_password)
+    };
+    shlex::split(command).unwrap_or_default().iter().any(|word| is_secret(word))
+}
