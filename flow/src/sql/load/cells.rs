@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use jiff::civil::{Date, Time};
+use jiff::tz::Offset;
 use regex::Regex;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -123,7 +124,7 @@ impl Spelling {
         Err(match self.decimal {
             None if has_only_marks => "is not a plain number; say `decimal: comma` if the file has numbers such as 1.234,5, or `decimal: point` for 1,234.5".into(),
             Some(_) if has_only_marks => format!("is not a number with `{mark}` before its decimals, as `decimal` says"),
-            _ => format!("is not a number; {OR_NULL}"),
+            _ => format!("is not a number; write it as -1234.5 with no unit, or {OR_NULL}"),
         })
     }
 
@@ -178,16 +179,21 @@ impl Spelling {
         let nanoseconds = format!("{:0<9}", part(7)).parse().unwrap_or_default();
         let time = Time::new(hour, small(5), small(6), nanoseconds);
         let time = time.map_err(|_| "has a time that no day has")?;
-        let offset = match (part(9), small(10)) {
-            ("", _) => String::new(),
-            (hours, minutes) if hours.starts_with(['+', '-']) => format!("{hours}:{minutes:02}"),
-            _ => "+00:00".into(),
+        let sign = if part(9).starts_with('-') { -1 } else { 1 };
+        let minutes = part(9).parse().unwrap_or(0) * 60 + sign * i32::from(small(10));
+        let offset = Offset::from_seconds(minutes * 60).map_err(|_| "has no valid offset")?;
+        let in_utc = || {
+            let instant = offset.to_timestamp(date.to_datetime(time)).map_err(|_| "is too late")?;
+            let utc = Offset::UTC.to_datetime(instant);
+            Reading::Ok(format!("{} {}", utc.date(), utc.time()))
         };
         match kind {
             Kind::Date if time == Time::MIN => Ok(date.to_string()),
             Kind::Date => Err("would lose its time; make that a column of timestamps".into()),
-            Kind::ZonedTimestamp => Ok(format!("{date} {time}{offset}")),
-            _ if ["", "+00:00"].contains(&&*offset) => Ok(format!("{date} {time}")),
+            Kind::ZonedTimestamp if !part(9).is_empty() => Ok(in_utc()? + "+00:00"),
+            _ if offset.is_zero() => Ok(format!("{date} {time}")),
+            // SQLite compares times as text, and takes one with no offset for UTC.
+            _ if self.dialect == Dialect::Sqlite => in_utc(),
             _ => Err("would lose its offset from UTC; give that column a type with a time zone, or write the times in UTC".into()),
         }
     }

@@ -20,7 +20,7 @@ pub(super) enum Kind {
     Boolean,
     Date,
     Timestamp,
-    /// A timestamp that can be given an offset from UTC.
+    /// A timestamp that is in the server's zone unless it has an offset from UTC.
     ZonedTimestamp,
     /// A column of SQLite with no type, which keeps what it is given.
     Untyped,
@@ -90,10 +90,9 @@ impl Kind {
                 Self::Number
             }
             "date" => Self::Date,
-            "timestamp" | "timestamptz" | "datetime" if is_sqlite || has(&["with time zone"]) => {
-                Self::ZonedTimestamp
-            }
-            "timestamp" | "datetime" => Self::Timestamp,
+            "timestamp" if dialect == Dialect::MySql => Self::ZonedTimestamp,
+            "timestamp" if !is_sqlite && has(&["with time zone"]) => Self::ZonedTimestamp,
+            "timestamp" | "timestamptz" | "datetime" => Self::Timestamp,
             _ if !is_sqlite => Self::Text,
             // SQLite takes any name for a type, and goes by these parts of it.
             _ if has(&["int"]) => Self::Whole,

@@ -90,7 +90,7 @@ impl Records {
             return Err(Fault::At(
                 line,
                 format!(
-                    "this is not text in {wanted}; save the file as CSV in UTF-8, or name its encoding, as in `encoding: windows-1252` or `utf-16le`"
+                    "this has a NUL, or is not text in {wanted}; save the file as CSV in UTF-8, or name its encoding, as in `encoding: windows-1252` or `utf-16le`"
                 ),
             ));
         };

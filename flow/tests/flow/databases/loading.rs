@@ -210,6 +210,25 @@ tasks:
     );
 }
 
+#[tokio::test]
+async fn sqlite_stores_times_in_utc_and_never_turns_a_code_into_a_number() {
+    let rig = Rig::new().await;
+    let yaml = r#"
+tasks:
+  kept:
+    outputs: [seen, code, kind]
+    sql:
+      source: db
+      load: { file: a.csv, table: a, before: "create table a (seen datetime, code, amount)" }
+      query: select seen, code, typeof(amount) as kind from a
+  changed: { needs: kept, sql: { source: db, load: { file: a.csv, table: b, before: "create table b (code string)" } } }
+"#;
+    rig.write("a.csv", "seen,code,amount\n2026-01-31T22:00:00.5-03:30,007,12\n");
+    let run = rig.run(&on("app.db", yaml)).await;
+    assert_eq!(run.shown_outputs("kept").await, "code=007 kind=integer seen=2026-02-01 01:30:00.5");
+    assert_contains(run.error("changed").await, "`007` in the column `code` would be stored as");
+}
+
 #[test]
 fn a_load_is_checked_with_its_file() {
     for (keys, words) in [
