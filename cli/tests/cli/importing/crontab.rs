@@ -79,6 +79,11 @@ fn output_is_mailed_to_the_address_that_was_set_above() {
     );
     assert_eq!(body.trim_end(), "42");
     assert!(!home.path("jobs/run").exists());
+
+    home.write("mail.txt", "");
+    assert_eq!(import(&home, "MAILTO=ops\n@daily -n ls missing\n"), ["ls"]);
+    assert_eq!(home.run("run jobs/ls.yaml").code, 1);
+    assert_contains(home.read("mail.txt"), "missing");
 }
 
 #[test]

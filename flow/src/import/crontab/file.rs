@@ -85,8 +85,7 @@ impl Writer {
         }
         put(2, "on_interrupt", json!("fail"));
         if let Some(script) = mail_script(&name, settings) {
-            let event = if settings.mails_only_failures { "failure" } else { "output" };
-            lines.extend(["alerts:".to_owned(), format!("  - on: {event}")]);
+            lines.extend(["alerts:", "  - on: output"].map(str::to_owned));
             lines.extend(indented(entry("shell", &json!(script)), 2));
         }
         let (file_name, text) = (format!("{name}.yaml"), lines.join("\n") + "\n");
@@ -180,7 +179,11 @@ fn mail_script(name: &str, settings: &Settings) -> Option<String> {
         ("Content-Transfer-Encoding", settings.get("CONTENT_TRANSFER_ENCODING")),
         ("Auto-Submitted", Some("auto-generated")),
     ];
-    let mut script = "printf '%s\\n' \\\n".to_owned();
+    let mut script = String::new();
+    if settings.mails_only_failures {
+        script += "[ -n \"$WORKCHAIN_ALERT_ERROR\" ] || exit 0\n";
+    }
+    script += "printf '%s\\n' \\\n";
     for (header, value) in headers {
         let quoted = |value: &str| format!("  '{header}: {}' \\\n", value.replace('\'', r"'\''"));
         script.extend(value.map(quoted));

@@ -179,6 +179,7 @@ fn user(rest: &mut &str, reading: &Reading) -> Result<Option<String>, Mistake> {
     let is_name = word.starts_with(|it: char| it.is_alphanumeric() || it == '_')
         && word.chars().all(|it| it.is_alphanumeric() || "_-.@$".contains(it));
     let next = after.split(BLANKS).next().unwrap_or_default();
+    let may_be_user = || is_account(word) || !is_command(word);
     let may_follow_user = || next.contains(['/', '=', '[', '(']) || next == "." || is_command(next);
     match reading {
         Reading::User(owner) => Ok(owner.clone()),
@@ -191,13 +192,23 @@ fn user(rest: &mut &str, reading: &Reading) -> Result<Option<String>, Mistake> {
                 .help("if this crontab has no users, say `--form user`"))
         }
         Reading::Unknown if !is_name || after.is_empty() || next.starts_with('-') => Ok(None),
-        Reading::Unknown if word == "root" || (!is_command(word) && may_follow_user()) => {
+        Reading::Unknown if word == "root" || (may_be_user() && may_follow_user()) => {
             Err(Mistake::new(format!("`{word}` could be a user or a program")).help(
                 "say `--form system` if a user follows the times of each line, or else `--form user`",
             ))
         }
         Reading::Unknown => Ok(None),
     }
+}
+
+#[cfg(unix)]
+fn is_account(word: &str) -> bool {
+    matches!(nix::unistd::User::from_name(word), Ok(Some(_)))
+}
+
+#[cfg(not(unix))]
+fn is_account(_: &str) -> bool {
+    false
 }
 
 fn is_command(word: &str) -> bool {
