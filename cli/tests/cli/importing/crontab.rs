@@ -107,13 +107,15 @@ fn jobs_are_named_after_what_they_run() {
 0 3 * * * test -x /usr/sbin/anacron || { cd / && run-parts --report /etc/cron.weekly; }
 0 4 * * * LANG=C flock -n /tmp/lock timeout 5m $HOME/bin/backup.sh home
 0 5 * * * $HOME/bin/backup.sh mail
+@daily curl -fsS https://me:word@example.org/ping?a=b
+@daily curl https://status.test
 0 6 * * * sync
 0 7 * * * sync
 0 7 * * * sync
 ";
     assert_eq!(
         import(&Home::new(), crontab).join(" "),
-        "report run-parts-cron-daily run-parts-cron-weekly backup-home backup-mail sync sync-2"
+        "report run-parts-cron-daily run-parts-cron-weekly backup-home backup-mail curl-example curl-status sync sync-2"
     );
 }
 
@@ -143,7 +145,7 @@ fn the_printed_command_deploys_the_times_of_the_crontab() {
 fn what_does_not_carry_over_is_named_once_with_its_line() {
     let home = Home::new();
     let crontab = "RANDOM_DELAY=10\n0 0 31 2 * a.sh\n@reboot b.sh &\n\
-                   @daily PGPASSWORD=abc c.sh 'x & y' 2>&1 && true\n";
+                   @daily PGPASSWORD=abc c.sh 'x & y' 2>&1 && true\n@daily date +%F\n";
     home.write("crontab", crontab);
     let printed = home.ok("import crontab");
     for words in [
@@ -152,6 +154,7 @@ fn what_does_not_carry_over_is_named_once_with_its_line() {
         "line 3: what the job leaves running",
         "leaves running",
         "line 4: the command seems to hold a secret",
+        "line 5: a `%` cuts the command short",
         "with no MAILTO",
     ] {
         assert_eq!(printed.matches(words).count(), 1, "{words}: {printed}");

@@ -75,6 +75,13 @@ impl Writer {
         put(0, "tasks", Value::Null);
         put(1, &name, Value::Null);
         put(2, "command", json!(command(job)));
+        if !job.input.is_empty() {
+            put(
+                2,
+                "description",
+                json!("The last two words are the shell's command and its input."),
+            );
+        }
         put(2, "dir", json!(settings.get("HOME").map_or("~/".into(), plain_text)));
         if let Some(user) = &settings.user {
             put(2, "user", json!(user));
@@ -205,7 +212,12 @@ fn notes(jobs: &[Job]) -> Vec<Note> {
     for job in jobs {
         notes.extend(job.notes.iter().map(|(kind, message)| note(*kind, Some(job.line), message)));
     }
-    let Job { line, command, settings, .. } = &jobs[0];
+    let Job { line, command, input, settings, .. } = &jobs[0];
+    // This is what `date +%F` comes to, or a `%` in quotes.
+    if !input.is_empty() && (command.ends_with('+') || shlex::split(command).is_none()) {
+        let message = "a `%` cuts the command short, as it did under cron; if that is not meant, write `\\%` and import it again";
+        notes.push(note(NoteKind::Differs, Some(*line), message));
+    }
     if has_background(command) {
         let message = "what the job leaves running with `&` is ended with it; take the `&` out, or start that with `setsid`";
         notes.push(note(NoteKind::Differs, Some(*line), message));

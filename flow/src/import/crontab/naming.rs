@@ -65,16 +65,19 @@ fn words(command: &str) -> (String, Vec<String>) {
         });
         let is_main = |word: &&str| !PREPARING.contains(word);
         if let Some(program) = program.filter(is_main).and_then(stem) {
-            // What has these signs may be a password, or a part of one.
-            let is_plain = |word: &&str| {
-                !word.contains(['=', '@', '$'])
-                    && (!word.starts_with('-') || word.starts_with("--"))
-            };
-            let is_word = |word: &String| !word.contains(|it: char| it.is_ascii_digit());
-            return (program, words.filter(is_plain).filter_map(stem).filter(is_word).collect());
+            return (program, words.filter_map(argument).collect());
         }
     }
     ("job".into(), Vec::new())
+}
+
+/// The name of an argument, which for a URL is that of its host. What may be a password has none.
+fn argument(word: &str) -> Option<String> {
+    let url = url::Url::parse(word).ok();
+    let word = url.as_ref().and_then(url::Url::host_str).unwrap_or(word);
+    let is_plain =
+        !word.contains(['=', '@', '$']) && (!word.starts_with('-') || word.starts_with("--"));
+    stem(word).filter(|name| is_plain && !name.contains(|it: char| it.is_ascii_digit()))
 }
 
 /// The last part of a path without its ending, as it can stand in a file's name.
