@@ -229,6 +229,26 @@ tasks:
     assert_contains(run.error("changed").await, "`007` in the column `code` would be stored as");
 }
 
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn postgres_never_drops_an_offset() {
+    let rig = Rig::new().await;
+    let yaml = r#"
+tasks:
+  kept:
+    outputs: utc
+    sql:
+      source: db
+      load: { file: a.csv, table: zoned, before: "create temp table zoned (seen timestamptz)" }
+      query: select seen at time zone 'UTC' as utc from zoned
+  lost: { sql: { source: db, load: { file: a.csv, table: plain, before: "create temp table plain (seen timestamp)" } } }
+"#;
+    rig.write("a.csv", "seen\n2026-01-31 22:00 +0530\n");
+    let run = rig.run(&on(&server("WORKCHAIN_TEST_POSTGRES"), yaml)).await;
+    assert_eq!(run.shown_outputs("kept").await, "utc=2026-01-31 16:30:00");
+    assert_contains(run.error("lost").await, "would lose its offset");
+}
+
 #[test]
 fn a_load_is_checked_with_its_file() {
     for (keys, words) in [
