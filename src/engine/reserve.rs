@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use super::Txn;
-use crate::model::{LaneKey, Phases, Registration, RunId, WorkId, WorkRow, WorkerId};
+use crate::model::{LaneKey, Phase, Phases, Registration, RunId, WorkId, WorkRow, WorkerId};
 use crate::store::{NO_LIMIT, Select};
 use crate::{Error, Result};
 
@@ -46,6 +46,10 @@ impl Txn<'_> {
         let Some(Registration { record, .. }) = self.store.worker(worker)? else { return Ok(()) };
         for id in works {
             let row = self.work(id)?;
+            // It was stored as already done.
+            if row.phase == Phase::Succeeded && row.starts == 0 {
+                continue;
+            }
             let lane = self.lane_of(&row)?;
             let is_able = record.filter.cover(&lane)
                 && lane.requires.iter().all(|it| it.is_device() || record.met.contains(it));

@@ -113,6 +113,10 @@ impl Checker<'_, '_> {
             self.refuse(mistake, node);
         }
         let text = node.key();
+        // Most texts have neither, and then no regular expression needs to be compiled.
+        if !text.contains(['$', '{']) {
+            return;
+        }
         if find_all!(r"(?:^|[^$])(\$\[\s*\+?%[A-Za-z])", text).next().is_some() {
             let mistake = Mistake::new("a `$[...]` with `%` is plain text");
             self.refuse(
