@@ -28,10 +28,10 @@ use crate::worker::block_on;
 use crate::{
     Activity, Backfill, Backlog, Batch, Chain, ClaimedWork, Condition, Counts, Definition,
     DefinitionInfo, Enqueued, Filter, Job, Limit, LinkedWork, Listing, Middleware, Page, Parent,
-    QueueBuilder, QueueInfo, Receipt, Recipient, Remaining, Result, Retention, RunId, RunInfo,
-    RunListing, RunProgress, Schedule, ScheduleInfo, Scope, Service, Signal, Signalled, StepInfo,
-    Updated, VersionDetail, Waiting, WakeUpInfo, Work, WorkDetail, WorkId, WorkInfo, WorkerBuilder,
-    WorkerInfo,
+    Position, QueueBuilder, QueueInfo, Receipt, Recipient, Remaining, Result, Retention, RunId,
+    RunInfo, RunListing, RunProgress, Schedule, ScheduleInfo, Scope, Service, Signal, Signalled,
+    StepInfo, Updated, VersionDetail, Waiting, WakeUpInfo, Work, WorkDetail, WorkId, WorkInfo,
+    WorkerBuilder, WorkerInfo,
 };
 
 /// Blocking methods that call the async ones of `$inner`, which is the field `.0`.
@@ -192,6 +192,7 @@ impl Queue {
         fn list_linked(listing: impl Into<Listing>) -> Vec<LinkedWork>;
         fn queues() -> Vec<QueueInfo>;
         fn backlog() -> Vec<Backlog>;
+        fn upcoming(most: usize) -> Vec<WorkInfo>;
         fn activity(since: SystemTime) -> Activity;
         fn workers() -> Vec<WorkerInfo>;
         fn log(id: WorkId, from: u64, most: u64) -> Vec<u8>;
@@ -201,6 +202,7 @@ impl Queue {
         fn run_now(target: impl Into<Filter>) -> u64;
         fn update(id: WorkId, work: Work) -> Updated;
         fn edit(id: WorkId, edit: impl FnMut(Work) -> Work) -> Updated;
+        fn reorder(id: WorkId, position: Position) -> ();
         fn pause(scope: impl Into<Scope>) -> ();
         fn resume(scope: impl Into<Scope>) -> ();
         fn is_paused(scope: impl Into<Scope>) -> bool;
@@ -215,6 +217,7 @@ impl Queue {
         fn remove_record(name: impl Into<String>) -> bool;
         fn retention() -> Retention;
         fn prune(older_than: Duration) -> u64;
+        fn prune_runs(runs: impl IntoIterator<Item = RunId>) -> Vec<RunId>;
         fn prune_expired() -> u64;
         fn compact() -> u64;
 
@@ -236,6 +239,7 @@ impl Queue {
         fn remove_schedule(schedule: impl Into<String>) -> bool;
         fn set_schedule_enabled(schedule: impl Into<String>, enabled: bool) -> ();
         fn run_schedule_now(schedule: impl Into<String>) -> Receipt;
+        fn schedules_tagged(tag: impl Into<String>) -> Vec<String>;
         fn schedules() -> Vec<ScheduleInfo>;
         fn backfill(schedule: impl Into<String>, from: SystemTime, to: SystemTime, at_once: u32) -> Vec<Receipt>;
         fn start_backfill(backfill: Backfill) -> Vec<Receipt>;

@@ -83,11 +83,11 @@ pub use model::{
     Activity, Attempt, AttemptEnd, Backfill, Backlog, Backoff, Batching, Chain, CleanUp, Condition,
     Counts, Definition, DefinitionInfo, DerivedJob, Enqueued, Existing, FailedWork, Failure,
     Filter, Graph, Job, Limit, LinkedWork, Listing, Merger, Missed, Node, Overlap, Page, Parent,
-    PendingStep, QueueInfo, Receipt, Received, Recipient, Remaining, Retention, RunId, RunInfo,
-    RunListing, RunProgress, Schedule, ScheduleInfo, Scope, Signal, Signalled, SlotOutcome,
-    SlotRecord, State, StepInfo, StepKind, StopReason, Throughput, Updated, Verdict, VersionDetail,
-    VersionInfo, VersionWork, Waiting, When, WhenFull, Work, WorkDetail, WorkId, WorkInfo,
-    WorkerInfo, WorkerState,
+    PendingStep, Position, QueueInfo, Receipt, Received, Recipient, Remaining, Retention, RunId,
+    RunInfo, RunListing, RunProgress, Schedule, ScheduleInfo, Scope, Signal, Signalled,
+    SlotOutcome, SlotRecord, State, StepInfo, StepKind, StopReason, Throughput, Updated, Verdict,
+    VersionDetail, VersionInfo, VersionWork, Waiting, When, WhenFull, Work, WorkDetail, WorkId,
+    WorkInfo, WorkerInfo, WorkerState,
 };
 #[cfg(any(feature = "sqlx-sqlite", feature = "sqlx-postgres"))]
 pub use queue::SqlxTransaction;

@@ -34,6 +34,28 @@ impl LogReader {
         Ok(())
     }
 
+    /// Skips all but the last `lines` lines of what the work has logged so far. It reads the log from
+    /// its end, and no further back than it must.
+    pub async fn skip_to_last(&mut self, work: WorkId, lines: usize) -> Result<()> {
+        const STEP: u64 = 16 << 10;
+        let length = self.operations.find_task(work.into()).await?.log_length();
+        // The last byte ends the last line, whatever it is.
+        let (mut start, mut end, mut missing) = (length, length.saturating_sub(1), lines);
+        while missing > 0 && start > 0 {
+            start = end.saturating_sub(STEP);
+            let bytes = self.operations.log(work.into(), start, end - start).await?;
+            let breaks = bytes.iter().enumerate().rev().filter(|(_, byte)| **byte == b'\n');
+            let (found, earliest) =
+                breaks.take(missing).fold((0, 0), |(count, _), (at, _)| (count + 1, at));
+            (end, missing) = (start, missing - found);
+            if missing == 0 {
+                start += earliest as u64 + 1;
+            }
+        }
+        self.offsets.insert(work, start);
+        Ok(())
+    }
+
     /// Reads up to `max` bytes that have not been returned yet. An unfinished last line is kept for
     /// a later read, unless `with_partial_line` is set.
     pub async fn read_new(

@@ -4,30 +4,35 @@ mod app;
 mod commands;
 mod draw;
 mod dry_run;
+mod editor;
 mod explain;
 mod foreground;
 mod full_disk;
 mod log_reader;
+mod offer;
 mod open_files;
 mod outdated;
 mod output;
+mod overview;
+mod possible_values;
+mod program;
 mod report;
+mod selection;
 mod server;
 mod signals;
+mod table;
 mod target;
 mod warnings;
 
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::Parser;
-
 use crate::app::{App, Exit};
 use crate::commands::Arguments;
 
 fn main() -> ExitCode {
     let Arguments { db, key_file, json, command } =
-        Arguments::try_parse().unwrap_or_else(|error| exit_with_usage_error(error));
+        commands::parse(std::env::args_os()).unwrap_or_else(|error| exit_with_usage_error(error));
     let app = App::new(db, key_file, json);
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)

@@ -67,13 +67,11 @@ impl Output {
         head: [&str; N],
         rows: impl IntoIterator<Item = [String; N]>,
     ) {
-        let mut table = comfy_table::Table::new();
-        table
-            .load_style(comfy_table::presets::NOTHING)
-            .set_header(head)
-            .add_rows(rows.into_iter().map(|row| row.map(|cell| one_line(&cell))));
-        table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-        self.line(table.trim_fmt());
+        let rows = rows.into_iter().map(|row| row.map(|cell| one_line(&cell)).to_vec());
+        let rows = Vec::from_iter([head.map(str::to_owned).to_vec()].into_iter().chain(rows));
+        // A pipe gets every cell whole.
+        let size = io::stdout().is_terminal().then(|| console::Term::stdout().size_checked());
+        self.line(crate::table::render(&rows, size.flatten().map(|(_, width)| width.into())));
     }
 
     /// Prints the value with `--json`. Without it, prints the table, or `none` if there are no

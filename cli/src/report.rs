@@ -1,15 +1,16 @@
-//! A run as a headline, and its tasks as a table.
+//! A run as a headline, and tasks, steps and workers as the rows of tables.
 
 use std::time::Duration;
 
 use anyhow::Result;
 use workchain::{RunInfo, State};
-use workchain_flow::operations::{Operations, Task, TaskStep, Time};
+use workchain_flow::operations::{Operations, Task, TaskStep, Time, Worker};
 
 use crate::output::{coloured, duration, local_time, one_line};
 
 pub const TASK_COLUMNS: [&str; 6] = ["ID", "TASK", "STATE", "TRIES", "TOOK", "NOTE"];
 pub const STEP_COLUMNS: [&str; 6] = ["STEP", "KIND", "STATE", "STARTED", "TOOK", "RESULT"];
+pub const WORKER_COLUMNS: [&str; 6] = ["HOST", "PROCESS", "GROUPS", "LOAD", "STATE", "LAST SEEN"];
 
 /// Such as `run 7 (nightly) succeeded after 1.2s`.
 pub async fn headline(operations: &Operations, stored: &RunInfo) -> Result<String> {
@@ -46,6 +47,17 @@ pub fn step_row(step: &TaskStep) -> [String; 6] {
     };
     let (started, took) = (local_time(step.started_at), took.map(duration).unwrap_or_default());
     [step.name.clone(), step.kind.into(), step.state.into(), started, took, result]
+}
+
+pub fn worker_row(worker: &Worker, now: Time) -> [String; 6] {
+    let seen = match worker.last_seen.map(|seen| seen.seconds_until(now) as u64) {
+        None => String::new(),
+        Some(0) => "now".to_owned(),
+        Some(seconds) => format!("{} ago", duration(Duration::from_secs(seconds))),
+    };
+    let (groups, state) = (worker.groups.join(", "), worker.state.to_owned());
+    let load = format!("{} of {}", worker.running, worker.concurrency);
+    [worker.host.clone(), worker.process.to_string(), groups, load, state, seen]
 }
 
 fn note(task: &Task) -> String {

@@ -37,6 +37,26 @@ impl Target {
         }
     }
 
+    pub fn whole(runs: Vec<RunInfo>) -> Vec<Self> {
+        runs.into_iter().map(|run| Self { run, task: None }).collect()
+    }
+
+    /// The task that was named, or else the only task of the run.
+    pub async fn one_task(&self, queue: &Queue) -> Result<WorkInfo> {
+        if let Some(task) = &self.task {
+            return Ok(task.clone());
+        }
+        let mut works = works_of(queue, &self.run).await?;
+        works.retain(|work| matches!(Role::of(work), Role::Task(_) | Role::Foreign));
+        match <[_; 1]>::try_from(works) {
+            Ok([only]) => Ok(only),
+            Err(_) => {
+                let run = self.run.id();
+                bail!("run {run} has several tasks; give the id of one, which `status {run}` shows")
+            }
+        }
+    }
+
     pub fn filter(&self) -> Filter {
         self.task.as_ref().map_or_else(|| self.run.id().into(), |task| task.id().into())
     }

@@ -3,11 +3,20 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use workchain::{Chain, Work};
+use jiff::tz::TimeZone;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use workchain::{Batch, Chain, Queue, Schedule, Work, WorkDetail};
 
 use crate::file::{Edition, Environment, RunContext, Settings, Step, kind_of};
-use crate::run::looks_secret;
+use crate::load::{check_name, zone_name, zone_named};
+use crate::run::{Entry, Registry, looks_secret};
 use crate::text::Template;
+use crate::{Mistake, Result, Role};
+
+/// The type that every added command is stored as, a line for the shell too. Types take turns on a
+/// worker, so commands of two types would not start in the order in which they were added.
+const COMMAND: &str = "command";
 
 /// The tag of a command that is stored with variables which look like secrets.
 pub const HOLDS_SECRETS: &str = "holds-secrets";
@@ -35,19 +44,104 @@ impl Added {
         variables.filter(|(name, value)| looks_secret(name, value)).map(|it| it.0.clone()).collect()
     }
 
+    /// The command that a stored task runs, or `None` if it was not stored as an `Added`.
+    ///
+    /// # Errors
+    /// Those of [`Queue::params`].
+    pub async fn of(queue: &Queue, task: &WorkDetail) -> Result<Option<Self>> {
+        let (Role::Task(task_type), Ok(step)) = (Role::of(task), task.input::<Step>()) else {
+            return Ok(None);
+        };
+        let RunContext { settings, within, .. } = queue.params(task.run()).await?;
+        // A workflow has the folder of its file.
+        let Some(dir) = within.dir.filter(|_| settings.dir.as_os_str().is_empty()) else {
+            return Ok(None);
+        };
+        let line = match task_type {
+            COMMAND => line_in(&step.spec).map(|(_, line)| line),
+            "shell" | "powershell" => Some(&step.spec),
+            _ => return Ok(None),
+        };
+        let words = match line {
+            Some(line) => Vec::from_iter(line.as_str().map(str::to_owned)),
+            None => {
+                let words = Vec::<Template>::deserialize(&step.spec).unwrap_or_default();
+                words.iter().filter_map(Template::as_literal).map(str::to_owned).collect()
+            }
+        };
+        let mut withheld = Vec::new();
+        let environment = within.environment.map(|Environment { variables, secrets }| {
+            withheld.extend(secrets.into_iter().filter(|name| !variables.contains_key(name)));
+            variables
+        });
+        Ok(Some(Self { words, is_shell_line: line.is_some(), dir, environment, withheld }))
+    }
+
+    /// Gives these words to the `work` of a stored command, within [`Queue::edit`]. Its folder and its
+    /// environment stay as they are.
+    pub fn rewrite(&self, stored: &WorkDetail, work: Work) -> Work {
+        let spec = match Role::of(stored) {
+            Role::Task(COMMAND) => self.spec(),
+            // An earlier version stored a line as a task of the shell's own type, which it keeps.
+            _ if self.is_shell_line => self.words.join(" ").into(),
+            Role::Task("powershell") => {
+                let quoted = self.words.iter().map(|it| format!(" '{}'", it.replace('\'', "''")));
+                format!("&{}", String::from_iter(quoted)).into()
+            }
+            _ => {
+                let quoted = self.words.iter().map(|it| format!("'{}'", it.replace('\'', r"'\''")));
+                Vec::from_iter(quoted).join(" ").into()
+            }
+        };
+        work.input(Step { spec, ..stored.input().unwrap_or_default() })
+    }
+
+    fn spec(&self) -> Value {
+        match self.is_shell_line {
+            true => {
+                json!({ if cfg!(windows) { "powershell" } else { "shell" }: self.words.join(" ") })
+            }
+            false => self.words.iter().map(|it| Template::literal(it).to_string()).collect(),
+        }
+    }
+
+    /// Saves a schedule that runs the command at the slots of a cron expression, and calls its runs
+    /// `name` too. With no `zone`, the slots are in this machine's.
+    ///
+    /// # Errors
+    /// Those of [`Queue::schedule`], and [`Error::Invalid`](crate::Error::Invalid) if the name cannot
+    /// be used, or a schedule or a deployed workflow has it.
+    pub async fn schedule(
+        self,
+        queue: &Queue,
+        name: &str,
+        (cron, zone): (&str, Option<&str>),
+        options: impl FnOnce(Work) -> Work,
+    ) -> Result<()> {
+        check_name(name)?;
+        let zone = match zone {
+            Some(zone) => zone_named(zone)?,
+            None => zone_name(&TimeZone::system())?.to_owned(),
+        };
+        let chain = self.chain(|work| options(work).label(name)).label(name);
+        let mut batch = Batch::new();
+        batch.require_definition(name, None);
+        batch.require_schedule(name, None);
+        batch.schedule(Schedule::cron(name, cron, zone).chain(chain));
+        match queue.commit(batch).await {
+            Err(workchain::Error::Changed { .. }) => {
+                let reason = format!("there is a schedule or a deployed workflow `{name}` already");
+                Err(Mistake::new(reason).help("choose another name, or `remove` that first").into())
+            }
+            saved => Ok(saved?),
+        }
+    }
+
     /// The chain that runs the command. `options` can change its one work, which has a single
     /// attempt.
     pub fn chain(self, options: impl FnOnce(Work) -> Work) -> Chain {
         let (name, secrets) = (self.name(), self.secrets());
-        let (task_type, spec) = match self.is_shell_line {
-            true => {
-                (if cfg!(windows) { "powershell" } else { "shell" }, self.words.join(" ").into())
-            }
-            false => {
-                ("command", self.words.iter().map(|it| Template::literal(it).to_string()).collect())
-            }
-        };
-        let mut work = Step { spec, ..Step::default() }.work(kind_of(task_type), &name);
+        let mut work = Step { spec: self.spec(), ..Step::default() }.work(kind_of(COMMAND), &name);
         let settings =
             Settings { name: name.clone(), edition: Edition::CURRENT, ..Settings::default() };
         let mut run_context = RunContext { settings, ..RunContext::default() };
@@ -63,7 +157,8 @@ impl Added {
         Chain::from(options(work)).label(name).params(run_context)
     }
 
-    fn name(&self) -> String {
+    /// What its run and its task are called: the start of its text.
+    pub fn name(&self) -> String {
         let mut line = self.words.join(" ").replace(char::is_control, " ");
         if let Some((cut, _)) = line.char_indices().nth(100) {
             // A URL that is cut in two could show a password that would no longer be recognized and
@@ -73,4 +168,17 @@ impl Added {
         }
         if line.is_empty() { "command".to_owned() } else { line }
     }
+}
+
+/// The shell's type and the line, if this is the spec of an added line.
+fn line_in(spec: &Value) -> Option<(&String, &Value)> {
+    spec.as_object()?.iter().next()
+}
+
+/// If the step is an added line for the shell, makes it one of the shell's type, and gives that type.
+pub(crate) fn as_shell_task(registry: &Registry, kind: &str, step: &mut Step) -> Option<Entry> {
+    let (shell, line) = line_in(&step.spec).filter(|_| kind == kind_of(COMMAND))?;
+    let entry = *registry.task_types.get(shell.as_str())?;
+    step.spec = line.clone();
+    Some(entry)
 }

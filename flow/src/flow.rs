@@ -14,7 +14,7 @@ use crate::run::{
     self, AlertChannel, DataSource, Entry, Files, Registry, RemoteType, ResourceStore, Shape,
     TaskType, Watchers, WorkerDir, WorkerShared,
 };
-use crate::{Draft, Imported, Result, alerts, engines, sql, tasks};
+use crate::{Draft, Imported, Result, added, alerts, engines, sql, tasks};
 
 /// The task types, alert channels, data sources and resource stores that workflows can use.
 ///
@@ -272,9 +272,11 @@ impl Flow {
         for (name, entry) in task_types.chain(channels).chain(unnamed) {
             let (of_task, of_clean_up, watchers) =
                 (shared.clone(), shared.clone(), watchers.clone());
-            worker = worker.handle_named(kind_of(&name), move |context: Context, step: Step| {
-                run::attempt(of_task, watchers, entry, context, step)
-            });
+            worker =
+                worker.handle_named(kind_of(&name), move |context: Context, mut step: Step| {
+                    let shell = added::as_shell_task(&of_task.registry, context.kind(), &mut step);
+                    run::attempt(of_task, watchers, shell.unwrap_or(entry), context, step)
+                });
             if matches!(entry.shape, Shape::Process | Shape::Remote) {
                 worker = worker.clean_up(kind_of(&name), move |context, it: CleanUp<Value>| {
                     run::clean_up(of_clean_up, entry, context, it.checkpoint)

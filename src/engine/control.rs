@@ -3,6 +3,7 @@
 use super::Txn;
 use crate::model::{
     Decision, Filter, Limit, Phase, Retention, Scope, State, Updated, ValueField, Work, WorkId,
+    WorkRow,
 };
 use crate::{Error, Result};
 
@@ -96,6 +97,9 @@ impl Txn<'_> {
         self.store.set_value(&mut row, ValueField::Input, work.input.as_ref())?;
         self.store.save_request(&row, &old)?;
         self.count_backlog_bytes(&row, 1)?;
+        if let (Some(was), Some(is)) = (&old.label, &work.options.label) {
+            self.relabel_run(&row, was, is)?;
+        }
         // A new deadline counts from the same first start; so does a new delay from the same moment.
         if row.starts > 0 {
             let first_start =
@@ -128,5 +132,20 @@ impl Txn<'_> {
         self.reserve_works([id], worker)?;
         self.propagate()?;
         Ok(if row.phase.is_running() { Updated::AppliedToNextAttempt } else { Updated::Applied })
+    }
+
+    /// A run that has the label of its first work goes on having it, unless it is a definition's.
+    fn relabel_run(&mut self, work: &WorkRow, was: &str, is: &str) -> Result<()> {
+        if was == is || work.id != work.run.work(0) {
+            return Ok(());
+        }
+        let run = self.run(work.run)?;
+        let has_definition =
+            run.details().origin.as_ref().is_some_and(|it| it.definition.is_some());
+        if has_definition || run.label.as_deref() != Some(was) {
+            return Ok(());
+        }
+        self.run_mut(work.run)?.label = Some(is.to_owned());
+        self.store.save_run_label(work.run, is)
     }
 }

@@ -70,6 +70,7 @@ impl Txn<'_> {
 
         let mut label = None;
         if placement.root.is_none() {
+            placement.details.paused |= plan.is_paused();
             let origin = &mut placement.details.origin;
             *origin = origin.take().or_else(|| plan.origin().cloned());
             let definition = origin.as_ref().and_then(|origin| origin.definition.as_ref());

@@ -3,8 +3,8 @@
 use super::catalog::{self, StoredRules};
 use crate::model::{
     Counts, DefinitionInfo, Filter, Json, Limit, LinkedWork, Listing, Page, Phase, Retention,
-    RunId, RunInfo, RunProgress, RunRow, ScheduleInfo, ScheduleRecord, Scope, State, ValueField,
-    Work, WorkDetail, WorkId, WorkInfo, WorkRow, bounds,
+    RunId, RunInfo, RunProgress, RunRow, ScheduleInfo, ScheduleRecord, Scheduled, Scope, State,
+    ValueField, Work, WorkDetail, WorkId, WorkInfo, WorkRow, bounds,
 };
 use crate::store::{ALL_IDS, NO_LIMIT, Section, SelectRuns, Snapshot};
 use crate::{Error, Result};
@@ -215,6 +215,18 @@ pub(crate) fn schedules(store: &mut dyn Snapshot) -> Result<Vec<ScheduleInfo>> {
         ScheduleInfo { name, record, is_definition_disabled }
     };
     Ok(store.schedules(None)?.into_iter().map(info).collect())
+}
+
+pub(crate) fn schedules_tagged(store: &mut dyn Snapshot, tag: &str) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    for (name, _) in store.schedules(None)? {
+        if let Some(Scheduled::Chain(plan)) = catalog::get(store, Section::Scheduled, &name)?
+            && plan.nodes.iter().any(|node| node.work.options.tags.iter().any(|own| own == tag))
+        {
+            names.push(name);
+        }
+    }
+    Ok(names)
 }
 
 pub(crate) fn retention(store: &mut dyn Snapshot) -> Result<Retention> {

@@ -26,6 +26,7 @@ mod handle;
 mod keys;
 pub(crate) mod look;
 mod marks;
+pub(crate) mod order;
 pub(crate) mod outputs;
 mod overlap;
 pub(crate) mod overview;

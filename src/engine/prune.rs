@@ -70,6 +70,65 @@ impl Txn<'_> {
         Ok(goes_on || self.store.release_space()?)
     }
 
+    /// Deletes about `budget` works of these runs, from the last run back, whatever their age.
+    /// Returns how many of the runs it has yet to deal with, and those that it has deleted.
+    pub(crate) fn prune_runs(
+        &mut self,
+        mut runs: &[RunId],
+        budget: usize,
+    ) -> Result<(usize, Vec<RunId>)> {
+        // A retry may be about to revive them.
+        if self.marks()?.is_some() {
+            return Err(Error::Busy);
+        }
+        self.forget_runs()?;
+        let (mut batch, mut deleted) = (Deletion { budget, final_states: Vec::new() }, Vec::new());
+        while let Some((&id, earlier)) = runs.split_last()
+            && batch.budget > 0
+        {
+            match self.prunable(id)? {
+                None => batch.budget -= 1,
+                Some((mut run, expansions)) => {
+                    match self.delete(&mut run, expansions, &mut batch)? {
+                        true => deleted.push(id),
+                        false => break,
+                    }
+                }
+            }
+            runs = earlier;
+        }
+        self.keep_final_states(batch.final_states)?;
+        if !deleted.is_empty() {
+            self.store.delete_empty_lanes()?;
+        }
+        Ok((runs.len(), deleted))
+    }
+
+    /// Locks a run, and gives it with its expansions if it has finished and no stored run needs it.
+    fn prunable(&mut self, id: RunId) -> Result<Option<(RunRow, Vec<RunRow>)>> {
+        if let Some(name) = self.store.run(id)?.and_then(|run| run.details().name.clone()) {
+            self.lock(LockKey::Name(&name))?;
+        }
+        let is_finished = |run: &RunRow| run.root.is_none() && run.finished_at.is_some();
+        let Some(run) = self.store.locked_run(id)?.filter(is_finished) else { return Ok(None) };
+        let expansions = self.expansions_of(&run)?;
+        let stays =
+            !run.details().pruning && self.is_needed(&run, &expansions, [Millis::MIN; 2])?;
+        Ok((!stays).then_some((run, expansions)))
+    }
+
+    /// Gives a part of the free space back, and returns whether there was any.
+    pub(crate) fn release_space(&mut self) -> Result<bool> {
+        self.store.release_space()
+    }
+
+    fn expansions_of(&mut self, run: &RunRow) -> Result<Vec<RunRow>> {
+        match run.details().added {
+            0 => Ok(Vec::new()),
+            _ => self.store.runs(SelectRuns::Within(run.id), NO_LIMIT),
+        }
+    }
+
     /// Deletes a run at once, whatever the retention. No other run may depend on it.
     pub(super) fn delete_finished_run(&mut self, id: RunId) -> Result<()> {
         let mut run = self.run(id)?.clone();
@@ -108,10 +167,7 @@ impl Txn<'_> {
                 self.store.runs(SelectRuns::Finished { failed, after, until }, batch.budget)?
             {
                 let place = (run.finished_at.unwrap_or(0), run.id);
-                let expansions = match run.details().added {
-                    0 => Vec::new(),
-                    _ => self.store.runs(SelectRuns::Within(run.id), NO_LIMIT)?,
-                };
+                let expansions = self.expansions_of(&run)?;
                 let name = run.details().name.as_deref();
                 let own_cutoff = run.label.as_ref().and_then(|label| cutoffs_by_label.get(label));
                 let is_kept = own_cutoff.is_some_and(|&cutoff| place.0 > cutoff);

@@ -156,7 +156,7 @@ impl Chain {
 
     /// Puts chains side by side, so that a next step depends on the last step of each.
     ///
-    /// What any of them says of its run applies to the whole: a unique name, fail-fast, a label,
+    /// What any of them says of its run applies to the whole: a unique name, fail-fast, a pause, a label,
     /// a slot and each parameter. Where two disagree, the enqueue is refused, unless the whole has
     /// been given a label, slot or parameters of its own. A chain's [tags](Self::tag), conditions,
     /// queue and priority stay with its own work.
@@ -250,6 +250,12 @@ impl Chain {
     /// what follows it, is spared.
     pub fn fail_fast(&self) -> Self {
         Self { fail_fast: true, ..self.clone() }
+    }
+
+    /// Stores the run [paused](crate::Queue::pause), so that none of it starts until it is resumed.
+    /// A definition, a schedule and an expansion refuse such a chain.
+    pub fn paused(&self) -> Self {
+        self.with_heading(|heading| heading.is_paused = true)
     }
 
     /// Calls the run something, to show it and to [list](crate::RunListing::label) it by. Unlike a

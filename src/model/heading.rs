@@ -18,6 +18,8 @@ pub(crate) struct Heading {
     pub params: Option<Json>,
     #[serde(skip)]
     pub origin: Option<Origin>,
+    #[serde(skip)]
+    pub is_paused: bool,
     /// What combined chains disagree on, and how. Setting that anew settles it.
     #[serde(skip)]
     pub(super) conflicts: BTreeMap<&'static str, String>,
@@ -51,7 +53,8 @@ impl Heading {
         // A run that is made of two definitions is a run of neither.
         let definition = sole(origins().filter_map(|it| it.definition.clone())).unwrap_or(None);
         let origin = origins().next().map(|_| Origin { definition, schedule: None, slot });
-        Self { label, params, origin, conflicts }
+        let is_paused = parts.iter().any(|part| part.is_paused);
+        Self { label, params, origin, is_paused, conflicts }
     }
 
     pub(super) fn validate(&self) -> Result<()> {

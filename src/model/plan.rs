@@ -90,6 +90,9 @@ impl Plan {
         if plan.unique.is_some() {
             return Err(Error::invalid(what, "`unique` cannot be used in it"));
         }
+        if plan.is_paused() {
+            return Err(Error::invalid(what, "`paused` cannot be used in it"));
+        }
         if plan.nodes.iter().any(|node| !node.work.after.is_empty()) {
             return Err(Error::invalid(what, "`after` cannot be used in it"));
         }
@@ -102,6 +105,10 @@ impl Plan {
 
     pub(crate) fn label(&self) -> Option<&str> {
         self.heading.as_ref()?.label.as_deref()
+    }
+
+    pub(crate) fn is_paused(&self) -> bool {
+        self.heading.as_ref().is_some_and(|heading| heading.is_paused)
     }
 
     pub(crate) fn params(&self) -> Option<&Json> {

@@ -57,6 +57,11 @@ impl Limit {
         Self { running: Some(works), ..self }
     }
 
+    /// Takes away the limit that [`running`](Self::running) has set, and keeps the others.
+    pub fn any_number_running(self) -> Self {
+        Self { running: None, ..self }
+    }
+
     /// At most this many works with the same [key](crate::Work::key) run at once. The default is 1.
     pub fn running_per_key(self, works: u32) -> Self {
         Self { running_per_key: Some(works), ..self }

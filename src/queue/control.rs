@@ -1,5 +1,6 @@
 //! Acting on stored work. All of it works from any process, and is on disk when it returns.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::Queue;
@@ -7,7 +8,12 @@ use super::Queue;
 use crate::Error;
 use crate::Result;
 use crate::engine::{Control, PrunePass, look};
-use crate::model::{Filter, Limit, Plan, Retention, Scope, Updated, Work, WorkId, bounds, time};
+use crate::model::{
+    Filter, Limit, Plan, Position, Retention, RunId, Scope, Updated, Work, WorkId, bounds, time,
+};
+
+/// How many works one transaction of a prune deletes.
+const PRUNED_AT_ONCE: usize = 4096;
 
 impl Queue {
     /// Cancels a work, a run, or whatever unfinished work a [`Filter`] matches, and with it the work
@@ -74,6 +80,7 @@ impl Queue {
 
     /// Replaces the kind, input and all options of unfinished work; [`edit`](Self::edit) changes only some. It keeps its id, state, attempts,
     /// checkpoint, parents, children and name. A new delay counts from when the old one began.
+    /// A run that has the label of its first work gets that work's new label, unless a definition started it.
     ///
     /// # Errors
     /// Those of [`enqueue`](Self::enqueue); [`Error::UnknownWork`]; [`Error::Invalid`] if the new
@@ -82,6 +89,17 @@ impl Queue {
     pub async fn update(&self, id: WorkId, work: Work) -> Result<Updated> {
         let weight = Plan::detached(work.clone().into(), "update")?.weight();
         self.engine.write(weight, move |txn| txn.update(id, &work)).await
+    }
+
+    /// Moves a due work to another place among the due work of its named queue, paused or not. It
+    /// takes the priority of the work that it is put next to, and keeps all else. Kinds still take turns
+    /// at one priority.
+    ///
+    /// # Errors
+    /// [`Error::UnknownWork`]; [`Error::Invalid`] if either work is blocked, delayed, running or
+    /// finished, or they are in different queues; [`Error::TooLarge`] if over 100,000 are due there.
+    pub async fn reorder(&self, id: WorkId, position: Position) -> Result<()> {
+        self.engine.write(0, move |txn| txn.reorder(id, position)).await
     }
 
     /// Lets nothing new start in a run, a named queue or everything. Running work finishes.
@@ -174,6 +192,32 @@ impl Queue {
         self.prune_by(Some(retention)).await
     }
 
+    /// Deletes these runs, whatever their age, and returns those that it has deleted, oldest first.
+    /// A run stays if it has not finished, or if a run that stays may still need its outputs.
+    /// An unknown run is no error.
+    pub async fn prune_runs(&self, runs: impl IntoIterator<Item = RunId>) -> Result<Vec<RunId>> {
+        let (mut kept, mut all_deleted) = (BTreeSet::from_iter(runs), Vec::new());
+        // Dependents are newer, and go first. But a called run is needed by an older one, so it takes another pass.
+        loop {
+            let (mut left, deleted_before) = (Vec::from_iter(kept.clone()), all_deleted.len());
+            while !left.is_empty() {
+                let start = left.len().saturating_sub(PRUNED_AT_ONCE);
+                let part = left[start..].to_vec();
+                let batch = self.engine.write(0, move |txn| txn.prune_runs(&part, PRUNED_AT_ONCE));
+                let (undone, deleted) = batch.await?;
+                left.truncate(start + undone);
+                deleted.iter().for_each(|run| _ = kept.remove(run));
+                all_deleted.extend(deleted);
+            }
+            if all_deleted.len() == deleted_before {
+                break;
+            }
+        }
+        while self.engine.write(0, |txn| txn.release_space()).await? {}
+        all_deleted.sort_unstable();
+        Ok(all_deleted)
+    }
+
     /// Deletes the runs that are past the [retention](Self::retention), as a live worker does by
     /// itself, and returns how many.
     pub async fn prune_expired(&self) -> Result<u64> {
@@ -197,7 +241,7 @@ impl Queue {
         while goes_on {
             let batch = self.engine.write(0, move |txn| {
                 let mut sweep = sweep;
-                txn.prune(&mut sweep, retention, 4096).map(|goes_on| (sweep, goes_on))
+                txn.prune(&mut sweep, retention, PRUNED_AT_ONCE).map(|goes_on| (sweep, goes_on))
             });
             (sweep, goes_on) = batch.await?;
         }

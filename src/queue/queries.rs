@@ -5,10 +5,10 @@ use std::time::SystemTime;
 use serde::de::DeserializeOwned;
 
 use super::{Queue, Watch};
-use crate::engine::{check, look, outputs, overview, runs, why, workers};
+use crate::engine::{check, look, order, outputs, overview, runs, why, workers};
 use crate::model::{
     Activity, Backlog, Chain, Counts, Filter, LinkedWork, Listing, Page, Parent, QueueInfo, RunId,
-    RunInfo, RunListing, Waiting, WorkDetail, WorkId, WorkerInfo, json, minute_of, time,
+    RunInfo, RunListing, Waiting, WorkDetail, WorkId, WorkInfo, WorkerInfo, json, minute_of, time,
 };
 use crate::{Error, Result};
 
@@ -126,6 +126,12 @@ impl Queue {
     pub async fn backlog(&self) -> Result<Vec<Backlog>> {
         let (coordination, now) = (self.engine.coordination().clone(), time::instant(self.now()));
         self.engine.read(move |store| overview::backlog(store, &coordination, now)).await
+    }
+
+    /// The first `most` of the work that is ready to start, by priority and then in the order in which
+    /// it became ready or was [placed](Self::reorder). It takes the same time however much waits.
+    pub async fn upcoming(&self, most: usize) -> Result<Vec<WorkInfo>> {
+        self.engine.read(move |store| order::upcoming(store, most)).await
     }
 
     /// How many attempts began and ended: in all, and in each minute from that of `since` on. Minutes

@@ -263,6 +263,12 @@ impl Queue {
         self.engine.read(look::schedules).await
     }
 
+    /// The names of the schedules whose own [chain](Schedule::chain) has a work with this tag, sorted.
+    pub async fn schedules_tagged(&self, tag: impl Into<String>) -> Result<Vec<String>> {
+        let tag = tag.into();
+        self.engine.read(move |store| look::schedules_tagged(store, &tag)).await
+    }
+
     /// The short form of [`start_backfill`](Self::start_backfill), for a saved schedule's slots from
     /// `from` to `to`, both included.
     ///

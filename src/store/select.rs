@@ -9,6 +9,8 @@ use crate::model::{Filter, LaneId, Millis, OverlapGroup, Phase, Phases, RunId, W
 pub(crate) enum Select<'a> {
     /// A lane's ready work, in the order in which it is to run. Locks it, skipping locked rows.
     Ready(LaneId),
+    /// The same work in the same order, for a reader. It takes no lock.
+    Upcoming(LaneId),
     /// Work whose delay or deadline ends by this instant, earliest first. Locks as `Ready` does.
     Waking(Millis),
     /// Work that was delayed by a crash and is due by this instant.

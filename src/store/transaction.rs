@@ -86,6 +86,8 @@ pub(crate) trait Transaction: Locks + Admin {
     fn save_run(&mut self, row: &RunRow) -> Result<()> {
         if row.needs_row() { self.save_run_row(row) } else { Ok(()) }
     }
+    /// Saves the label of a run that has a row, which `save_run` leaves as it is.
+    fn save_run_label(&mut self, id: RunId, label: &str) -> Result<()>;
     fn delete_run(&mut self, id: RunId) -> Result<()>;
     /// Gives a bounded part of the database's free space back, and returns whether there was any.
     fn release_space(&mut self) -> Result<bool> {

@@ -131,3 +131,24 @@ async fn the_runs_of_one_label_can_be_kept_longer() {
     rig.pass(days(2)).await;
     assert_eq!(rig.states().await, "");
 }
+
+#[tokio::test]
+async fn chosen_runs_go_at_once_unless_a_run_that_stays_needs_them() {
+    let rig = Rig::new().await;
+    rig.fails("fails");
+    let parent = rig.run(job("parent")).await;
+    let child = rig.run(job("fails").after(parent.work())).await.run();
+    let large = rig.enqueue(Chain::begin_with(vec![job("many").delay(days(1)); 5000])).await;
+    let large = large.unwrap().run();
+    rig.cancel(large).await.unwrap();
+    let named = rig.run(job("named").unique("name", Existing::Keep)).await.run();
+    let unfinished = rig.run(job("later").delay(days(1))).await.run();
+    rig.run(job("other")).await;
+
+    let chosen = [unfinished, named, large, parent.run(), RunId::from(999_999)];
+    assert_eq!(rig.prune_runs(chosen).await.unwrap(), [large, named]);
+    assert_eq!(rig.labels(Filter::all()).await, "parent fails later other");
+    assert_eq!(rig.prune_runs([parent.run(), child]).await.unwrap(), [parent.run(), child]);
+    assert_eq!(rig.labels(Filter::all()).await, "later other");
+    rig.check().await.unwrap();
+}

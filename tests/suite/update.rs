@@ -114,3 +114,56 @@ async fn dropping_a_condition_or_a_key_lets_the_work_run() {
     rig.drain().await.unwrap();
     assert_eq!(rig.states().await, "holder:running A:succeeded B:enqueued");
 }
+
+#[tokio::test]
+async fn a_run_that_has_the_label_of_its_first_work_follows_it() {
+    let rig = Rig::idle().await;
+    let same = rig.enqueue(Chain::from(job("old")).label("old")).await.unwrap();
+    let own = rig.enqueue(Chain::from(job("old")).label("own")).await.unwrap();
+    rig.define(Definition::new("old", job("old"))).await.unwrap();
+    let defined = Queue::start(&rig, "old", ()).await.unwrap();
+    for (receipt, label) in [(same, "new"), (own, "own"), (defined, "old")] {
+        rig.edit(receipt.work(), |work| work.label("new")).await.unwrap();
+        let listed = rig.list_runs(RunListing::new().label(label)).await.unwrap();
+        assert_eq!(Vec::from_iter(listed.iter().map(RunInfo::id)), [receipt.run()]);
+    }
+}
+
+#[tokio::test]
+async fn due_work_is_moved_among_that_of_its_queue() {
+    let mut rig = Rig::idle().await;
+    rig.enqueue_all([job("A"), job("B").key("key"), job("C"), job("D").priority(3)]).await.unwrap();
+    let paused = rig.enqueue(Chain::from(job("E")).paused()).await.unwrap();
+    let [a, b, c, d] = [rig.id("A").await, rig.id("B").await, rig.id("C").await, rig.id("D").await];
+    let delayed = rig.enqueue(job("delayed").delay(days(1))).await.unwrap().work();
+    let apart =
+        rig.enqueue(Chain::from(job("apart").queue("other")).paused()).await.unwrap().work();
+    assert_says(rig.reorder(delayed, Position::First).await, "only when it is due");
+    assert_says(rig.reorder(a, Position::Behind(apart)).await, "not another of the queue");
+    assert_says(rig.reorder(a, Position::Behind(a)).await, "not another of the queue");
+
+    rig.reorder(c, Position::First).await.unwrap();
+    rig.reorder(d, Position::Last).await.unwrap();
+    rig.reorder(paused.work(), Position::AheadOf(b)).await.unwrap();
+    rig.reorder(a, Position::Behind(b)).await.unwrap();
+    let upcoming = rig.upcoming(3).await.unwrap();
+    assert_eq!(Vec::from_iter(upcoming.iter().map(WorkInfo::label)), ["C", "B", "A"]);
+    rig.resume(paused.run()).await.unwrap();
+    rig.start_with(|worker| worker.concurrency(1)).await;
+    rig.pass(mins(1)).await;
+    assert_eq!(rig.order(), "C E B A D");
+    assert_says(rig.reorder(a, Position::First).await, "has finished");
+    rig.check().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_paused_chain_waits_for_its_resume_and_cannot_be_scheduled() {
+    let rig = Rig::new().await;
+    let chain = Chain::combine([Chain::from(job("A")).paused(), job("B").into()]);
+    let run = rig.run(chain.unique("name", Existing::Keep)).await.run();
+    assert_eq!(rig.why_not("B").await, [Waiting::Paused(run.into())]);
+    rig.resume(run).await.unwrap();
+    assert_eq!(rig.wait(run).await.unwrap().state(), State::Succeeded);
+    let schedule = Schedule::every("often", mins(1)).chain(chain);
+    assert_says(rig.schedule(schedule).await, "`paused` cannot be used");
+}

@@ -1,19 +1,41 @@
 //! `workchain add`.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use anyhow::{Result, bail};
-use workchain::{Backoff, Enqueued, Existing, Queue, Work, WorkId};
+use workchain::{Backoff, Enqueued, Existing, Queue, Waiting, Work, WorkId, WorkerInfo};
 use workchain_flow::{Added, Length};
 
 use crate::app::{App, Exit, TOKEN_VARIABLES};
-use crate::foreground::print_enqueued;
+use crate::foreground::print_id;
+use crate::offer::offer_worker;
+use crate::output::zoned_time;
+use crate::possible_values::Offering;
+use crate::program;
 use crate::target::Target;
+
+const CONDITIONS: &[&str] =
+    &["network", "unmetered", "charging", "battery-not-low", "storage-not-low", "idle"];
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
 pub struct Arguments {
+    /// What it is called in lists. The default is its text
+    #[arg(long, value_parser = program::name)]
+    name: Option<String>,
+    /// The named queue that it waits in, which `parallel` can limit [default: default]
+    #[arg(long, value_name = "NAME")]
+    queue: Option<String>,
+    /// Add it on hold: it does not start until `resume` releases it
+    #[arg(long)]
+    hold: bool,
+    /// Do not run it now, but at every slot of this cron expression. It needs a --name
+    #[arg(long, value_name = "EXPRESSION", requires = "name")]
+    #[arg(conflicts_with_all = ["after", "unique", "hold"])]
+    cron: Option<String>,
+    /// The time zone of that expression, such as Europe/Berlin. The default is this machine's
+    #[arg(long, requires = "cron")]
+    zone: Option<String>,
     /// Run it when this run or task has succeeded
     #[arg(long, value_name = "ID", value_delimiter = ',')]
     after: Vec<i64>,
@@ -38,8 +60,8 @@ pub struct Arguments {
     /// Keep the machine from going to sleep while it runs
     #[arg(long)]
     keep_awake: bool,
-    /// What the machine must offer, such as network or charging
-    #[arg(long, value_name = "CONDITION", value_delimiter = ',', value_parser = device_condition)]
+    /// What the machine must offer
+    #[arg(long, value_name = "CONDITION", value_delimiter = ',', value_parser = Offering(device_condition, CONDITIONS))]
     requires: Vec<String>,
     /// Only a worker with this --group runs it
     #[arg(long, value_parser = crate::foreground::group)]
@@ -50,14 +72,15 @@ pub struct Arguments {
     /// What becomes of it after a crash, a reboot or the end of its worker
     #[arg(long, value_name = "WHAT", default_value = "rerun", ignore_case = true)]
     on_interrupt: OnInterrupt,
-    /// Store this variable on a server too, although it looks like a secret
-    #[arg(long = "env", value_name = "NAME", value_delimiter = ',')]
+    /// Give it this variable. A NAME alone stores yours on a server too, although it looks like a secret
+    #[arg(long = "env", value_name = "NAME[=VALUE]")]
     variables: Vec<String>,
     /// Run it with the worker's environment, and store none of yours
     #[arg(long, conflicts_with = "variables")]
     no_env: bool,
     /// The program and its arguments, or one line for bash (on Windows, for PowerShell)
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    #[arg(value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<String>,
 }
 
@@ -88,66 +111,105 @@ impl Arguments {
     pub async fn run(self, app: &App) -> Result<Exit> {
         let added = self.added(app)?;
         let queue = app.open_or_create().await?;
+        if let (Some(cron), Some(name)) = (&self.cron, &self.name) {
+            let timing = (cron.as_str(), self.zone.as_deref());
+            added.schedule(&queue, name, timing, |work| self.with_options(work)).await?;
+            return self.print_schedule(app, &queue, name).await.map(|()| Exit::Done);
+        }
         let parents = self.parents(&queue).await?;
-        let mut chain = added.chain(|work| {
-            let work =
-                if self.on_interrupt == OnInterrupt::Fail { work.at_most_once() } else { work };
-            let work = work
-                .max_attempts(self.retries.saturating_add(1))
-                .backoff(Backoff::exponential(self.backoff.0));
-            let work = if self.keep_awake { work.keep_awake() } else { work };
-            let work = work.priority(self.priority).delay(self.delay.unwrap_or_default().0);
-            let work = self.timeout.iter().fold(work, |work, timeout| work.timeout(timeout.0));
-            self.requires
-                .iter()
-                .chain(&self.group)
-                .fold(parents.into_iter().fold(work, Work::after), |work, it| {
-                    work.requires(it.as_str())
-                })
-        });
-        if let Some(name) = self.unique {
+        let chain =
+            added.chain(|work| parents.into_iter().fold(self.with_options(work), Work::after));
+        let mut chain = self.name.iter().fold(chain, |chain, name| chain.label(name));
+        if let Some(name) = &self.unique {
             chain = chain.unique(name, self.policy.map_or(Existing::Keep, Into::into));
         }
-        let receipt = queue.enqueue(chain).await?;
-        if receipt.outcome() == Enqueued::Kept {
+        let receipt = queue.enqueue(if self.hold { chain.paused() } else { chain }).await?;
+        let (run, is_kept) = (receipt.run(), receipt.outcome() == Enqueued::Kept);
+        if is_kept {
             app.out.note(format_args!(
-                "note: nothing was added, since run {} has that name and has not finished",
-                receipt.run()
+                "note: nothing was added, since run {run} has that name and has not finished"
             ));
         }
-        print_enqueued(app, &queue, receipt.run()).await
+        print_id(app, &queue, run).await?;
+        if self.hold && !is_kept && !app.out.is_json {
+            let resume = app.command(format_args!("resume {run}"));
+            app.out.note(format_args!("note: it is on hold; to release it: {resume}"));
+        }
+        // A short retention can have pruned it already.
+        let reasons = queue.why(receipt.work()).await.unwrap_or_default();
+        if reasons.iter().any(|reason| matches!(reason, Waiting::NoWorker(_))) {
+            offer_worker(app, &queue, self.group.as_deref()).await?;
+        }
+        Ok(Exit::Done)
+    }
+
+    async fn print_schedule(&self, app: &App, queue: &Queue, name: &str) -> Result<()> {
+        let schedules = app.operations(queue).schedules().await?;
+        let schedule = schedules.iter().find(|schedule| schedule.name == name);
+        let next = schedule.and_then(|schedule| schedule.next_slot).map(zoned_time);
+        let next = next.map(|slot| format!("; its next slot is {slot}")).unwrap_or_default();
+        app.out.json_or_line(&schedule, format_args!("{name} is scheduled{next}"))?;
+        if !queue.workers().await?.iter().any(WorkerInfo::is_alive) {
+            offer_worker(app, queue, self.group.as_deref()).await?;
+        }
+        Ok(())
+    }
+
+    fn with_options(&self, work: Work) -> Work {
+        let work = if self.on_interrupt == OnInterrupt::Fail { work.at_most_once() } else { work };
+        let work = work
+            .max_attempts(self.retries.saturating_add(1))
+            .backoff(Backoff::exponential(self.backoff.0));
+        let work = if self.keep_awake { work.keep_awake() } else { work };
+        let work = work.priority(self.priority).delay(self.delay.unwrap_or_default().0);
+        let work = self.timeout.iter().fold(work, |work, timeout| work.timeout(timeout.0));
+        let work = self.queue.iter().fold(self.name.iter().fold(work, Work::label), Work::queue);
+        self.requires.iter().chain(&self.group).fold(work, |work, it| work.requires(it.as_str()))
+    }
+
+    /// The variables that `--env` names, each with the value that it gives, if any.
+    fn named_variables(&self) -> Result<Vec<(&str, Option<&str>)>> {
+        let mut named = Vec::new();
+        for typed in &self.variables {
+            // Only the commas before the first `=` separate names, so that a value can hold any.
+            let (names, value) =
+                typed.split_once('=').map_or((&**typed, None), |it| (it.0, Some(it.1)));
+            let mut names = names.split(',');
+            let last = names.next_back().map(|name| (name, value));
+            named.extend(names.map(|name| (name, None)).chain(last));
+        }
+        for &(name, value) in &named {
+            if name.is_empty() || value.is_some() && name.contains(char::is_whitespace) {
+                bail!("write --env as NAME=VALUE, or as the NAME of one of your variables");
+            }
+            if value.is_none() && std::env::var_os(name).is_none() {
+                bail!("there is no variable `{name}` to store");
+            }
+        }
+        Ok(named)
     }
 
     fn added(&self, app: &App) -> Result<Added> {
-        let (program, dir) = (&self.command[0], std::env::current_dir()?);
-        let is_found = which::which(program).is_ok();
-        let is_for_shell =
-            |character: char| character.is_whitespace() || "|&;<>$`*".contains(character);
-        let is_shell_line = self.command.len() == 1 && program.contains(is_for_shell) && !is_found;
+        let (named, dir) = (self.named_variables()?, std::env::current_dir()?);
+        let environment = (!self.no_env).then(|| {
+            let mut variables = own_environment();
+            for (name, value) in named.iter().filter_map(|&(name, value)| Some((name, value?))) {
+                // Windows has one variable for all the spellings of a name.
+                variables.retain(|own, _| !(cfg!(windows) && own.eq_ignore_ascii_case(name)));
+                variables.insert(name.to_owned(), value.to_owned());
+            }
+            variables
+        });
+        let (words, withheld) = Default::default();
+        let mut added = Added { words, is_shell_line: false, dir, environment, withheld };
         // The program may be on another machine, or an earlier task may create it.
         let may_exist_later = self.group.is_some()
             || !self.after.is_empty()
-            || self.unique.is_some() && program.contains('/')
-            || self.no_env;
-        if !(is_found || is_shell_line || may_exist_later) {
-            match Path::new(program).is_file() {
-                true if program.contains('/') => bail!("`{program}` is not executable"),
-                true => bail!("there is no program `{program}` on the path; write `./{program}`"),
-                false if program.contains(' ') => bail!(
-                    "there is no program `{program}`; give a line for the shell as one argument"
-                ),
-                false => bail!("there is no program `{program}`"),
-            }
-        }
-        if let Some(name) = self.variables.iter().find(|name| std::env::var_os(name).is_none()) {
-            bail!("there is no variable `{name}` to store");
-        }
-        let environment = (!self.no_env).then(own_environment);
-        let words = self.command.clone();
-        let mut added = Added { words, is_shell_line, dir, environment, withheld: Vec::new() };
+            || self.unique.is_some() && self.command[0].contains('/');
+        program::set_words(&mut added, self.command.clone(), may_exist_later)?;
         if app.url().is_some() {
             added.withheld = added.secrets();
-            added.withheld.retain(|name| !self.variables.contains(name));
+            added.withheld.retain(|name| named.iter().all(|(own, _)| own != name));
             let named = added
                 .withheld
                 .iter()

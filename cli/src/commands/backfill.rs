@@ -7,6 +7,7 @@ use workchain_flow::{Flow, Moment};
 
 use crate::app::{App, Exit};
 use crate::explain::note_if_no_worker;
+use crate::foreground::{Foreground, WorkHere};
 use crate::outdated::note_if_definition_outdated;
 use crate::output::counted;
 use crate::target::Params;
@@ -28,11 +29,13 @@ pub struct Arguments {
     #[command(flatten)]
     params: Params,
     /// Only say how many runs it would enqueue
-    #[arg(long)]
+    #[arg(long, conflicts_with = "work")]
     dry_run: bool,
     /// Enqueue them also if they are over 100
     #[arg(long, short, conflicts_with = "dry_run")]
     yes: bool,
+    #[command(flatten)]
+    work_here: WorkHere,
 }
 
 impl Arguments {
@@ -59,8 +62,15 @@ impl Arguments {
             note_if_definition_outdated(app, &queue, &saved).await?;
         }
 
+        let foreground = match self.work_here.work {
+            true => Some(Foreground::start(app, &queue, &self.work_here.options).await?),
+            false => None,
+        };
         let receipts = plan.start(&queue, self.parallel).await?;
         let runs: Vec<_> = receipts.iter().map(Receipt::run).collect();
+        if let Some(foreground) = foreground {
+            return foreground.work_enqueued(&runs).await;
+        }
         let Some(&first) = runs.first() else { return Ok(Exit::Done) };
         let cancel = app.command(format_args!("cancel {first} --backfill"));
         app.out.json_or_line(

@@ -1,6 +1,7 @@
 //! `workchain completions`.
 
 use anyhow::Result;
+use serde_json::json;
 
 use crate::app::{App, Exit};
 
@@ -11,15 +12,11 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    pub fn run(self, app: &App) -> Result<Exit> {
+    pub fn run(self, app: &App, mut command_line: clap::Command) -> Result<Exit> {
         let mut script = Vec::new();
-        clap_complete::generate(
-            self.shell,
-            &mut <super::Arguments as clap::CommandFactory>::command(),
-            "workchain",
-            &mut script,
-        );
-        app.out.bytes(&script);
-        Ok(Exit::Done)
+        clap_complete::generate(self.shell, &mut command_line, "workchain", &mut script);
+        let script = String::from_utf8_lossy(&script);
+        let result = json!({ "shell": self.shell.to_string(), "script": script });
+        app.out.json_or_line(&result, script.trim_end()).map(|()| Exit::Done)
     }
 }

@@ -1,15 +1,19 @@
 //! `workchain list`.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use workchain::{RunListing, State};
 
 use crate::app::{App, Exit};
 use crate::output::{duration, local_time, zoned_time};
+use crate::possible_values::Offering;
+use crate::selection::states;
+
+const STATES: &[&str] = &["enqueued", "running", "unfinished", "succeeded", "failed", "cancelled"];
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
-    /// Only runs that are enqueued, running, unfinished (either), succeeded, failed or cancelled
-    #[arg(long = "state", value_name = "STATE", value_delimiter = ',', value_parser = states)]
+    /// Only runs in this state. An unfinished one is enqueued or running
+    #[arg(long = "state", value_name = "STATE", value_delimiter = ',', value_parser = Offering(states, STATES))]
     states: Vec<&'static [State]>,
     /// Only runs of this workflow
     #[arg(long)]
@@ -49,16 +53,4 @@ impl Arguments {
         }
         Ok(Exit::Done)
     }
-}
-
-fn states(typed: &str) -> Result<&'static [State]> {
-    Ok(match &*typed.to_lowercase() {
-        "enqueued" => &[State::Enqueued],
-        "running" => &[State::Running],
-        "unfinished" => &[State::Enqueued, State::Running],
-        "succeeded" => &[State::Succeeded],
-        "failed" => &[State::Failed],
-        "cancelled" | "canceled" => &[State::Cancelled],
-        _ => bail!("a run is enqueued, running, unfinished, succeeded, failed or cancelled"),
-    })
 }

@@ -20,6 +20,9 @@ pub struct Arguments {
     /// Go on printing until it has finished. With --json, each part is an object on a line
     #[arg(long, short)]
     follow: bool,
+    /// Start at the last N lines of each task's log
+    #[arg(long, short = 'n', value_name = "N")]
+    tail: Option<usize>,
 }
 
 impl Arguments {
@@ -27,15 +30,15 @@ impl Arguments {
         let queue = if self.follow { app.open().await? } else { app.open_to_read().await? };
         let target = self.target.find(&queue).await?;
         let works = async || queue.list(Listing::new(target.filter()).limit(usize::MAX)).await;
-        let only_task =
-            Some(works().await?).filter(|works| works.len() == 1).map(|works| works[0].id());
-        let mut printer = Printer {
-            app,
-            logs: LogReader::of(&queue),
-            only_task,
-            is_stream: self.follow,
-            parts: Vec::new(),
-        };
+        let (at_start, mut logs) = (works().await?, LogReader::of(&queue));
+        if let Some(lines) = self.tail {
+            for work in &at_start {
+                logs.skip_to_last(work.id(), lines).await?;
+            }
+        }
+        let only_task = Some(at_start).filter(|works| works.len() == 1).map(|works| works[0].id());
+        let mut printer =
+            Printer { app, logs, only_task, is_stream: self.follow, parts: Vec::new() };
         if self.follow {
             printer.follow(&queue, &target).await?;
         }

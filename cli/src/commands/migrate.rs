@@ -31,6 +31,13 @@ impl Arguments {
                 app.command("prune --older-than 0")
             );
         }
+        let schedules = old.schedules_tagged(HOLDS_SECRETS).await?;
+        if !schedules.is_empty() && old.path().is_some() && is_to_server && !self.with_secrets {
+            bail!(
+                "these scheduled commands have variables that look like secrets: {}; `remove` them and add them again on the server, or give `--with-secrets`",
+                schedules.join(", ")
+            );
+        }
         Files::of(&old).end_orphans().await?;
         let wake_up = old.wake_up().await?;
         old.move_to(&self.to).await?;

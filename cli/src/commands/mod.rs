@@ -10,16 +10,20 @@ mod check;
 mod completions;
 mod deploy;
 mod doctor;
+mod edit;
 mod enable;
 mod graph;
+mod help;
 mod import;
 mod list;
 mod logs;
 mod migrate;
+mod parallel;
 mod pause;
 mod prune;
 mod remove;
 mod rename;
+mod reorder;
 mod rerun;
 mod restore;
 mod resume;
@@ -41,9 +45,11 @@ mod why;
 mod worker;
 mod workers;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use clap::{CommandFactory, FromArgMatches};
 
 use crate::app::{App, Exit};
 
@@ -72,35 +78,52 @@ pub struct Arguments {
     pub command: Command,
 }
 
+/// The whole command line, with the examples of its help and the hints of its completions.
+fn command_line() -> clap::Command {
+    help::complete(Arguments::command())
+}
+
+pub fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Arguments, clap::Error> {
+    let mut line = command_line();
+    let matches = line.try_get_matches_from_mut(words)?;
+    Arguments::from_arg_matches(&matches).map_err(|error| error.format(&mut line))
+}
+
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
     /// Start a workflow, and work it in the foreground
     Run(run::Arguments),
-    /// Enqueue one command, to run in this folder
+    /// Enqueue or schedule one command, to run in this folder
     Add(add::Arguments),
+    /// Change the text, the name or the priority of a command that waits
+    Edit(edit::Arguments),
+    /// Give a command that waits another place in its queue
+    Move(reorder::Arguments),
+    /// Show or set how many tasks of a named queue run at once
+    Parallel(parallel::Arguments),
     /// Work the queue
     Worker(worker::Arguments),
     /// List the workers of every machine
     Workers(workers::Arguments),
     /// Serve the dashboard, the editor and the HTTP API
     Serve(serve::Arguments),
-    /// Show a run and its tasks
+    /// Show a run and its tasks, or what is going on in the whole queue
     Status(status::Arguments),
     /// List runs, newest first
     List(list::Arguments),
     /// Print the logs of a run's tasks
     Logs(logs::Arguments),
-    /// Wait until a run has finished
+    /// Wait until runs have finished
     Wait(wait::Arguments),
     /// Say why a run or a task stands as it does
     Why(why::Arguments),
     /// Draw a workflow or a run
     Graph(graph::Arguments),
-    /// Cancel a run, a task and those that need it, or a backfill
+    /// Cancel runs, tasks and those that need them, or a backfill
     Cancel(cancel::Arguments),
-    /// Let nothing new start in a run, a named queue or everything
+    /// Let nothing new start in some runs, a named queue or everything
     Pause(pause::Arguments),
-    /// Lift a pause
+    /// Lift a pause, or release a command that was added on hold
     Resume(resume::Arguments),
     /// Try again what failed or was cancelled, and keep what succeeded
     Retry(retry::Arguments),
@@ -165,6 +188,9 @@ impl Command {
         match self {
             Self::Run(arguments) => arguments.run(app).await,
             Self::Add(arguments) => arguments.run(app).await,
+            Self::Edit(arguments) => arguments.run(app).await,
+            Self::Move(arguments) => arguments.run(app).await,
+            Self::Parallel(arguments) => arguments.run(app).await,
             Self::Worker(arguments) => arguments.run(app).await,
             Self::Workers(arguments) => arguments.run(app).await,
             Self::Serve(arguments) => arguments.run(app).await,
@@ -204,7 +230,34 @@ impl Command {
             Self::Migrate(arguments) => arguments.run(app).await,
             Self::Doctor(arguments) => arguments.run(app).await,
             Self::Schema(arguments) => arguments.run(app),
-            Self::Completions(arguments) => arguments.run(app),
+            Self::Completions(arguments) => arguments.run(app, command_line()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_help_of_every_command_has_examples_of_it_that_parse() {
+        let line = command_line();
+        let mut unvisited =
+            Vec::from_iter(line.get_subcommands().map(|it| (vec![it.get_name()], it)));
+        assert!(unvisited.len() > 40);
+        while let Some((path, command)) = unvisited.pop() {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            let examples =
+                Vec::from_iter(help.lines().filter_map(|it| it.strip_prefix("  workchain ")));
+            assert!(!examples.is_empty(), "{path:?} has no example");
+            for example in examples {
+                let words = shlex::split(&format!("workchain {example}")).unwrap();
+                assert!(words[1..=path.len()] == path, "{example} is no example of {path:?}");
+                let words = words.into_iter().take_while(|word| word != ">").map(OsString::from);
+                parse(words).unwrap_or_else(|error| panic!("{example}: {error}"));
+            }
+            let inner = command.get_subcommands();
+            unvisited.extend(inner.map(|it| ([&path[..], &[it.get_name()]].concat(), it)));
         }
     }
 }

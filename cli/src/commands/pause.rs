@@ -2,56 +2,74 @@
 
 use anyhow::Result;
 use serde_json::json;
-use workchain::{Queue, Scope};
+use workchain::{Batch, Queue, RunInfo, Scope};
 
 use crate::app::{App, Exit};
-use crate::target::Target;
+use crate::selection::{self, ids_of, in_words};
 
 #[derive(Debug, clap::Args)]
 #[group(id = "scope", required = true, multiple = false)]
 pub struct Arguments {
-    /// The id of a run
+    /// The ids of runs
     #[arg(value_name = "RUN", value_parser = crate::target::id)]
-    id: Option<i64>,
-    /// A named queue of an application
+    ids: Vec<i64>,
+    /// A named queue
     #[arg(long)]
     queue: Option<String>,
-    /// All work
+    /// All work. This pause is apart from those of runs and of named queues
     #[arg(long)]
     all: bool,
-}
-
-pub(super) fn result(scope: &Scope, is_paused: bool) -> serde_json::Value {
-    let (run, queue) = match scope {
-        Scope::Run(run) => (Some(run), None),
-        Scope::Queue(queue) => (None, Some(queue)),
-        _ => (None, None),
-    };
-    json!({ "run": run, "queue": queue, "paused": is_paused })
 }
 
 impl Arguments {
     pub async fn run(self, app: &App) -> Result<Exit> {
         let queue = app.open().await?;
-        let (scope, name) = self.scope(&queue).await?;
-        queue.pause(scope.clone()).await?;
-        app.out
-            .json_or_line(
-                &result(&scope, true),
-                format_args!("paused {name}; what is running will finish"),
-            )
-            .map(|()| Exit::Done)
+        let runs = self.runs(&queue).await?;
+        self.set_paused(&queue, &runs, true).await?;
+        self.print(app, &runs, true).map(|()| Exit::Done)
     }
 
-    /// The scope that the arguments select, and its name for messages.
-    pub(super) async fn scope(&self, queue: &Queue) -> Result<(Scope, String)> {
-        Ok(match (self.id, &self.queue) {
-            (Some(id), _) => {
-                let run = Target::find(queue, id, None).await?.run.id();
-                (run.into(), format!("run {run}"))
+    /// The runs that the arguments name. With none, they name a queue or all work.
+    pub(super) async fn runs(&self, queue: &Queue) -> Result<Vec<RunInfo>> {
+        selection::runs_of(queue, &self.ids).await
+    }
+
+    pub(super) async fn set_paused(
+        &self,
+        queue: &Queue,
+        runs: &[RunInfo],
+        is_paused: bool,
+    ) -> Result<()> {
+        let scope = match runs {
+            [] => self.queue.as_ref().map_or(Scope::All, Scope::queue),
+            [only] => only.id().into(),
+            several => {
+                let mut batch = Batch::new();
+                for run in ids_of(several) {
+                    if is_paused { batch.pause(run) } else { batch.resume(run) }
+                }
+                return Ok(queue.commit(batch).await?);
             }
-            (_, Some(name)) => (Scope::queue(name), format!("queue {name}")),
-            _ => (Scope::All, "all work".into()),
-        })
+        };
+        Ok(if is_paused { queue.pause(scope).await } else { queue.resume(scope).await }?)
+    }
+
+    pub(super) fn print(&self, app: &App, runs: &[RunInfo], is_paused: bool) -> Result<()> {
+        let (runs, queue) = (ids_of(runs), &self.queue);
+        let result = match runs.len() {
+            0 | 1 => json!({ "run": runs.first(), "queue": queue, "paused": is_paused }),
+            _ => json!({ "runs": runs, "paused": is_paused }),
+        };
+        let name = match queue {
+            Some(name) => format!("queue {name}"),
+            None if runs.is_empty() => "all work".into(),
+            None => in_words(&runs),
+        };
+        match is_paused {
+            true => app
+                .out
+                .json_or_line(&result, format_args!("paused {name}; what is running will finish")),
+            false => app.out.json_or_line(&result, format_args!("resumed {name}")),
+        }
     }
 }

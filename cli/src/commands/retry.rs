@@ -2,50 +2,115 @@
 
 use anyhow::Result;
 use serde_json::json;
-use workchain::{Batch, State};
+use workchain::{Batch, Error, Queue, RunId, State};
 
 use crate::app::{App, Exit};
 use crate::explain::note_if_no_worker;
 use crate::foreground::{Foreground, WorkHere};
-use crate::output::counted;
-use crate::target::RunOrTask;
+use crate::output::{counted, one_line};
+use crate::selection::{self, ids_of, in_words, runs_among, state_among};
+use crate::target::Target;
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
+#[command(group = clap::ArgGroup::new("which").required(true))]
 pub struct Arguments {
-    #[command(flatten)]
-    target: RunOrTask,
+    /// The ids of runs or tasks, or a run and the name of one of its tasks
+    #[arg(value_name = "ID", group = "which")]
+    ids: Vec<String>,
+    /// Every run in this state
+    #[arg(long = "state", value_name = "STATE", group = "which", value_delimiter = ',')]
+    #[arg(value_parser = state_among(&["failed", "cancelled"]))]
+    states: Vec<&'static [State]>,
+    /// Every run that has failed or was cancelled
+    #[arg(long, group = "which")]
+    all: bool,
     #[command(flatten)]
     work_here: WorkHere,
 }
 
 impl Arguments {
     pub async fn run(self, app: &App) -> Result<Exit> {
-        let queue = app.open().await?;
-        let target = self.target.find(&queue).await?;
-        let run = target.run.id();
-        crate::outdated::note_if_run_outdated(app, &queue, &target.run).await?;
-        if self.work_here.work {
-            let retry = async {
-                let mut batch = Batch::new();
-                batch.retry(target.filter());
-                batch.resume(run);
-                Ok(queue.commit(batch).await?)
-            };
+        let (queue, all) = (app.open().await?, [State::Failed, State::Cancelled]);
+        let targets = match self.ids.is_empty() {
+            true => Target::whole(selection::runs_in(app, &queue, &self.states, &all).await?),
+            false => selection::targets(&queue, &self.ids).await?,
+        };
+        let (runs, is_one) = (runs_among(&targets), targets.len() == 1 && !self.ids.is_empty());
+        for run in &runs {
+            crate::outdated::note_if_run_outdated(app, &queue, run).await?;
+        }
+        if self.work_here.work && !runs.is_empty() {
+            let retry = async { self.retry(app, &queue, &targets).await.map(drop) };
             let foreground = Foreground::start(app, &queue, &self.work_here.options).await?;
-            let exit = foreground.work_stored(&target.run, retry).await?;
+            let exit = foreground.work_all(&runs, is_one, retry).await?;
             // A run succeeds although a `may_fail` task has failed, but the retry of that task has
             // not.
-            let failed = queue.counts(target.filter().state(State::Failed)).await?.total();
-            return Ok(if exit == Exit::Done && failed > 0 { Exit::Failed } else { exit });
+            for target in targets.iter().filter(|_| exit == Exit::Done) {
+                if queue.counts(target.filter().state(State::Failed)).await?.total() > 0 {
+                    return Ok(Exit::Failed);
+                }
+            }
+            return Ok(exit);
         }
-        let count = queue.retry(target.filter()).await?;
+        let (count, passed_over) = self.retry(app, &queue, &targets).await?;
+        let mut runs = ids_of(&runs);
+        runs.retain(|run| passed_over.binary_search(run).is_err());
         let line = if count == 0 {
             "nothing there has failed or was cancelled; `rerun` starts all of it anew".to_owned()
         } else {
-            format!("retrying {} of run {run}", counted(count, "task"))
+            format!("retrying {} of {}", counted(count, "task"), in_words(&runs))
         };
-        app.out.json_or_line(&json!({ "run": run, "retried": count }), line)?;
-        note_if_no_worker(app, &queue, run).await.map(|()| Exit::Done)
+        let result = match is_one {
+            true => json!({ "run": runs.first(), "retried": count }),
+            false => json!({ "runs": runs, "retried": count }),
+        };
+        app.out.json_or_line(&result, line)?;
+        if let Some(&run) = runs.first() {
+            note_if_no_worker(app, &queue, run).await?;
+        }
+        Ok(Exit::Done)
+    }
+
+    /// Returns how many tasks it has revived, and the runs that it has passed over. What was named
+    /// is retried whole or not at all, while a search passes over what cannot be retried.
+    async fn retry(
+        &self,
+        app: &App,
+        queue: &Queue,
+        targets: &[Target],
+    ) -> Result<(u64, Vec<RunId>)> {
+        if !self.ids.is_empty() {
+            return Ok((self.retry_together(queue, targets).await?, Vec::new()));
+        }
+        let (mut count, mut passed_over) = (0, Vec::new());
+        for target in targets {
+            match self.retry_together(queue, std::slice::from_ref(target)).await {
+                Err(
+                    error
+                    @ (Error::NameHeld(_) | Error::NotRetryable { .. } | Error::UnknownRun(_)),
+                ) => {
+                    let (run, error) = (target.run.id(), one_line(&error.to_string()));
+                    app.out.note(format_args!("note: run {run} is not retried: {error}"));
+                    passed_over.push(run);
+                }
+                revived => count += revived?,
+            }
+        }
+        Ok((count, passed_over))
+    }
+
+    async fn retry_together(&self, queue: &Queue, targets: &[Target]) -> workchain::Result<u64> {
+        // Unlike a batch, this lets other writers in while it revives a very large run.
+        if let ([only], false) = (targets, self.work_here.work) {
+            return queue.retry(only.filter()).await;
+        }
+        let mut batch = Batch::new();
+        let counts = Vec::from_iter(targets.iter().map(|target| batch.retry(target.filter())));
+        for target in targets.iter().filter(|_| self.work_here.work) {
+            batch.resume(target.run.id());
+        }
+        queue.commit(batch).await?;
+        counts.into_iter().map(workchain::Deferred::take).sum()
     }
 }

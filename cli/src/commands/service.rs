@@ -8,6 +8,7 @@ use workchain::{Service, ServiceManager};
 
 use crate::app::{App, Exit, KEY_VARIABLE, quoted};
 use crate::foreground::WorkerOptions;
+use crate::offer::{DEFAULT_SERVICE, start_command};
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
@@ -17,7 +18,7 @@ pub struct Arguments {
     #[arg(long, global = true, ignore_case = true)]
     manager: Option<Manager>,
     /// What the service is called, so that each queue can have one
-    #[arg(long, global = true, default_value = "workchain")]
+    #[arg(long, global = true, default_value = DEFAULT_SERVICE)]
     name: String,
 }
 
@@ -99,7 +100,7 @@ impl Arguments {
             "whenever work is due".to_owned()
         } else {
             service.install()?;
-            format!("when you log in\n{}", how_to_start(manager, &name, &shown))
+            format!("when you log in\nto start it now: {}", start_command(manager, &name, &shown))
         };
         if is_replaced {
             app.out.note(format_args!(
@@ -117,22 +118,6 @@ impl Arguments {
         )?;
         Ok(Exit::Done)
     }
-}
-
-fn how_to_start(manager: ServiceManager, name: &str, file: &str) -> String {
-    let command = match manager {
-        ServiceManager::Launchd => {
-            format!(
-                "launchctl bootout gui/$UID/{name} 2>/dev/null; until launchctl bootstrap gui/$UID {file}; do sleep 2; done"
-            )
-        }
-        ServiceManager::TaskScheduler => {
-            let task = format!("{name}-{}", std::env::var("USERNAME").unwrap_or_default());
-            format!("schtasks /Run /TN {}", quoted(&task))
-        }
-        _ => format!("systemctl --user daemon-reload && systemctl --user restart {name}"),
-    };
-    format!("to start it now: {command}")
 }
 
 /// A task has the user's own environment and no other, so all else must be in its arguments.

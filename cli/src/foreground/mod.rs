@@ -1,16 +1,19 @@
-//! Running the tasks of one run in this process, and showing their progress.
+//! Running the tasks of some runs in this process, and showing their progress.
 
+mod outcomes;
 mod progress;
 
+use std::collections::VecDeque;
+
 use anyhow::{Context as _, Result};
-use workchain::{Chain, Queue, RunId, RunInfo, Worker, WorkerBuilder};
+use workchain::{Batch, Chain, Queue, RunId, RunInfo, Worker, WorkerBuilder};
 use workchain_flow::{Files, Flow, Mistake, check_group};
 
+pub use self::outcomes::Outcomes;
 use self::progress::Progress;
 use crate::app::{App, Exit, KEY_VARIABLE, TOKEN_VARIABLES};
 use crate::explain;
 use crate::log_reader::is_outage;
-use crate::report::headline;
 use crate::signals::Signals;
 
 /// How this process works tasks.
@@ -31,6 +34,10 @@ pub struct WorkerOptions {
     /// Keep each attempt's scratch folder, and name it in the log
     #[arg(long)]
     pub debug: bool,
+}
+
+pub fn default_concurrency() -> u32 {
+    std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32).max(4)
 }
 
 pub fn group(typed: &str) -> Result<String, Mistake> {
@@ -56,8 +63,7 @@ impl WorkerOptions {
         let share = |percent: u8| f32::from(percent) / 100.0;
         let worker = self.max_cpu.map(share).into_iter().fold(worker, WorkerBuilder::max_cpu);
         let worker = self.max_memory.map(share).into_iter().fold(worker, WorkerBuilder::max_memory);
-        let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
-        let wanted = self.concurrency.unwrap_or(cores.max(4));
+        let wanted = self.concurrency.unwrap_or_else(default_concurrency);
         let allowed = crate::open_files::raise_limit_for(wanted);
         if allowed < wanted {
             app.out.note(format_args!("note: the limit on open files allows {allowed} tasks at once; `ulimit -n` raises it"));
@@ -86,7 +92,7 @@ pub struct WorkHere {
     pub options: Options,
 }
 
-/// A worker that takes one run and no other.
+/// A worker that takes the runs that it is given, and no others.
 pub struct Foreground<'a> {
     app: &'a App,
     queue: &'a Queue,
@@ -104,27 +110,112 @@ impl<'a> Foreground<'a> {
 
     pub async fn work_new(self, chain: Chain) -> Result<Exit> {
         let run = self.worker.enqueue(chain).await?.run();
-        let progress =
-            Progress::new(self.app, self.queue, &find(self.queue, run).await?, self.is_quiet);
-        self.work(run, progress).await
+        let progress = self.progress(&find(self.queue, run).await?);
+        self.work(vec![(run, progress)], true).await
     }
 
-    /// Runs the tasks of a stored run. `release` resumes or retries it, and is awaited once the run
-    /// is reserved, so that no other worker takes it.
-    pub async fn work_stored(
+    /// Runs the tasks of runs that have just been enqueued, and shows all that has happened in them.
+    pub async fn work_enqueued(self, runs: &[RunId]) -> Result<Exit> {
+        let mut all = Vec::new();
+        for &run in runs {
+            self.worker.reserve(run).await?;
+            all.push((run, self.progress(&find(self.queue, run).await?)));
+        }
+        self.work(all, false).await
+    }
+
+    /// Runs the tasks of stored runs. `release` resumes or retries them, and is awaited once they
+    /// are reserved, so that no other worker takes them. `is_one` is as for [`Outcomes::new`].
+    pub async fn work_all(
         self,
-        run: &RunInfo,
+        runs: &[RunInfo],
+        is_one: bool,
         release: impl Future<Output = Result<()>>,
     ) -> Result<Exit> {
-        let mut progress = Progress::new(self.app, self.queue, run, self.is_quiet);
-        progress.skip_history().await?;
-        self.worker.reserve(run.id()).await?;
+        let mut all = Vec::new();
+        for run in runs {
+            let mut progress = self.progress(run);
+            progress.skip_history().await?;
+            self.worker.reserve(run.id()).await?;
+            all.push((run.id(), progress));
+        }
         release.await?;
-        self.work(run.id(), progress).await
+        self.work(all, is_one).await
     }
 
-    async fn work(self, run: RunId, mut progress: Progress<'_>) -> Result<Exit> {
-        let Self { app, queue, worker, mut signals, .. } = self;
+    fn progress(&self, run: &RunInfo) -> Progress<'a> {
+        Progress::new(self.app, self.queue, run, self.is_quiet)
+    }
+
+    /// The runs go side by side as far as they can, and are shown one after the other.
+    async fn work(mut self, runs: Vec<(RunId, Progress<'_>)>, is_one: bool) -> Result<Exit> {
+        let (app, queue) = (self.app, self.queue);
+        let (mut left, mut outcomes) = (VecDeque::from(runs), Outcomes::new(app, queue, is_one));
+        let signal = self.follow_all(&mut left, &mut outcomes).await;
+        let Self { worker, mut signals, .. } = self;
+        let signal = match signal {
+            Ok(signal) => signal,
+            // No task's process may outlive the program.
+            Err(error) => return signals.shut_down(worker).await.and(Err(error)),
+        };
+        // Only Ctrl-C pauses the runs. After another signal, as at a reboot, the next worker
+        // continues them.
+        if signal == Some(Exit::Interrupted) {
+            let mut batch = Batch::new();
+            left.iter().skip(1).for_each(|(run, _)| batch.pause(*run));
+            queue.commit(batch).await?;
+            if let Some((run, _)) = left.front() {
+                queue.pause(*run).await?;
+            }
+        }
+        // A cancel or a timeout leaves clean-ups, which stop remote jobs.
+        if signal.is_none() {
+            tokio::select! { left = worker.leave_when_idle() => { left?; } _ = signals.next() => {} }
+        }
+        signals.shut_down(worker).await?;
+
+        let mut unfinished = Vec::new();
+        for (run, progress) in left {
+            let run = conclude(queue, run, progress, &mut outcomes).await?;
+            unfinished.extend((!run.state().is_finished()).then_some(run));
+        }
+        let exit = outcomes.finish()?;
+        let which = match &unfinished[..] {
+            [] => return Ok(exit),
+            [first, others @ ..]
+                if !others.is_empty()
+                    && first.backfill().is_some()
+                    && others.iter().all(|run| run.backfill() == first.backfill()) =>
+            {
+                format!("{} --backfill", first.id())
+            }
+            runs => Vec::from_iter(runs.iter().map(|run| run.id().to_string())).join(" "),
+        };
+        let resume = app.command(format_args!("resume {which} --work"));
+        app.out.note(format_args!("to continue it: {resume}"));
+        Ok(signal.unwrap_or(exit))
+    }
+
+    /// Shows the runs until the last has finished, or a signal comes, which it returns. The last run
+    /// stays in `left`, since it is concluded only when the worker has stopped.
+    async fn follow_all(
+        &mut self,
+        left: &mut VecDeque<(RunId, Progress<'_>)>,
+        outcomes: &mut Outcomes<'_>,
+    ) -> Result<Option<Exit>> {
+        while let Some((run, mut progress)) = left.pop_front() {
+            let signal = self.follow(run, &mut progress).await?;
+            if signal.is_some() || left.is_empty() {
+                left.push_front((run, progress));
+                return Ok(signal);
+            }
+            conclude(self.queue, run, progress, outcomes).await?;
+        }
+        Ok(None)
+    }
+
+    async fn follow(&mut self, run: RunId, progress: &mut Progress<'_>) -> Result<Option<Exit>> {
+        let Self { app, queue, signals, .. } = self;
         let follow = async {
             let error = progress.follow().await.map_or_else(|error| error, |never| match never {});
             if !is_outage(&error) {
@@ -134,61 +225,42 @@ impl<'a> Foreground<'a> {
             app.out.note(format_args!("note: {error}; the run goes on once it is back"));
             std::future::pending().await
         };
-        let signal = tokio::select! {
+        tokio::select! {
             finished = queue.wait(run) => finished.map(|_| None).map_err(Into::into),
             failed = follow => failed.map(|never| match never {}),
             signal = signals.next() => Ok(Some(signal)),
-        };
-        let signal = match signal {
-            Ok(signal) => signal,
-            // No task's process may outlive the program.
-            Err(error) => return signals.shut_down(worker).await.and(Err(error)),
-        };
-        // Only Ctrl-C pauses the run. After another signal, as at a reboot, the next worker
-        // continues it.
-        if signal == Some(Exit::Interrupted) {
-            queue.pause(run).await?;
         }
-        // A cancel or a timeout leaves clean-ups, which stop remote jobs.
-        if signal.is_none() {
-            tokio::select! { left = worker.leave_when_idle() => { left?; } _ = signals.next() => {} }
-        }
-        signals.shut_down(worker).await?;
-        progress.finish().await?;
-
-        let run = find(queue, run).await?;
-        Files::of(queue).tidy_run(&run).await?;
-        let exit = print_outcome(app, queue, &run).await?;
-        if run.state().is_finished() {
-            return Ok(exit);
-        }
-        app.out.note(format_args!(
-            "to continue it: {}",
-            app.command(format_args!("resume {} --work", run.id()))
-        ));
-        Ok(signal.unwrap_or(exit))
     }
+}
+
+/// Prints the rest of a run's progress and how the run stands, and returns it.
+async fn conclude(
+    queue: &Queue,
+    run: RunId,
+    progress: Progress<'_>,
+    outcomes: &mut Outcomes<'_>,
+) -> Result<RunInfo> {
+    progress.finish().await?;
+    let run = find(queue, run).await?;
+    Files::of(queue).tidy_run(&run).await?;
+    outcomes.add(&run).await.map(|()| run)
 }
 
 pub async fn find(queue: &Queue, run: RunId) -> Result<RunInfo> {
     queue.get_run(run).await?.with_context(|| format!("run {run} has been pruned"))
 }
 
-/// Prints how the run ended, and returns the exit code for that.
-pub async fn print_outcome(app: &App, queue: &Queue, run: &RunInfo) -> Result<Exit> {
-    if app.out.is_json {
-        app.out.json(&app.operations(queue).run_report(run).await?)?;
-    } else {
-        app.out.line(headline(&app.operations(queue), run).await?);
-    }
-    Ok(run.state().into())
-}
-
 /// Prints a run that was enqueued for another worker. The text form is the id alone, for scripts.
 pub async fn print_enqueued(app: &App, queue: &Queue, run: RunId) -> Result<Exit> {
+    print_id(app, queue, run).await?;
+    explain::note_if_no_worker(app, queue, run).await.map(|()| Exit::Done)
+}
+
+/// The same with no note about workers.
+pub async fn print_id(app: &App, queue: &Queue, run: RunId) -> Result<()> {
     if app.out.is_json {
         app.out.json(&app.operations(queue).run_report(&find(queue, run).await?).await?)?;
     }
     app.out.line(run);
-    explain::note_if_no_worker(app, queue, run).await.map(|()| Exit::Done)
+    Ok(())
 }

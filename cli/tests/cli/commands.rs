@@ -283,6 +283,8 @@ fn the_schema_and_the_completions_cover_the_program() {
     let home = Home::new();
     assert!(home.json("schema")["$defs"]["Task"]["properties"]["for_each"].is_object());
     assert_contains(home.ok("completions bash"), "backfill");
+    assert_contains(home.json("completions zsh")["script"].as_str().unwrap(), "(failed cancelled)");
+    assert_contains(home.ok("move --help"), "Examples:\n  workchain move 7 --first\n");
 }
 
 #[test]

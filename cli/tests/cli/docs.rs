@@ -80,6 +80,11 @@ fn the_pages_on_workflows_work_as_printed() {
 }
 
 #[test]
+fn the_guide_from_pueue_works_as_printed() {
+    assert!(follow("docs/from-pueue.md") > 10);
+}
+
+#[test]
 fn every_command_is_in_the_manual() {
     let (page, help) = (include_str!("../../../docs/commands.md"), Home::new().ok("--help"));
     let commands = Regex::new(r"(?m)^  ([a-z]+)  ").unwrap();

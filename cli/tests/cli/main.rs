@@ -2,14 +2,17 @@
 #![cfg(unix)]
 
 mod adding;
+mod bulk;
 mod commands;
 mod definitions;
 mod docs;
+mod editing;
 #[cfg(feature = "aws")]
 mod engines;
 #[cfg(target_os = "linux")]
 mod full_disk;
 mod importing;
+mod overview;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod released;

@@ -7,12 +7,12 @@ use crate::support::*;
 const TWO: &str =
     "tasks: { a: { shell: 'printf \"\\033[2Jone\\n\"' }, b: { needs: a, shell: 'seq 50000' } }";
 
-fn on_a_terminal(home: &Home, no_color: &str) -> String {
+fn on_a_terminal(home: &Home, line: &str, no_color: &str) -> String {
     let size = nix::pty::Winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 };
     let terminal = nix::pty::openpty(&size, None).unwrap();
     let child = home
         .command(PROGRAM)
-        .args(["run", "w.yaml"])
+        .args(line.split(' '))
         .env("NO_COLOR", no_color)
         .stdout(terminal.slave)
         .spawn()
@@ -27,10 +27,23 @@ fn on_a_terminal(home: &Home, no_color: &str) -> String {
 #[test]
 fn a_terminal_gets_a_live_bar_and_colours_unless_it_asks_for_none() {
     let home = Home::with("tasks: { a: { wait: 300ms } }");
-    let (coloured, plain) = (on_a_terminal(&home, ""), on_a_terminal(&home, "1"));
+    let (coloured, plain) =
+        (on_a_terminal(&home, "run w.yaml", ""), on_a_terminal(&home, "run w.yaml", "1"));
     assert_contains(&coloured, "\x1b[32msucceeded");
     assert_contains(&plain, " 0/1 ");
     assert!(!plain.contains("\x1b[3") && !plain.contains("\x1b[2m"), "{plain:?}");
+}
+
+#[test]
+fn tables_fit_a_terminal_and_are_whole_in_a_pipe() {
+    let (home, name) = (Home::new(), "long".repeat(30));
+    home.ok(&format!("add --name {name} true"));
+    for line in ["list", "status"] {
+        let shown = on_a_terminal(&home, line, "1");
+        assert!(shown.lines().all(|line| line.chars().count() <= 80), "{shown}");
+        assert_contains(shown, "longlong");
+        assert_contains(home.ok(line), &name);
+    }
 }
 
 #[test]

@@ -27,7 +27,7 @@ use self::near_misses::Suspect;
 pub(crate) use self::schema::schema;
 pub use self::source::Source;
 pub use self::workflow::{Outline, Workflow};
-pub(crate) use self::workflow::{check_name, schedule_name};
+pub(crate) use self::workflow::{check_name, schedule_name, zone_name};
 use crate::error::{Problem, Problems};
 use crate::file::{Body, Edition, File, QueueAlertsFile, Settings, Variables};
 use crate::run::{Registry, scheme_of};
@@ -316,7 +316,7 @@ impl Checker<'_, '_> {
     }
 }
 
-fn zone_named(typed: &str) -> Result<String, Mistake> {
+pub(crate) fn zone_named(typed: &str) -> Result<String, Mistake> {
     match TimeZone::get(typed) {
         Ok(zone) => Ok(zone.iana_name().unwrap_or(typed).to_owned()),
         Err(_) => {

@@ -241,7 +241,7 @@ pub(crate) fn check_name(name: &str) -> Result<(), Mistake> {
 }
 
 /// The IANA name of a zone. A machine that has no zone set counts as UTC.
-pub(super) fn zone_name(zone: &TimeZone) -> Result<&str, Mistake> {
+pub(crate) fn zone_name(zone: &TimeZone) -> Result<&str, Mistake> {
     let is_utc = || {
         zone.following(jiff::Timestamp::UNIX_EPOCH).next().is_none()
             && zone.to_offset(jiff::Timestamp::UNIX_EPOCH).seconds() == 0

@@ -34,14 +34,16 @@ impl Operations {
         }
     }
 
-    /// Whether the remote job of a recently cancelled task runs on, because no worker is alive to stop it.
+    /// Whether the remote job of a recently cancelled task runs on, because no worker is alive to stop it and the system starts none.
     pub async fn has_unstopped_remote_job(&self) -> Result<bool> {
         let latest = Listing::new(Filter::all().state(State::Enqueued)).newest_first();
         let latest = self.queue.list(latest).await?;
         let Some(clean_up) = latest.iter().find(|it| stops_remote_job(it)) else {
             return Ok(false);
         };
-        Ok(self.queue.why(clean_up.id()).await?.iter().any(|it| matches!(it, Waiting::NoWorker(_))))
+        let reasons = self.queue.why(clean_up.id()).await?;
+        Ok(reasons.iter().any(|it| matches!(it, Waiting::NoWorker(_)))
+            && self.queue.wake_up().await?.is_none())
     }
 
     /// The chain of a new run of the same tasks, with the same parameters and dates.

@@ -124,7 +124,16 @@ impl Operations {
                     Waiting::Condition(_) => "has no live worker in its group",
                     _ => "has no live worker",
                 };
-                format!("{lack} (start one with `{}{groups}`)", self.worker_command)
+                // The system starts no worker for a group that a live worker merely lacks.
+                let wake_up = self.queue.wake_up().await?;
+                match wake_up.filter(|_| !matches!(reason, Waiting::Condition(_))) {
+                    Some(service) => {
+                        let needs = if groups.is_empty() { "" } else { ", which needs" };
+                        let name = service.name();
+                        format!("{lack} (the service `{name}` starts one{needs}{groups})")
+                    }
+                    None => format!("{lack} (start one with `{}{groups}`)", self.worker_command),
+                }
             }
             other => other.to_string(),
         })

@@ -27,6 +27,7 @@ mod approvals;
 mod control;
 mod explain;
 mod graph;
+mod overview;
 mod passwords;
 mod report;
 mod runs;
@@ -42,6 +43,7 @@ use workchain::Queue;
 
 pub use self::approvals::{Answer, Approval, GivenAnswer};
 pub use self::graph::LinkedTask;
+pub use self::overview::{Overview, UnfinishedTask};
 pub use self::passwords::without_passwords;
 pub use self::report::RunReport;
 pub use self::runs::{Run, RunDetail};

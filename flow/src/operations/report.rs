@@ -1,17 +1,19 @@
 //! A run with all of its tasks and their results, however many they are.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use serde::Serialize;
+use serde_json::Value;
 use serde_json::value::to_raw_value;
 use workchain::{AttemptEnd, Listing, Parent, RunInfo, State, WorkId, WorkInfo};
 
-use super::passwords::json_without_passwords;
+use super::passwords::{json_without_passwords, value_without_passwords};
 use super::{Operations, Run, Task, is_shown, without_passwords};
 use crate::approval::APPROVAL;
+use crate::file::RunContext;
 use crate::stored::{awaited_by, is_polled, type_of};
-use crate::{Result, Role, outputs_of};
+use crate::{Result, Role, outputs_of, params_of};
 
 /// A run with all of its tasks and their results.
 #[derive(Debug, Clone, Serialize)]
@@ -20,6 +22,11 @@ pub struct RunReport {
     /// The run in brief.
     #[serde(flatten)]
     pub run: Run,
+    /// The parameters that it was started with.
+    pub params: Value,
+    /// What its workflow's file says for each parameter that was not given.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub defaults: BTreeMap<String, String>,
     /// Its tasks, oldest first.
     pub tasks: Vec<Task>,
 }
@@ -49,7 +56,26 @@ impl Operations {
                 tasks.push(task);
             }
         }
-        Ok(RunReport { run: self.run(run).await?, tasks })
+        let (params, defaults) = match self.params_and_defaults(run).await {
+            // A short retention can prune a run as soon as it has finished.
+            Err(workchain::Error::UnknownRun(_)) => Default::default(),
+            found => found?,
+        };
+        Ok(RunReport { run: self.run(run).await?, params, defaults, tasks })
+    }
+
+    async fn params_and_defaults(
+        &self,
+        run: &RunInfo,
+    ) -> workchain::Result<(Value, BTreeMap<String, String>)> {
+        let given = value_without_passwords(params_of(&self.queue, run).await?);
+        let stored = serde_json::from_value::<RunContext>(self.queue.params(run.id()).await?);
+        let declared = stored.unwrap_or_default().settings.params.into_iter();
+        let defaults = declared
+            .filter(|(name, _)| given.get(name).is_none())
+            .filter_map(|(name, param)| Some((name, without_passwords(&param?.0.to_string()))));
+        let defaults = defaults.collect();
+        Ok((given, defaults))
     }
 
     /// A task with its output, its interruptions and its whole error.

@@ -70,7 +70,7 @@ pub struct RunPage {
 }
 
 /// Whether lists show this run. One that only cleans up after a task or sends alerts is shown only if it has failed.
-fn is_listed(run: &RunInfo, first: Option<&WorkInfo>) -> bool {
+pub(super) fn is_listed(run: &RunInfo, first: Option<&WorkInfo>) -> bool {
     !first.is_some_and(|it| is_clean_up(it) || awaits_another_run(it))
         || run.state() == State::Failed
 }

@@ -102,7 +102,7 @@ impl Starters {
     }
 }
 
-/// Refuses a workflow whose schedule would have the name of another workflow's.
+/// Refuses a workflow whose schedule would have the name of another workflow's, or replace one that is no workflow's.
 async fn refuse_clash(queue: &Queue, name: &str, schedules: usize) -> Result<()> {
     let clash = |name: &str| {
         Mistake::new(format!("`{name}` would be both a workflow and a schedule of another"))
@@ -112,6 +112,15 @@ async fn refuse_clash(queue: &Queue, name: &str, schedules: usize) -> Result<()>
         if queue.definition(&own).await?.is_some() {
             return Err(clash(&own).into());
         }
+    }
+    let is_its_own = |other: &str| (0..schedules.max(1)).any(|it| schedule_name(name, it) == other);
+    let saved = queue.schedules().await?;
+    if let Some(other) = saved.iter().find(|it| it.definition().is_none() && is_its_own(it.name()))
+    {
+        let reason = format!("`{}` is the schedule of a command or of a program", other.name());
+        return Err(Mistake::new(reason)
+            .help("rename the workflow, or `remove` that first")
+            .into());
     }
     if let Some((other, _)) = name.rsplit_once('#')
         && let Some(starters) = Starters::of(queue, other).await?

@@ -131,3 +131,8 @@ pub(super) fn set_generation(
     };
     db.write(name.len(), statement)
 }
+
+pub(super) fn set_label(db: &mut Sql<'_>, id: RunId, label: &str) -> Result<()> {
+    let text = "UPDATE workchain_runs SET label = $2 WHERE id = $1";
+    db.write(label.len(), sql!(text, id.0, label.to_owned()))
+}

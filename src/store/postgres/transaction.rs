@@ -173,6 +173,10 @@ impl Transaction for Session<'_> {
         self.count_write(0)
     }
 
+    fn save_run_label(&mut self, id: RunId, label: &str) -> Result<()> {
+        runs::set_label(self.flushed()?, id, label)
+    }
+
     fn delete_run(&mut self, id: RunId) -> Result<()> {
         self.runs.delete(id);
         self.count_write(0)

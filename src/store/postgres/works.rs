@@ -84,6 +84,11 @@ pub(super) fn statement(
         work_is!(Ready),
         " ORDER BY priority DESC, turn LIMIT $3 FOR UPDATE SKIP LOCKED"
     );
+    const UPCOMING: &str = select_works!(
+        "WHERE lane = $1 AND ",
+        work_is!(Ready),
+        " ORDER BY priority DESC, turn LIMIT $2"
+    );
     const WAKING: &str =
         select_works!("WHERE wake_at <= $1 ORDER BY wake_at, id LIMIT $2 FOR UPDATE SKIP LOCKED");
     const CRASH_DELAYED: &str = select_works!(
@@ -104,6 +109,7 @@ pub(super) fn statement(
         select_works!("WHERE line = $1 AND marks & 1 = 1 ORDER BY id + 0 LIMIT $2 FOR UPDATE");
     match select {
         Select::Ready(lane) => sql!(READY, lane, passed_over.to_vec()),
+        Select::Upcoming(lane) => sql!(UPCOMING, lane),
         Select::Waking(until) => sql!(WAKING, until),
         Select::CrashDelayed(until) => sql!(CRASH_DELAYED, until, Phase::Delayed as i32),
         Select::InLane(lane, Phases(from, to)) => sql!(IN_LANE, lane, from as i32, to as i32),

@@ -84,6 +84,10 @@ pub(super) fn update(db: &Sql<'_>, row: &RunRow) -> Result<bool> {
     Ok(updated > 0)
 }
 
+pub(super) fn set_label(db: &Sql<'_>, id: RunId, label: &str) -> Result<()> {
+    db.write("UPDATE workchain_runs SET label = ? WHERE id = ?", (label, id.0)).map(drop)
+}
+
 /// Gives a row to a run of one work that had none.
 pub(super) fn insert_late(db: &Sql<'_>, row: &RunRow) -> Result<()> {
     insert(db, row)?;

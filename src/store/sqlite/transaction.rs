@@ -154,6 +154,11 @@ impl Transaction for Session<'_> {
         Ok(())
     }
 
+    fn save_run_label(&mut self, id: RunId, label: &str) -> Result<()> {
+        self.cache.run = None;
+        runs::set_label(&self.db, id, label)
+    }
+
     fn delete_run(&mut self, id: RunId) -> Result<()> {
         self.cache.run = None;
         runs::delete(&self.db, id)?;

@@ -67,7 +67,7 @@ pub(super) fn select(
         ids.into_iter().take(most).filter_map(|id| one(db, id).transpose()).collect()
     };
     match select {
-        Select::Ready(lane) => {
+        Select::Ready(lane) | Select::Upcoming(lane) => {
             db.all(READY, (lane, limit), |row| rows::work_in(row, lane, Phase::Ready))
         }
         Select::Waking(until) => all(db, WAKING, (until, limit)),

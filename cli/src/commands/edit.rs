@@ -1,0 +1,129 @@
+//! `workchain edit`.
+
+use anyhow::{Context as _, Result, bail};
+use workchain::{Condition, Queue, State, Updated, Work, WorkDetail, WorkId};
+use workchain_flow::Added;
+
+use crate::app::{App, Exit};
+use crate::editor::Editor;
+use crate::foreground::find;
+use crate::output::one_line;
+use crate::program;
+use crate::signals::Signals;
+use crate::target::Target;
+
+#[derive(Debug, clap::Args)]
+pub struct Arguments {
+    /// The id of a run that `add` printed. For --priority, also that of any task
+    #[arg(value_name = "RUN", value_parser = crate::target::id)]
+    id: i64,
+    /// What it is called in lists
+    #[arg(long, value_parser = program::name)]
+    name: Option<String>,
+    /// Higher starts first
+    #[arg(long, allow_negative_numbers = true)]
+    priority: Option<i32>,
+    /// The new command, as for `add`. With none and no option, $VISUAL or $EDITOR opens the old one
+    #[arg(trailing_var_arg = true, value_name = "COMMAND")]
+    #[arg(value_hint = clap::ValueHint::CommandWithArguments)]
+    command: Vec<String>,
+}
+
+impl Arguments {
+    pub async fn run(self, app: &App) -> Result<Exit> {
+        let queue = app.open().await?;
+        let target = Target::find(&queue, self.id, None).await?;
+        let (run, id) = (target.run.id(), target.one_task(&queue).await?.id());
+        let task = waiting(&queue, id).await?;
+        match self.priority {
+            Some(priority) if self.command.is_empty() && self.name.is_none() => {
+                apply(&queue, id, |work| work.priority(priority)).await?;
+            }
+            _ => {
+                let old = Added::of(&queue, &task).await?.with_context(|| {
+                    format!("run {run} is not a command that was added, so only its --priority can be changed")
+                })?;
+                let has_no_change = self.command.is_empty() && self.name.is_none();
+                let editor = has_no_change.then(Editor::find).transpose()?;
+                // The pause keeps the old command from starting meanwhile, and no signal may skip its end.
+                let (_signals, was_paused) = (Signals::catch()?, target.run.is_paused());
+                queue.pause(run).await?;
+                let changed = self.change(&queue, id, old, editor).await;
+                if !was_paused {
+                    queue.resume(run).await?;
+                }
+                changed?;
+            }
+        }
+        let report = app.operations(&queue).run_report(&find(&queue, run).await?).await?;
+        let line = format_args!("edited run {run} ({})", one_line(&report.run.name));
+        app.out.json_or_line(&report, line).map(|()| Exit::Done)
+    }
+
+    async fn change(
+        &self,
+        queue: &Queue,
+        id: WorkId,
+        old: Added,
+        editor: Option<Editor>,
+    ) -> Result<()> {
+        let (task, mut new) = (waiting(queue, id).await?, old.clone());
+        let words = match editor {
+            Some(editor) => tokio::task::block_in_place(|| words_from(&editor, &old))?,
+            None => self.command.clone(),
+        };
+        if !words.is_empty() {
+            // The program may be on another machine, or an earlier task may create it.
+            let has_group = task.requires().iter().any(|it| matches!(it, Condition::Named { .. }));
+            program::set_words(&mut new, words, has_group || task.state() == State::Blocked)?;
+        }
+        let follows_text = task.label() == old.name();
+        let name = self.name.clone().or_else(|| follows_text.then(|| new.name()));
+        apply(queue, id, |work| {
+            let work = name.iter().fold(new.rewrite(&task, work), Work::label);
+            self.priority.into_iter().fold(work, Work::priority)
+        })
+        .await
+    }
+}
+
+/// The words that the user has saved, or none if they are the same as before.
+fn words_from(editor: &Editor, old: &Added) -> Result<Vec<String>> {
+    let text = match old.is_shell_line {
+        true => old.words.join(" "),
+        false => shlex::try_join(old.words.iter().map(String::as_str))?,
+    };
+    let edited = editor.edit(&text)?;
+    if edited == text.trim() {
+        return Ok(Vec::new());
+    }
+    let words = shlex::split(&edited).filter(|words| !words.is_empty() && !old.is_shell_line);
+    // A program stays one unless the new text needs the shell. PowerShell would not read these quotes.
+    let is_program = |words: &Vec<String>| {
+        cfg!(windows)
+            || shlex::try_join(words.iter().map(String::as_str)).is_ok_and(|it| it == edited)
+    };
+    Ok(words.filter(is_program).unwrap_or_else(|| vec![edited]))
+}
+
+async fn waiting(queue: &Queue, id: WorkId) -> Result<WorkDetail> {
+    let task = queue.get(id).await?.with_context(|| format!("task {id} has been pruned"))?;
+    match task.state() {
+        State::Enqueued | State::Blocked => Ok(task),
+        State::Running => bail!(
+            "task {id} of run {} has started, and only one that waits can be edited",
+            task.run()
+        ),
+        _ => bail!(
+            "task {id} of run {} has finished, and only one that waits can be edited",
+            task.run()
+        ),
+    }
+}
+
+async fn apply(queue: &Queue, id: WorkId, change: impl FnMut(Work) -> Work) -> Result<()> {
+    if queue.edit(id, change).await? == Updated::TooLate {
+        bail!("task {id} has finished meanwhile, so nothing is changed");
+    }
+    Ok(())
+}

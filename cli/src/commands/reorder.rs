@@ -1,0 +1,77 @@
+//! `workchain move`.
+
+use anyhow::{Result, bail};
+use serde_json::json;
+use workchain::{Position, Queue, State, WorkInfo};
+
+use crate::app::{App, Exit};
+use crate::output::one_line;
+use crate::target::{Target, id};
+
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+#[command(group = clap::ArgGroup::new("place").required(true))]
+pub struct Arguments {
+    /// The id of a run that `add` printed, or of any task. It takes the priority of its new neighbour
+    #[arg(value_name = "RUN", value_parser = id)]
+    id: i64,
+    /// Ahead of all that wait in its named queue
+    #[arg(long, group = "place")]
+    first: bool,
+    /// Behind all that wait in its named queue
+    #[arg(long, group = "place")]
+    last: bool,
+    /// Just ahead of this one
+    #[arg(long, group = "place", value_name = "RUN", value_parser = id)]
+    ahead_of: Option<i64>,
+    /// Just behind this one. It does not depend on it
+    #[arg(long, group = "place", value_name = "RUN", value_parser = id)]
+    behind: Option<i64>,
+}
+
+impl Arguments {
+    pub async fn run(self, app: &App) -> Result<Exit> {
+        let queue = app.open().await?;
+        let task = due_task(app, &queue, self.id).await?;
+        let (place, words) = match self.ahead_of.or(self.behind) {
+            None if self.first => (Position::First, "to the first place".to_owned()),
+            None => (Position::Last, "to the last place".to_owned()),
+            Some(typed) => {
+                let other = due_task(app, &queue, typed).await?;
+                if other.id() == task.id() || other.queue() != task.queue() {
+                    bail!("{typed} is not another command of the queue {}", one_line(task.queue()));
+                }
+                match self.behind {
+                    Some(_) => (Position::Behind(other.id()), format!("behind {typed}")),
+                    None => (Position::AheadOf(other.id()), format!("ahead of {typed}")),
+                }
+            }
+        };
+        queue.reorder(task.id(), place).await?;
+        let priority = queue.get(task.id()).await?.map_or(task.priority(), |it| it.priority());
+        let change = match priority == task.priority() {
+            true => String::new(),
+            false => format!(", where its priority is {priority}"),
+        };
+        let result = json!({ "run": task.run(), "task": task.id(), "queue": task.queue(), "priority": priority });
+        app.out.json_or_line(&result, format_args!("moved {} {words}{change}", self.id))?;
+        Ok(Exit::Done)
+    }
+}
+
+/// The task that an id names, if it has a place in its queue.
+async fn due_task(app: &App, queue: &Queue, id: i64) -> Result<WorkInfo> {
+    let task = Target::find(queue, id, None).await?.one_task(queue).await?;
+    let is_delayed = task.due_at().is_some_and(|due| due > queue.now());
+    if task.state() == State::Enqueued && !is_delayed {
+        return Ok(task);
+    }
+    let why = one_line(&app.operations(queue).why(&task).await?);
+    if is_delayed || task.state() == State::Blocked {
+        let edit = app.command(format_args!("edit {id} --priority N"));
+        bail!(
+            "{id} has no place in its queue yet, as it {why}; to choose the one that it gets: {edit}"
+        );
+    }
+    bail!("{id} has no place in its queue, as it {why}")
+}
