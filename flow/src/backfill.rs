@@ -33,6 +33,11 @@ impl BackfillPlan {
         self.slots.len() > 100
     }
 
+    /// Has its runs stored paused, so that a worker can reserve them before any other starts one.
+    pub fn paused(self) -> Self {
+        Self { backfill: self.backfill.paused(), ..self }
+    }
+
     /// Stores a run for each slot, of which `at_once` go at a time.
     ///
     /// # Errors

@@ -57,6 +57,7 @@ impl Txn<'_> {
         for (place, slot) in (0..).zip(slots) {
             let mut placement = template.for_slot(slot, group, Some(request.at_once));
             placement.waits = Some(is_taken || place >= request.at_once);
+            placement.details.paused = request.is_paused;
             placement.details.backfill = receipts.first().map(Receipt::run);
             receipts.push(self.insert_run(&template.plan, placement)?);
         }

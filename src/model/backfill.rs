@@ -26,13 +26,14 @@ pub struct Backfill {
     to: SystemTime,
     at_once: u32,
     params: Result<Option<Json>>,
+    is_paused: bool,
 }
 
 impl Backfill {
     /// For the slots of a saved schedule from `from` to `to`, both included.
     pub fn new(schedule: impl Into<String>, from: SystemTime, to: SystemTime) -> Self {
         let schedule = Ok(Backfilled::Saved(schedule.into()));
-        Self { schedule, from, to, at_once: 1, params: Ok(None) }
+        Self { schedule, from, to, at_once: 1, params: Ok(None), is_paused: false }
     }
 
     /// For the slots of a schedule that is not saved, and so has no other runs. An interval with no
@@ -41,7 +42,7 @@ impl Backfill {
         let schedule = schedule
             .check()
             .map(|(_, rules, starts)| Backfilled::Unsaved(Box::new((rules, starts))));
-        Self { schedule, from, to, at_once: 1, params: Ok(None) }
+        Self { schedule, from, to, at_once: 1, params: Ok(None), is_paused: false }
     }
 
     /// How many of its runs go at a time, up to 1,000. The default is 1.
@@ -52,6 +53,11 @@ impl Backfill {
     /// An object of values over those that the schedule gives its definition.
     pub fn params(self, params: impl Serialize) -> Self {
         Self { params: json::encode("the parameters", &params), ..self }
+    }
+
+    /// Stores each of its runs [paused](crate::Queue::pause).
+    pub fn paused(self) -> Self {
+        Self { is_paused: true, ..self }
     }
 
     pub(crate) fn check(self) -> Result<BackfillRequest> {
@@ -65,6 +71,7 @@ impl Backfill {
             to: time::instant(self.to),
             at_once: self.at_once,
             params: self.params?,
+            is_paused: self.is_paused,
         })
     }
 }
@@ -83,6 +90,7 @@ pub(crate) struct BackfillRequest {
     pub to: Millis,
     pub at_once: u32,
     pub params: Option<Json>,
+    pub is_paused: bool,
 }
 
 impl BackfillRequest {

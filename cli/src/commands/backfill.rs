@@ -2,12 +2,12 @@
 
 use anyhow::{Result, bail};
 use serde_json::json;
-use workchain::{Overlap, Receipt};
-use workchain_flow::{Flow, Moment};
+use workchain::{Batch, Overlap, Queue, Receipt};
+use workchain_flow::{BackfillPlan, Flow, Moment};
 
 use crate::app::{App, Exit};
 use crate::explain::note_if_no_worker;
-use crate::foreground::{Foreground, WorkHere};
+use crate::foreground::{Foreground, WorkHere, find};
 use crate::outdated::note_if_definition_outdated;
 use crate::output::counted;
 use crate::target::Params;
@@ -62,15 +62,11 @@ impl Arguments {
             note_if_definition_outdated(app, &queue, &saved).await?;
         }
 
-        let foreground = match self.work_here.work {
-            true => Some(Foreground::start(app, &queue, &self.work_here.options).await?),
-            false => None,
-        };
+        if self.work_here.work {
+            return self.work(app, &queue, plan).await;
+        }
         let receipts = plan.start(&queue, self.parallel).await?;
         let runs: Vec<_> = receipts.iter().map(Receipt::run).collect();
-        if let Some(foreground) = foreground {
-            return foreground.work_enqueued(&runs).await;
-        }
         let Some(&first) = runs.first() else { return Ok(Exit::Done) };
         let cancel = app.command(format_args!("cancel {first} --backfill"));
         app.out.json_or_line(
@@ -84,5 +80,16 @@ impl Arguments {
                 .note("note: its `overlap` is `skip`, so a slot that comes meanwhile is skipped");
         }
         note_if_no_worker(app, &queue, first).await.map(|()| Exit::Done)
+    }
+
+    /// The runs are stored paused, and resumed once they are reserved, so that no other worker takes one.
+    async fn work(&self, app: &App, queue: &Queue, plan: BackfillPlan) -> Result<Exit> {
+        let foreground = Foreground::start(app, queue, &self.work_here.options).await?;
+        let (mut runs, mut release) = (Vec::new(), Batch::new());
+        for receipt in plan.paused().start(queue, self.parallel).await? {
+            runs.push(find(queue, receipt.run()).await?);
+            release.resume(receipt.run());
+        }
+        foreground.work_all(&runs, false, async { Ok(queue.commit(release).await?) }).await
     }
 }

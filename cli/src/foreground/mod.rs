@@ -114,16 +114,6 @@ impl<'a> Foreground<'a> {
         self.work(vec![(run, progress)], true).await
     }
 
-    /// Runs the tasks of runs that have just been enqueued, and shows all that has happened in them.
-    pub async fn work_enqueued(self, runs: &[RunId]) -> Result<Exit> {
-        let mut all = Vec::new();
-        for &run in runs {
-            self.worker.reserve(run).await?;
-            all.push((run, self.progress(&find(self.queue, run).await?)));
-        }
-        self.work(all, false).await
-    }
-
     /// Runs the tasks of stored runs. `release` resumes or retries them, and is awaited once they
     /// are reserved, so that no other worker takes them. `is_one` is as for [`Outcomes::new`].
     pub async fn work_all(

@@ -118,6 +118,17 @@ fn a_backfill_is_worked_here_to_its_end_and_fails_if_a_run_has() {
 }
 
 #[test]
+fn no_live_worker_takes_a_run_of_a_backfill_that_is_worked_here() {
+    let home = Home::with("tasks: { a: { shell: 'echo ${WHO-other} >> seen' } }");
+    home.ok("deploy w.yaml");
+    let _other = home.start("worker");
+    home.ok(&format!("wait {}", home.ok("add true")));
+    let home = home.env("WHO", "here");
+    home.ok("backfill w --from 2026-04-01 --to 2026-04-20 --parallel 20 --work");
+    assert_eq!(home.read("seen"), "here\n".repeat(20));
+}
+
+#[test]
 fn ctrl_c_pauses_a_whole_backfill_and_one_command_continues_it() {
     let home = Home::with(
         "tasks: { a: { shell: '[ -e again ] || { touch again; echo > started; sleep 300; }' } }",

@@ -34,7 +34,10 @@ fn follow(page: &str) -> usize {
                 .and_then(|line| line.strip_prefix("# "))
                 .unwrap_or("unnamed.yaml");
             home.write(name, &block[2]);
-            home.ok(&format!("check {name}"));
+            // A file of the queue's alerts is no workflow, and the page's own command reads it.
+            if name != "alerts.yaml" {
+                home.ok(&format!("check {name}"));
+            }
             continue;
         }
         for part in format!("\n{}", &block[2]).split("\n$ ").skip(1) {

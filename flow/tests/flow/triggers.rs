@@ -175,10 +175,8 @@ async fn a_webhook_needs_its_secret_bounds_its_body_and_knows_a_repeat() {
 
     let key = ("idempotency-key", "k");
     let keyed = [bearer, key];
-    let (first, second) = tokio::join!(
-        send(&keyed, b"$(reboot) ${x}"),
-        send(&keyed, b"$(reboot) ${x}")
-    );
+    let (first, second) =
+        tokio::join!(send(&keyed, b"$(reboot) ${x}"), send(&keyed, b"$(reboot) ${x}"));
     let (first, second) = (first.unwrap(), second.unwrap());
     assert!(first.run == second.run && first.repeated != second.repeated);
     rig.queue.drain().await.unwrap();
