@@ -33,7 +33,7 @@ pub fn task_row(task: &Task, now: Time) -> [String; 6] {
     let took = task.took(now).map(duration).unwrap_or_default();
     let note = console::truncate_str(&note(task), 160, "…").into_owned();
     let note = task.remark.clone().unwrap_or(note);
-    [task.id.to_string(), task.name.clone(), task.status().to_owned(), tries, took, note]
+    [task.id.to_string(), task.name.clone(), task.outcome().to_owned(), tries, took, note]
 }
 
 pub fn step_row(step: &TaskStep) -> [String; 6] {

@@ -9,7 +9,7 @@ use crate::app::{App, Exit};
 use crate::explain::note_if_no_worker;
 use crate::foreground::{Foreground, WorkHere, find};
 use crate::outdated::note_if_definition_outdated;
-use crate::output::counted;
+use crate::output::{counted, one_line};
 use crate::target::Params;
 
 #[derive(Debug, clap::Args)]
@@ -50,6 +50,7 @@ impl Arguments {
         };
         let [from, to] = [first, last].map(|slot| slot.strftime("%F %T %Z"));
         let count = format!("{name} has {} from {from} to {to}", counted(slots.len(), "slot"));
+        note_other_schedules(app, &queue, name).await?;
         if self.dry_run {
             let result = json!({ "count": slots.len(), "first": first.timestamp(), "last": last.timestamp() });
             return app.out.json_or_line(&result, count).map(|()| Exit::Done);
@@ -92,4 +93,17 @@ impl Arguments {
         }
         foreground.work_all(&runs, false, async { Ok(queue.commit(release).await?) }).await
     }
+}
+
+/// A backfill is of one schedule, and the first of a workflow's has the workflow's name.
+async fn note_other_schedules(app: &App, queue: &Queue, name: &str) -> Result<()> {
+    for other in queue.schedules().await? {
+        if other.definition() == Some(name) && other.name() != name {
+            let other = one_line(other.name());
+            app.out.note(format_args!(
+                "note: its schedule `{other}` has other slots; backfill that by its own name"
+            ));
+        }
+    }
+    Ok(())
 }

@@ -29,6 +29,12 @@ impl Arguments {
         let run = Target::find(&queue, id, None).await?.run;
         let report = operations.run_report(&run).await?;
         app.out.json_or_line(&report, headline(&operations, &run).await?)?;
+        if let Some(trigger) = report.run.trigger {
+            app.out.line(format_args!("It was started by the trigger `{trigger}`."));
+        }
+        if let Some(earlier) = report.builds_on {
+            app.out.line(format_args!("It takes the results of other tasks from run {earlier}."));
+        }
         app.out.line("");
         let given = report.params.as_object().into_iter().flatten().map(|(name, value)| {
             [name.clone(), value.as_str().map_or_else(|| value.to_string(), str::to_owned)]

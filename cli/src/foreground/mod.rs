@@ -6,14 +6,15 @@ mod progress;
 use std::collections::VecDeque;
 
 use anyhow::{Context as _, Result};
-use workchain::{Batch, Chain, Queue, RunId, RunInfo, Worker, WorkerBuilder};
-use workchain_flow::{Files, Flow, Mistake, check_group};
+use workchain::{Batch, Chain, Filter, Queue, RunId, RunInfo, State, Worker, WorkerBuilder};
+use workchain_flow::{Files, Flow, Mistake, QueueAlerts, check_group};
 
 pub use self::outcomes::Outcomes;
 use self::progress::Progress;
 use crate::app::{App, Exit, KEY_VARIABLE, TOKEN_VARIABLES};
 use crate::explain;
 use crate::log_reader::is_outage;
+use crate::output::one_line;
 use crate::signals::Signals;
 
 /// How this process works tasks.
@@ -99,13 +100,15 @@ pub struct Foreground<'a> {
     worker: Worker,
     signals: Signals,
     is_quiet: bool,
+    /// The runs that send the queue's alerts about those that have finished here.
+    alerts: Vec<RunId>,
 }
 
 impl<'a> Foreground<'a> {
     pub async fn start(app: &'a App, queue: &'a Queue, options: &Options) -> Result<Self> {
         let signals = Signals::catch()?;
         let worker = options.worker.worker(app, queue).await?.only_reserved().start().await?;
-        Ok(Self { app, queue, worker, signals, is_quiet: options.quiet })
+        Ok(Self { app, queue, worker, signals, is_quiet: options.quiet, alerts: Vec::new() })
     }
 
     pub async fn work_new(self, chain: Chain) -> Result<Exit> {
@@ -142,7 +145,7 @@ impl<'a> Foreground<'a> {
         let (app, queue) = (self.app, self.queue);
         let (mut left, mut outcomes) = (VecDeque::from(runs), Outcomes::new(app, queue, is_one));
         let signal = self.follow_all(&mut left, &mut outcomes).await;
-        let Self { worker, mut signals, .. } = self;
+        let Self { worker, mut signals, alerts, .. } = self;
         let signal = match signal {
             Ok(signal) => signal,
             // No task's process may outlive the program.
@@ -158,7 +161,7 @@ impl<'a> Foreground<'a> {
                 queue.pause(*run).await?;
             }
         }
-        // A cancel or a timeout leaves clean-ups, which stop remote jobs.
+        // A cancel or a timeout leaves clean-ups, which stop remote jobs, and alerts may be due.
         if signal.is_none() {
             tokio::select! { left = worker.leave_when_idle() => { left?; } _ = signals.next() => {} }
         }
@@ -170,6 +173,9 @@ impl<'a> Foreground<'a> {
             unfinished.extend((!run.state().is_finished()).then_some(run));
         }
         let exit = outcomes.finish()?;
+        for run in alerts {
+            note_unsent_alerts(app, queue, run).await?;
+        }
         let which = match &unfinished[..] {
             [] => return Ok(exit),
             [first, others @ ..]
@@ -195,6 +201,12 @@ impl<'a> Foreground<'a> {
     ) -> Result<Option<Exit>> {
         while let Some((run, mut progress)) = left.pop_front() {
             let signal = self.follow(run, &mut progress).await?;
+            if signal.is_none()
+                && let Some(alerts) = QueueAlerts::run_about(self.queue, run).await?
+            {
+                self.worker.reserve(alerts).await?;
+                self.alerts.push(alerts);
+            }
             if signal.is_some() || left.is_empty() {
                 left.push_front((run, progress));
                 return Ok(signal);
@@ -234,6 +246,15 @@ async fn conclude(
     let run = find(queue, run).await?;
     Files::of(queue).tidy_run(&run).await?;
     outcomes.add(&run).await.map(|()| run)
+}
+
+async fn note_unsent_alerts(app: &App, queue: &Queue, run: RunId) -> Result<()> {
+    let unsent = Filter::all().run(run).state(State::Failed).state(State::Enqueued);
+    for alert in queue.list(unsent).await?.iter().filter(|alert| alert.error().is_some()) {
+        let why = app.operations(queue).why(alert).await?;
+        app.out.note(format_args!("note: the queue's alert in run {run} {}", one_line(&why)));
+    }
+    Ok(())
 }
 
 pub async fn find(queue: &Queue, run: RunId) -> Result<RunInfo> {

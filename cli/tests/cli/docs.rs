@@ -83,8 +83,15 @@ fn the_pages_on_workflows_work_as_printed() {
 }
 
 #[test]
-fn the_guide_from_pueue_works_as_printed() {
-    assert!(follow("docs/from-pueue.md") > 10);
+fn the_page_on_triggers_works_as_printed() {
+    assert!(follow("docs/triggers.md") > 5);
+}
+
+#[test]
+fn the_guides_from_other_tools_work_as_printed() {
+    for (tool, commands) in [("cron", 5), ("make", 5), ("pueue", 10)] {
+        assert!(follow(&format!("docs/from-{tool}.md")) >= commands);
+    }
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod adding;
 mod bulk;
 mod commands;
 mod definitions;
+mod developing;
 mod docs;
 mod editing;
 #[cfg(feature = "aws")]
@@ -25,3 +26,4 @@ mod support;
 mod terminal;
 #[cfg(all(feature = "email", feature = "http"))]
 mod tls;
+mod triggers;

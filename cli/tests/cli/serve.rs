@@ -188,3 +188,29 @@ fn prometheus_scrapes_the_metrics_with_the_read_only_token() {
         (&json!(name), &json!("3471292800"))
     );
 }
+
+#[test]
+fn a_webhook_takes_its_own_secret_which_opens_nothing_else() {
+    let secret = "a-secret-of-the-hook";
+    let home = Home::with(
+        r#"
+triggers: { webhook: { secret: { file: hook.secret } } }
+tasks: { keep: { shell: 'echo "$body" > kept' } }
+"#,
+    );
+    home.write("hook.secret", secret);
+    home.ok("deploy w.yaml");
+    let (_server, address, token, _) = serve(&home, &[]);
+    let post = |token: &str| {
+        let mut stream = TcpStream::connect(&address).unwrap();
+        let headers = format!("Host: {address}\r\nAuthorization: Bearer {token}\r\n");
+        write!(stream, "POST /api/hooks/w HTTP/1.0\r\n{headers}Content-Length: 2\r\n\r\nhi")
+            .unwrap();
+        std::io::read_to_string(stream).unwrap()
+    };
+    assert_contains(post(&token), "401 Unauthorized");
+    assert_contains(get(&address, secret, "/api/runs"), "401 Unauthorized");
+    assert_contains(post(secret), r#""repeated":false"#);
+    home.ok("wait --all");
+    assert_eq!(home.read("kept"), "hi\n");
+}

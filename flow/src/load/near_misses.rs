@@ -226,7 +226,10 @@ impl Checker<'_, '_> {
         ];
         let is_shells = |word: &Node| {
             ["|", "||", "&&", ">", ">>", "<", "2>&1"].contains(&word.key())
-                || find_all!(r"^(2?>>?)[\w-]*[./][A-Za-z][\w./-]*$", word.key()).next().is_some()
+                || word.key().contains('>')
+                    && find_all!(r"^(2?>>?)[\w-]*[./][A-Za-z][\w./-]*$", word.key())
+                        .next()
+                        .is_some()
         };
         let program = words.first().and_then(|it| it.key().rsplit('/').next()).unwrap_or_default();
         for (before, word) in words.iter().zip(words.iter().skip(1)) {
@@ -238,6 +241,7 @@ impl Checker<'_, '_> {
                 && !word.key().starts_with('-')
                 && word.key().parse::<Template>().is_ok_and(|it| looks_like_pattern(&it.outline()));
             let is_expansion = !has_variables
+                && word.key().contains('$')
                 && find_all!(
                     r"(?:^|[^$\\])(\$\([a-z]|\$(?:USER|LOGNAME|PWD|PATH|HOSTNAME|TMPDIR)\b)",
                     word.key()

@@ -6,7 +6,7 @@ use workchain::{Condition, State, Waiting, WorkId, WorkInfo};
 
 use super::{Operations, Time, without_passwords};
 use crate::Result;
-use crate::stored::{Role, awaited_by, is_polled};
+use crate::stored::{Role, awaited_by, is_polled, was_up_to_date};
 
 /// How many of the tasks that a task waits for are named.
 const MAX_NAMES: usize = 3;
@@ -20,6 +20,13 @@ impl Operations {
             None => None,
         };
         Ok(without_passwords(&match (work.state(), cause) {
+            (State::Succeeded, _) if was_up_to_date(work) => {
+                "was up to date, so it counts as succeeded without having run".to_owned()
+            }
+            (State::Skipped, None) if work.started_at().is_some() => match Role::of(work) {
+                Role::Foreign => "was skipped by its handler".to_owned(),
+                _ => "was skipped, because its `if` did not hold".to_owned(),
+            },
             (State::Succeeded, _) => "has succeeded".to_owned(),
             (State::Skipped, Some(cause)) => {
                 format!("was skipped, because {cause} chose another branch")

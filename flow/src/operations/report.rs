@@ -12,7 +12,7 @@ use super::passwords::{json_without_passwords, value_without_passwords};
 use super::{Operations, Run, Task, is_shown, without_passwords};
 use crate::approval::APPROVAL;
 use crate::file::RunContext;
-use crate::stored::{awaited_by, is_polled, type_of};
+use crate::stored::{awaited_by, builds_on, is_polled, type_of};
 use crate::{Result, Role, outputs_of, params_of};
 
 /// A run with all of its tasks and their results.
@@ -27,6 +27,9 @@ pub struct RunReport {
     /// What its workflow's file says for each parameter that was not given.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub defaults: BTreeMap<String, String>,
+    /// For a run of only some tasks: the run from which it takes what the others have left.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub builds_on: Option<i64>,
     /// Its tasks, oldest first.
     pub tasks: Vec<Task>,
 }
@@ -50,7 +53,9 @@ impl Operations {
                 if is_polled(work) && work.state() == State::Enqueued && work.error().is_none() {
                     task.remark = self.queue.get(work.id()).await?.as_ref().and_then(awaited_by);
                 }
-                if work.pending_steps().next().is_some() {
+                let has_skipped_itself =
+                    work.state() == State::Skipped && work.started_at().is_some();
+                if has_skipped_itself || work.pending_steps().next().is_some() {
                     task.remark = Some(self.why(work).await?);
                 }
                 tasks.push(task);
@@ -61,7 +66,8 @@ impl Operations {
             Err(workchain::Error::UnknownRun(_)) => Default::default(),
             found => found?,
         };
-        Ok(RunReport { run: self.run(run).await?, params, defaults, tasks })
+        let builds_on = builds_on(&self.queue, run).await.map(Into::into);
+        Ok(RunReport { run: self.run(run).await?, params, defaults, builds_on, tasks })
     }
 
     async fn params_and_defaults(
