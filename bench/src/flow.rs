@@ -65,20 +65,27 @@ pub fn report() -> Result<()> {
 
 /// A second run, in which each of 1,000 tasks that copy a file is up to date.
 fn beside_make(program: &Path) -> Result<()> {
-    println!("\n| 1,000 tasks that are up to date | workchain, ms | make, ms | ratio |\n|---|--:|--:|--:|");
+    println!(
+        "\n| 1,000 tasks that are up to date | workchain, ms | make, ms | ratio |\n|---|--:|--:|--:|"
+    );
     let folder = scratch()?;
     let in_folder = |program: &Path, words: &str| {
         time(Command::new(program).current_dir(folder.path()).args(words.split(' ')))
     };
-    let mut makefile = format!("all:{}\n", String::from_iter((0..1000).map(|it| format!(" out/{it}.o"))));
+    let mut makefile =
+        format!("all:{}\n", String::from_iter((0..1000).map(|it| format!(" out/{it}.o"))));
     for name in ["in", "out"] {
         std::fs::create_dir(folder.path().join(name))?;
     }
     for place in 0..1000 {
-        std::fs::write(folder.path().join(format!("in/{place}.c")), place.to_string().repeat(1000))?;
+        std::fs::write(
+            folder.path().join(format!("in/{place}.c")),
+            place.to_string().repeat(1000),
+        )?;
         makefile += &format!("out/{place}.o: in/{place}.c\n\tcp $< $@\n");
     }
-    let task = |it| format!("reads: in/{it}.c, writes: out/{it}.o, command: [cp, in/{it}.c, out/{it}.o]");
+    let task =
+        |it| format!("reads: in/{it}.c, writes: out/{it}.o, command: [cp, in/{it}.c, out/{it}.o]");
     std::fs::write(folder.path().join("w.yaml"), tasks(1000, task))?;
     std::fs::write(folder.path().join("Makefile"), makefile)?;
     let run = || in_folder(program, "run w.yaml --db q.db");
@@ -93,15 +100,24 @@ fn beside_make(program: &Path) -> Result<()> {
 fn watched(program: &Path, files: usize) -> Result<f64> {
     let folder = scratch()?;
     let call = |words: &str| {
-        time(Command::new(program).current_dir(folder.path()).args(words.split(' ')).args(["--db", "q.db"]))
+        time(
+            Command::new(program)
+                .current_dir(folder.path())
+                .args(words.split(' '))
+                .args(["--db", "q.db"]),
+        )
     };
     let yaml = "triggers: { watch: { path: in, settle: 0s } }\ntasks: { a: { command: [true] } }";
     std::fs::write(folder.path().join("w.yaml"), yaml)?;
     std::fs::create_dir(folder.path().join("in"))?;
     call("deploy w.yaml")?;
-    (0..files).try_for_each(|place| std::fs::write(folder.path().join(format!("in/{place}")), "x"))?;
+    (0..files)
+        .try_for_each(|place| std::fs::write(folder.path().join(format!("in/{place}")), "x"))?;
     let took = call(&format!("worker --until-idle --concurrency {AT_ONCE}"))?;
-    let listed = Command::new(program).current_dir(folder.path()).args(["list", "--db", "q.db", "-n", "20000"]).output()?;
+    let listed = Command::new(program)
+        .current_dir(folder.path())
+        .args(["list", "--db", "q.db", "-n", "20000"])
+        .output()?;
     let runs = String::from_utf8_lossy(&listed.stdout).matches("succeeded").count();
     ensure!(runs == files, "{files} files started {runs} runs");
     Ok(took)

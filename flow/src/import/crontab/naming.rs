@@ -59,9 +59,11 @@ fn words(command: &str) -> (String, Vec<String>) {
             let is_option = word.starts_with('-') || word.contains('=');
             let is_amount = word.trim_end_matches(['s', 'm', 'h']).parse::<f64>().is_ok();
             let is_variable = word.starts_with('$') && !word.contains('/');
-            !(is_option || is_amount || is_variable)
-                && !std::mem::replace(&mut follows_flock, name == "flock")
-                && !RUNNING.contains(&name)
+            if is_option || is_amount || is_variable {
+                return false;
+            }
+            let is_lock_file = std::mem::replace(&mut follows_flock, name == "flock");
+            !is_lock_file && !RUNNING.contains(&name)
         });
         let is_main = |word: &&str| !PREPARING.contains(word);
         if let Some(program) = program.filter(is_main).and_then(stem) {
