@@ -7,6 +7,8 @@ use console::{measure_text_width, truncate_str};
 const GAP: usize = 2;
 /// The columns of ids and states, which are of no use unless they are whole.
 const NEVER_CUT: [&str; 5] = ["ID", "RUN", "PROCESS", "VERSION", "STATE"];
+/// The columns of reasons, which get twice the room of the others.
+const REASONS: [&str; 2] = ["WHY", "ERROR"];
 /// A column is left out, rather than cut to less than this.
 const NARROWEST: usize = 6;
 
@@ -40,7 +42,8 @@ fn widths(rows: &[Vec<String>], max_width: usize) -> Vec<Option<usize>> {
     while !fits(&whole) {
         let cut_to = |most: usize| {
             let cut = |column: usize| {
-                whole[column].map(|it| if can_cut(&column) { it.min(most) } else { it })
+                let shares = if REASONS.contains(&heading[column].as_str()) { 2 } else { 1 };
+                whole[column].map(|it| if can_cut(&column) { it.min(most * shares) } else { it })
             };
             Vec::from_iter((0..whole.len()).map(cut))
         };

@@ -157,6 +157,12 @@ impl Added {
         Chain::from(options(work)).label(name).params(run_context)
     }
 
+    /// Its whole text, as it would be typed into a shell.
+    pub fn line(&self) -> String {
+        let quoted = shlex::try_join(self.words.iter().map(String::as_str)).ok();
+        quoted.filter(|_| !self.is_shell_line).unwrap_or_else(|| self.words.join(" "))
+    }
+
     /// What its run and its task are called: the start of its text.
     pub fn name(&self) -> String {
         let mut line = self.words.join(" ").replace(char::is_control, " ");

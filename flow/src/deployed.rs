@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 
 use jiff::tz::TimeZone;
 use serde_json::Value;
-use workchain::{Batch, Chain, Queue, ScheduleInfo};
+use workchain::{Batch, Chain, Queue};
 
 use crate::deployment::{read_definition, retry_on_conflict};
+use crate::load::schedule_name;
 use crate::text::system_time;
 use crate::triggers::Starters;
 use crate::{Flow, Mistake, Moment, Result, Source, Workflow, load};
@@ -68,7 +69,8 @@ impl Flow {
         .await
     }
 
-    /// Enables the definition and the schedule of this name, whichever of them was disabled.
+    /// Enables the definition and the schedule of this name, whichever of them was disabled. Of a workflow that
+    /// was disabled and has several schedules, those that were disabled on their own stay so.
     ///
     /// # Errors
     /// [`Error::Queue`](crate::Error::Queue) if there is neither, and
@@ -84,14 +86,13 @@ impl Flow {
             return Err(mistake.help("enable that first").into());
         }
         let mut batch = Batch::new();
-        if schedule.is_none() || queue.definition(name).await?.is_some() {
+        let definition = queue.definition(name).await?;
+        if schedule.is_none() || definition.is_some() {
             batch.set_definition_enabled(name, true);
         }
-        let is_further = |it: &ScheduleInfo| {
-            it.definition() == Some(name) && it.name().starts_with(&format!("{name}#"))
-        };
-        for own in schedule.into_iter().chain(schedules.iter().filter(|it| is_further(it))) {
-            batch.set_schedule_enabled(own.name(), true);
+        let has_several = schedules.iter().any(|it| it.name() == schedule_name(name, 1));
+        if schedule.is_some() && !(has_several && definition.is_some_and(|it| !it.is_enabled())) {
+            batch.set_schedule_enabled(name, true);
         }
         Ok(queue.commit(batch).await?)
     }

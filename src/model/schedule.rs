@@ -395,6 +395,11 @@ impl ScheduleInfo {
         !self.record.disabled && !self.is_definition_disabled
     }
 
+    /// Whether it has been disabled on its own, and so stays disabled when its definition is enabled.
+    pub fn is_disabled_itself(&self) -> bool {
+        self.record.disabled
+    }
+
     /// Its next slot, unless it or its definition is disabled, or it has ended.
     pub fn next_slot(&self) -> Option<SystemTime> {
         self.record.next_at.map(time::system_time)

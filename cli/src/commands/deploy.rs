@@ -99,9 +99,8 @@ async fn follow_moves(
 
 fn in_words(trigger: &Trigger) -> String {
     let path = trigger.path.as_deref().unwrap_or_default();
-    match (trigger.trigger_type, trigger.waiting, &trigger.problem) {
-        ("watch", _, Some(problem)) => format!("it cannot watch {path} yet: {problem}"),
-        ("watch", Some(count @ 1..), _) => {
+    match (trigger.trigger_type, trigger.waiting) {
+        ("watch", Some(count @ 1..)) => {
             format!(
                 "a worker watches {path}, and starts with the {} there",
                 counted(count, "new file")
@@ -139,13 +138,16 @@ async fn report(
             .map(|next| format!("; its next slot is {}{provided}", zoned_time(next)))
             .unwrap_or_default();
         let mut own = Vec::from_iter(triggers.extract_if(.., |trigger| trigger.workflow == name));
-        for trigger in own.iter_mut().filter(|trigger| trigger.trigger_type == "watch") {
+        for trigger in &mut own {
             trigger.examine(queue).await?;
         }
         let result = json!({ "name": name, "version": version, "next_slot": next.map(Time::from), "triggers": own });
         app.out.json_or_line(&result, format_args!("{name} is at version {version}{when}"))?;
         for trigger in &own {
             app.out.line(format_args!("  {}", one_line(&in_words(trigger))));
+            if let Some(problem) = &trigger.problem {
+                app.out.note(format_args!("note: {}", one_line(problem)));
+            }
         }
         if has_wake_up && own.iter().any(|trigger| trigger.trigger_type != "webhook") {
             let service = app.command("service install");

@@ -48,6 +48,9 @@ impl Arguments {
                 // The pause keeps the old command from starting meanwhile, and no signal may skip its end.
                 let (_signals, was_paused) = (Signals::catch()?, target.run.is_paused());
                 queue.pause(run).await?;
+                if editor.is_some() && !was_paused {
+                    app.out.note(format_args!("note: run {run} is on hold until the editor ends"));
+                }
                 let changed = self.change(&queue, id, old, editor).await;
                 if !was_paused {
                     queue.resume(run).await?;
@@ -72,10 +75,16 @@ impl Arguments {
             Some(editor) => tokio::task::block_in_place(|| words_from(&editor, &old))?,
             None => self.command.clone(),
         };
+        let unsaved = format!("`{}` is not saved", one_line(&words.join(" ")));
+        let stored = waiting(queue, id).await.context(unsaved.clone())?;
+        if Added::of(queue, &stored).await?.is_some_and(|now| now.words != old.words) {
+            bail!("{unsaved}, since another edit has changed the command meanwhile");
+        }
         if !words.is_empty() {
             // The program may be on another machine, or an earlier task may create it.
             let has_group = task.requires().iter().any(|it| matches!(it, Condition::Named { .. }));
-            program::set_words(&mut new, words, has_group || task.state() == State::Blocked)?;
+            program::set_words(&mut new, words, has_group || task.state() == State::Blocked)
+                .context(unsaved)?;
         }
         let follows_text = task.label() == old.name();
         let name = self.name.clone().or_else(|| follows_text.then(|| new.name()));
@@ -89,10 +98,7 @@ impl Arguments {
 
 /// The words that the user has saved, or none if they are the same as before.
 fn words_from(editor: &Editor, old: &Added) -> Result<Vec<String>> {
-    let text = match old.is_shell_line {
-        true => old.words.join(" "),
-        false => shlex::try_join(old.words.iter().map(String::as_str))?,
-    };
+    let text = old.line();
     let edited = editor.edit(&text)?;
     if edited == text.trim() {
         return Ok(Vec::new());

@@ -49,6 +49,8 @@ const EXAMPLES: &[&str] = &[
     "prune --state succeeded --older-than 2d",
     "retention --keep 14d --keep-failed 90d",
     "check nightly.yaml weekly.yaml",
+    "import crontab.txt --out jobs",
+    "import /etc/cron.d/backups --out jobs",
     "import export.json --out workflows",
     "deploy nightly.yaml",
     "versions nightly --show 2",

@@ -15,12 +15,8 @@ const MAX_BYTES: u64 = 256 << 20;
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
-#[command(after_help = "Examples:
-  crontab -l | workchain import - --out jobs
-  workchain import /etc/cron.d/backups --out jobs
-  workchain import export.json --out flows")]
 pub struct Arguments {
-    /// A crontab, or the JSON file that DolphinScheduler 3 exported; `-` is standard input
+    /// A crontab, or the JSON file that DolphinScheduler 3 exported; `-` reads it from standard input, as in `crontab -l | workchain import -`
     file: PathBuf,
     /// The folder for the workflow files
     #[arg(long, short, value_name = "DIR", default_value = ".")]
@@ -46,15 +42,17 @@ impl Arguments {
         let is_piped = self.file == Path::new("-");
         let origin = if is_piped { Path::new("standard input") } else { &self.file };
         let path = origin.display();
-        let read = |from: &mut dyn Read| io::read_to_string(from.take(MAX_BYTES + 1));
-        let text = match is_piped {
+        let mut bytes = Vec::new();
+        let mut read = |from: &mut dyn Read| from.take(MAX_BYTES + 1).read_to_end(&mut bytes);
+        let length = match is_piped {
             true => read(&mut io::stdin()),
             false => std::fs::File::open(&self.file).and_then(|mut file| read(&mut file)),
         };
-        let text = text.with_context(|| format!("could not read {path}"))?;
-        if text.len() as u64 > MAX_BYTES {
+        if length.with_context(|| format!("could not read {path}"))? as u64 > MAX_BYTES {
             bail!("{path} is over {} MiB", MAX_BYTES >> 20);
         }
+        // A crontab can have any bytes in its comments, and each other line with such bytes is reported.
+        let text = String::from_utf8_lossy(&bytes);
         let is_json = self.file.extension().is_some_and(|it| it.eq_ignore_ascii_case("json"))
             || text.trim_start_matches('\u{feff}').trim_start().starts_with(['{', '[']);
         let is_crontab = self.form.is_some() || !is_json;
@@ -65,7 +63,9 @@ impl Arguments {
         let all = match is_crontab {
             true => Flow::new().import_crontab(origin, &text, form)?,
             false => {
-                Flow::new().import(&text).with_context(|| format!("could not import {path}"))?
+                let text =
+                    str::from_utf8(&bytes).with_context(|| format!("could not read {path}"))?;
+                Flow::new().import(text).with_context(|| format!("could not import {path}"))?
             }
         };
         self.write(&all)?;

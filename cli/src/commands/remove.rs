@@ -27,6 +27,14 @@ impl Arguments {
                 }
                 Flow::new().remove(&queue, name).await?;
             }
+            Err(_)
+                if let Some((workflow, _)) = name.rsplit_once('#')
+                    && queue.definition(workflow).await?.is_some() =>
+            {
+                bail!(
+                    "to remove a schedule of `{workflow}`, take it out of the file and deploy that"
+                );
+            }
             Err(error) if !queue.remove_schedule(name).await? => return Err(error),
             Err(_) => {}
         }

@@ -29,6 +29,9 @@ impl Arguments {
         let run = Target::find(&queue, id, None).await?.run;
         let report = operations.run_report(&run).await?;
         app.out.json_or_line(&report, headline(&operations, &run).await?)?;
+        if let Some((command, dir)) = report.command.as_ref().zip(report.dir.as_ref()) {
+            app.out.line(format_args!("command: {}\nfolder: {}", one_line(command), one_line(dir)));
+        }
         if let Some(trigger) = report.run.trigger {
             app.out.line(format_args!("It was started by the trigger `{trigger}`."));
         }

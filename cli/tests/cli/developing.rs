@@ -101,3 +101,60 @@ fn a_backfill_names_the_other_schedules_of_its_workflow() {
     assert_contains(home.run(&format!("backfill w {range}")).errors, "`w#2` has other slots");
     assert_contains(home.ok(&format!("backfill 'w#2' {range}")), "2 slots from 2020-01-01 18:00");
 }
+
+#[test]
+fn an_alert_of_the_queue_passes_a_paused_queue_and_sends_no_output_twice() {
+    let home = Home::new();
+    let alerts = r#"alerts: [{ on: output, shell: 'echo "[$WORKCHAIN_ALERT_OUTPUT]" >> sent' }]"#;
+    home.write("alerts.yaml", alerts);
+    home.ok("alerts alerts.yaml");
+    home.ok("pause --queue default");
+    let run = home.ok("add --queue other 'cat text; exit 1'");
+    for text in ["full\n", "", "fuller\n"] {
+        home.write("text", text);
+        home.ok(&format!("retry {run}"));
+        home.run("worker --until-idle");
+    }
+    assert_eq!(home.read("sent"), "[full]\n[fuller]\n");
+}
+
+#[test]
+fn status_shows_the_dates_of_a_run_and_the_text_of_a_named_command() {
+    let home = Home::with("params: { day: '$[yyyy-MM-dd-1]' }\ntasks: { a: { shell: echo $day } }");
+    home.ok("run w.yaml --at 2026-03-02");
+    assert_contains(home.ok("status 1"), "2026-03-01 (default)");
+    let run = home.ok("add --name nightly -- echo 'two words'");
+    assert_contains(home.ok(&format!("status {run}")), "command: echo 'two words'\nfolder: /");
+}
+
+#[test]
+fn a_secret_that_env_takes_from_the_worker_or_a_url_is_masked_and_an_ordinary_word_is_not() {
+    let home = Home::with(
+        r#"
+env: { OPTS: "--token ${API_TOKEN}", API: "https://host/?api_key=Zx81kq0", SORT_KEY: customer }
+tasks: { a: { shell: 'echo "$OPTS $API $SORT_KEY"' } }
+"#,
+    );
+    assert_contains(
+        home.env("API_TOKEN", "t0ken-value").ok("run w.yaml"),
+        "--token *** *** customer",
+    );
+}
+
+#[test]
+fn an_imported_crontab_keeps_passwords_out_of_names_and_may_have_other_bytes_in_comments() {
+    let home = Home::new();
+    let jobs = "0 3 * * * curl -u admin:correcthorse https://a.invalid\n0 4 * * * curl https://b.invalid\n";
+    std::fs::write(home.path("tab"), [b"# caf\xe9\n", jobs.as_bytes()].concat()).unwrap();
+    let printed = home.ok("import tab --out jobs");
+    assert_contains(&printed, "line 2: the command seems to hold a secret");
+    assert!(!printed.contains("correcthorse"), "{printed}");
+
+    std::fs::write(home.path("tab"), b"\n0 3 * * * echo caf\xe9\n").unwrap();
+    home.refuses("import tab --out jobs", "tab:2");
+    home.write("tab", "0 1 * * * nobody not-installed -f x\n");
+    home.refuses("import tab --out jobs", "could be a user");
+    home.ok("import tab --out jobs --form system");
+    assert_contains(home.read("jobs/not-installed.yaml"), "LOGNAME: nobody");
+    assert_contains(home.read("jobs/not-installed.yaml"), "dir: /\n");
+}

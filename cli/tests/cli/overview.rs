@@ -15,12 +15,12 @@ fn squeezed(text: &str) -> String {
 #[test]
 fn a_run_shows_its_parameters_without_passwords() {
     let home = Home::with("params: { url:, day: '$[dd]', n: 1 }\ntasks: { a: { shell: 'true' } }");
-    home.ok("run w.yaml -p url=postgres://me:hunter22@host/db -p n=2");
-    let shown = "PARAMETER VALUE n 2 url postgres://me:***@host/db day $[dd] (default)";
+    home.ok("run w.yaml -p url=postgres://me:hunter22@host/db -p n=2 --at 2026-05-04");
+    let shown = "PARAMETER VALUE n 2 url postgres://me:***@host/db day 04 (default)";
     assert_contains(squeezed(&home.ok("status 1")), shown);
     let status = home.json("status 1");
     assert_eq!(status["params"], json!({ "url": "postgres://me:***@host/db", "n": "2" }));
-    assert_eq!(status["defaults"], json!({ "day": "$[dd]" }));
+    assert_eq!(status["defaults"], json!({ "day": "04" }));
 }
 
 #[test]

@@ -29,3 +29,44 @@ tasks:
     assert_eq!(runs.as_array().unwrap().len(), 2);
     assert_contains(home.ok(&format!("status {}", runs[0]["run"])), "the trigger `watch`");
 }
+
+/// How many runs one file starts, with these tasks.
+fn runs_of_one_file(tasks: &str) -> usize {
+    let watch = "triggers: { watch: { path: inbox, settle: 0s } }";
+    let home = Home::with(&format!("{watch}\ntasks: {tasks}"));
+    home.write("inbox/a", "x");
+    home.ok("deploy w.yaml");
+    for _ in 0..5 {
+        home.ok("worker --until-idle");
+    }
+    home.json("list").as_array().unwrap().len()
+}
+
+#[test]
+fn a_change_during_its_run_is_the_runs_own_only_if_a_task_says_so_and_never_goes_on_for_ever() {
+    assert_eq!(runs_of_one_file("{ a: { writes: '${file}', shell: 'echo tag >> $file' } }"), 1);
+    assert_eq!(runs_of_one_file("{ a: { shell: 'echo more >> $file' } }"), 2);
+}
+
+#[test]
+fn a_file_that_arrives_under_the_same_name_during_a_later_task_starts_a_run_each_time() {
+    let tasks = "
+  take: { shell: 'rm $file' }
+  upload: { needs: take, shell: 'echo new >> uploads; cp uploads inbox/a' }";
+    assert_eq!(runs_of_one_file(tasks), 5);
+}
+
+#[test]
+fn one_of_several_schedules_is_disabled_alone_and_removed_only_through_the_file() {
+    let home = Home::with("schedule: ['0 6 * * *', '0 18 * * *']\ntasks: { a: { shell: 'true' } }");
+    home.ok("deploy w.yaml");
+    for line in ["disable 'w#1'", "disable w", "enable w"] {
+        home.ok(line);
+    }
+    let schedules = home.json("schedules");
+    assert_eq!([&schedules[0]["enabled"], &schedules[1]["enabled"]], [false, true]);
+    home.refuses("remove 'w#2'", "take it out of the file");
+
+    home.write("w.yaml", "tasks: { a: { shell: x } }\ntriggers: { watch: in, reboot: true }");
+    home.refuses("deploy w.yaml", "w.yaml, line 2: the parameter `file` has no value");
+}

@@ -250,7 +250,7 @@ impl Flaw {
             Self::Masked => Mistake::new(format!(
                 "the output `{name}` held a secret, and is stored only masked"
             ))
-            .help("pass it in a file in $WORKCHAIN_RUN_DIR"),
+            .help("pass it in a file in $WORKCHAIN_RUN_DIR; a variable with a name such as API_KEY counts as a secret too"),
         }
     }
 }

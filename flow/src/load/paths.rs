@@ -5,7 +5,7 @@ use std::path::{Component, Path};
 
 use glob::Pattern;
 
-use crate::file::{ForEach, Step};
+use crate::file::{ForEach, Param, Step};
 use crate::run::AS_A_SHELL;
 use crate::text::{Template, has_wildcard, looks_like_pattern};
 
@@ -23,11 +23,35 @@ struct Nesting<'a> {
     steps: Vec<&'a Step>,
     /// What the containers call their items and rounds.
     items: Vec<String>,
+    /// The workflow's parameters, if their defaults are to be put in.
+    defaults: Option<&'a Params>,
+}
+
+type Params = BTreeMap<String, Option<Param>>;
+
+/// How far a default that names other parameters is followed.
+const MAX_DEPTH: usize = 4;
+
+/// The file that an `http` saves, or an `sql` loads. It orders tasks, though it does not make them up to date.
+fn own_file(step: &Step, keys: &[&str]) -> Option<Template> {
+    keys.iter().try_fold(&step.spec, |spec, key| spec.get(key))?.as_str()?.parse().ok()
+}
+
+fn saved(step: &Step) -> Option<Template> {
+    own_file(step, &["save"])
+}
+
+fn loaded(step: &Step) -> Option<Template> {
+    own_file(step, &["load", "file"])
 }
 
 impl Nesting<'_> {
     /// The text with the tasks' own parameters put in. Other values stay as `${name}`, which is the same in every task.
     fn text_of(&self, template: &Template) -> String {
+        self.text_within(template, MAX_DEPTH)
+    }
+
+    fn text_within(&self, template: &Template, depth: usize) -> String {
         let mut text = template.to_string();
         for name in template.names() {
             let whole = name.split('.').next().unwrap_or(name);
@@ -36,11 +60,16 @@ impl Nesting<'_> {
                 || name.starts_with("system.task.")
                 || name == "WORKCHAIN_SCRATCH";
             let value = match param.map(|param| param.0.as_literal().filter(|_| whole == name)) {
-                Some(literal) => literal.unwrap_or(ANY),
-                None if is_own => ANY,
-                None => continue,
+                Some(literal) => literal.unwrap_or(ANY).to_owned(),
+                None if is_own => ANY.to_owned(),
+                None => match self.defaults.and_then(|all| all.get(name)?.as_ref()) {
+                    Some(Param(default, _)) if depth > 0 && text.len() < 4096 => {
+                        self.text_within(default, depth - 1)
+                    }
+                    _ => continue,
+                },
             };
-            text = text.replace(&format!("${{{name}}}"), value);
+            text = text.replace(&format!("${{{name}}}"), &value);
         }
         text
     }
@@ -80,8 +109,9 @@ impl Nesting<'_> {
     /// Adds what the last of its tasks reads and writes, along with the tasks that this holds.
     fn gather(&self, reads: &mut Vec<Declared>, writes: &mut Vec<Declared>) {
         let Some(step) = self.steps.last() else { return };
-        reads.extend(step.reads.iter().filter_map(|path| self.declared(path)));
-        writes.extend(step.writes.iter().filter_map(|path| self.declared(path)));
+        reads.extend(step.reads.iter().chain(&loaded(step)).filter_map(|path| self.declared(path)));
+        writes
+            .extend(step.writes.iter().chain(&saved(step)).filter_map(|path| self.declared(path)));
         let Some(inner) = step.inner.as_ref().filter(|inner| inner.settings.is_none()) else {
             return;
         };
@@ -92,8 +122,8 @@ impl Nesting<'_> {
         for task in &inner.body.tasks {
             has_files |= task.step.has_files();
             let steps = [&self.steps[..], &[&task.step]].concat();
-            Nesting { steps, items: [&self.items[..], std::slice::from_ref(&item)].concat() }
-                .gather(reads, writes);
+            let items = [&self.items[..], std::slice::from_ref(&item)].concat();
+            Nesting { steps, items, defaults: self.defaults }.gather(reads, writes);
         }
         if has_files || reads.len() + writes.len() > before {
             let items =
@@ -135,13 +165,15 @@ impl Declared {
 }
 
 /// Each pair of a reader and a writer of the same files, by their indexes.
-pub(super) fn readers_and_writers(steps: &[&Step]) -> BTreeSet<(usize, usize)> {
+pub(super) fn readers_and_writers(steps: &[&Step], params: &Params) -> BTreeSet<(usize, usize)> {
     let mut all: [BTreeMap<String, (Declared, Vec<usize>)>; 2] = Default::default();
-    for (index, &step) in
-        steps.iter().enumerate().filter(|(_, it)| it.has_files() || it.inner.is_some())
-    {
+    for (index, &step) in steps.iter().enumerate() {
         let (mut reads, mut writes) = (Vec::new(), Vec::new());
-        Nesting { steps: vec![step], items: Vec::new() }.gather(&mut reads, &mut writes);
+        // One task can name a file through a parameter, and another can spell it out.
+        for defaults in [None].into_iter().chain((!params.is_empty()).then_some(Some(params))) {
+            let nesting = Nesting { steps: vec![step], items: Vec::new(), defaults };
+            nesting.gather(&mut reads, &mut writes);
+        }
         for (all, paths) in all.iter_mut().zip([reads, writes]) {
             for path in paths {
                 all.entry(path.text.clone()).or_insert((path, Vec::new())).1.push(index);

@@ -146,8 +146,8 @@ impl Checker<'_, '_> {
                 }
             }
         }
-        let pairs =
-            paths::readers_and_writers(&Vec::from_iter(all.iter().map(|it| &it.planned.step)));
+        let steps = Vec::from_iter(all.iter().map(|it| &it.planned.step));
+        let pairs = paths::readers_and_writers(&steps, &self.settings.params);
         if !pairs.is_empty() {
             order::add_implied(&mut needs, &pairs);
         }

@@ -22,8 +22,13 @@ impl Checker<'_, '_> {
         }
         let Some(webhook) = &triggers.webhook else { return };
         let node = node.near("webhook");
+        // A word alone names a variable, unless it could be the secret itself.
+        let is_variable = |name: &str| {
+            is_name(name)
+                && (node.near("secret").get("env").is_some() || !name.contains(char::is_lowercase))
+        };
         match &webhook.secret {
-            Secret { env: Some(variable), file: None } if is_name(variable) => {
+            Secret { env: Some(variable), file: None } if is_variable(variable) => {
                 self.loading.secret_variables.insert(variable.clone());
             }
             Secret { env: None, file: Some(_) } => {}

@@ -11,7 +11,7 @@ use super::Source;
 use crate::Result;
 use crate::file::{Body, Edition, Missed, Overlap, RunContext, Settings, Timing, TriggerOptions};
 use crate::text::system_time;
-use crate::text::{Mistake, Template, did_you_mean};
+use crate::text::{Mistake, Template, did_you_mean, parse_yaml};
 
 /// A workflow that has passed its checks. From [`Flow::load`](crate::Flow::load).
 #[derive(Debug, Clone)]
@@ -142,13 +142,30 @@ impl Workflow {
         let params = self.params();
         for (start, given) in starts {
             if let Some((name, _)) = params.iter().find(|it| *it.1 && !given.contains(it.0)) {
-                let message =
-                    format!("the parameter `{name}` has no value, and {start} gives none");
+                let key = if start == "a schedule" { "schedule" } else { "triggers" };
+                let message = format!(
+                    "{}: the parameter `{name}` has no value, and {start} gives none",
+                    self.place_of(key)
+                );
                 let help = "give it one under `params`, or take the schedule or the trigger out";
                 return Err(Mistake::new(message).help(help).under("params").into());
             }
         }
         Ok(())
+    }
+
+    /// The file and the line of one of its keys.
+    fn place_of(&self, key: &str) -> String {
+        let text = self.source.text();
+        let start = parse_yaml(text, &mut 0).map_or(0, |root| root.near(key).span.start);
+        let line = text.bytes().take(start).filter(|&byte| byte == b'\n').count() + 1;
+        format!("{}, line {line}", self.source.path().display())
+    }
+
+    /// What tells each of its schedules from the others, wherever it stands in the list.
+    pub(crate) fn schedule_ids(&self) -> Vec<String> {
+        let id = |it: &Timing| crate::digest::of(&(&it.cron, it.every, &it.params));
+        self.timings.iter().map(id).collect()
     }
 
     /// The definition that it is deployed as.

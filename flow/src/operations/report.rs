@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use serde::Serialize;
 use serde_json::Value;
 use serde_json::value::to_raw_value;
@@ -11,9 +13,10 @@ use workchain::{AttemptEnd, Listing, Parent, RunInfo, State, WorkId, WorkInfo};
 use super::passwords::{json_without_passwords, value_without_passwords};
 use super::{Operations, Run, Task, is_shown, without_passwords};
 use crate::approval::APPROVAL;
-use crate::file::RunContext;
+use crate::file::{RunContext, Step, given_values};
+use crate::run::{Scope, built_in_of_run, time_of};
 use crate::stored::{awaited_by, builds_on, is_polled, type_of};
-use crate::{Result, Role, outputs_of, params_of};
+use crate::{Added, Result, Role, outputs_of, params_of};
 
 /// A run with all of its tasks and their results.
 #[derive(Debug, Clone, Serialize)]
@@ -24,12 +27,18 @@ pub struct RunReport {
     pub run: Run,
     /// The parameters that it was started with.
     pub params: Value,
-    /// What its workflow's file says for each parameter that was not given.
+    /// The value that its workflow's file gives each parameter that was not given.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub defaults: BTreeMap<String, String>,
     /// For a run of only some tasks: the run from which it takes what the others have left.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub builds_on: Option<i64>,
+    /// For a command that was added: its text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
+    /// The folder that such a command runs in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dir: Option<String>,
     /// Its tasks, oldest first.
     pub tasks: Vec<Task>,
 }
@@ -67,7 +76,18 @@ impl Operations {
             found => found?,
         };
         let builds_on = builds_on(&self.queue, run).await.map(Into::into);
-        Ok(RunReport { run: self.run(run).await?, params, defaults, builds_on, tasks })
+        let added = match &works[..] {
+            [only] => self.added(only.id()).await,
+            _ => None,
+        };
+        let command = added.as_ref().map(|added| without_passwords(&added.line()));
+        let dir = added.map(|added| added.dir.to_string_lossy().into_owned());
+        let run = self.run(run).await?;
+        Ok(RunReport { run, params, defaults, builds_on, command, dir, tasks })
+    }
+
+    async fn added(&self, task: WorkId) -> Option<Added> {
+        Added::of(&self.queue, &self.queue.get(task).await.ok()??).await.ok()?
     }
 
     async fn params_and_defaults(
@@ -76,11 +96,24 @@ impl Operations {
     ) -> workchain::Result<(Value, BTreeMap<String, String>)> {
         let given = value_without_passwords(params_of(&self.queue, run).await?);
         let stored = serde_json::from_value::<RunContext>(self.queue.params(run.id()).await?);
-        let declared = stored.unwrap_or_default().settings.params.into_iter();
-        let defaults = declared
-            .filter(|(name, _)| given.get(name).is_none())
-            .filter_map(|(name, param)| Some((name, without_passwords(&param?.0.to_string()))));
-        let defaults = defaults.collect();
+        let run_context = &stored.unwrap_or_default();
+        let settings = &run_context.settings;
+        let zone = settings.zone.as_deref().and_then(|zone| TimeZone::get(zone).ok());
+        let time = Timestamp::try_from(time_of(run)).unwrap_or_default();
+        let base = &time.to_zoned_datetime(zone.unwrap_or_else(TimeZone::system));
+        let built_in = &|name: &str| {
+            built_in_of_run(name, settings, base, "").filter(|_| !name.starts_with("system.task."))
+        };
+        // A default that needs a task's values is shown as it is written.
+        let step = &Step { is_lenient: true, ..Step::default() };
+        let values = &given_values(run_context, &step.params);
+        let values = Scope { run_context, step, base, values, built_in }.with_params();
+        let (values, mut defaults) = (values.unwrap_or_default(), BTreeMap::new());
+        for (name, param) in settings.params.iter().filter(|it| given.get(it.0).is_none()) {
+            let text = values.get(name).map(|value| value.text.clone());
+            let text = text.or_else(|| Some(param.as_ref()?.0.to_string()));
+            defaults.extend(text.map(|text| (name.clone(), without_passwords(&text))));
+        }
         Ok((given, defaults))
     }
 

@@ -32,7 +32,9 @@ pub(crate) use disk::random_name;
 pub(crate) use dotenv::read as read_dotenv;
 pub(crate) use files::WorkerDir;
 pub(crate) use location::{scheme_of, without_password};
-pub(crate) use matching::{AS_A_SHELL, matching, matching_now};
+pub(crate) use matching::{
+    AS_A_SHELL, matching, matching_now, matching_with, split_at_wildcard, text_of,
+};
 #[cfg(feature = "http")]
 pub(crate) use process::Detached;
 pub(crate) use process::{

@@ -11,6 +11,8 @@ use super::lock;
 use crate::file::{Body, RunContext, Settings, Within};
 
 pub(crate) const RECORD: &str = "flow/alerts";
+/// They have a queue of their own, so that a pause or a limit of another does not hold them back.
+const QUEUE: &str = "alerts";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Stored {
@@ -68,9 +70,8 @@ impl AlertedRuns {
                 within,
                 ..RunContext::default()
             };
-            queue
-                .enqueue(body.chain_about(&whole, &own).unique(unique_name(run), Existing::Keep))
-                .await?;
+            let chain = body.chain_about(&whole, &own).queue(QUEUE);
+            queue.enqueue(chain.unique(unique_name(run), Existing::Keep)).await?;
         }
         let mut runs = lock(&self.0);
         if runs.len() == Self::MAX {

@@ -181,21 +181,37 @@ impl<'a> Scope<'a> {
 
     /// The variables of `dotenv` and `env`, with each secret and all that looks like one [`HIDDEN`].
     pub(crate) fn shown_variables(&self) -> anyhow::Result<BTreeMap<String, String>> {
+        self.variables_hiding(looks_secret)
+    }
+
+    /// The variables of `dotenv` and `env`, with only the declared secrets [`HIDDEN`].
+    pub(crate) fn variables_without_secrets(&self) -> anyhow::Result<BTreeMap<String, String>> {
+        self.variables_hiding(|_, _| false)
+    }
+
+    /// The worker's own variables that `env` names.
+    pub(crate) fn used_from_worker(&self) -> BTreeMap<String, String> {
+        let used = self.layers().flat_map(|layer| &layer.env).flat_map(|(_, value)| value.names());
+        used.filter_map(|it| Some((it.to_owned(), std::env::var(it).ok()?))).collect()
+    }
+
+    fn variables_hiding(
+        &self,
+        is_hidden: fn(&str, &str) -> bool,
+    ) -> anyhow::Result<BTreeMap<String, String>> {
         let mut dotenv = self.dotenv()?;
         let secrets = self.run_context.settings.secrets.iter().chain(&self.step.secrets);
         let hide = |variables: &mut BTreeMap<String, String>| {
             for (name, value) in variables {
                 let is_declared = secrets.clone().any(|(own, it)| it.variable(own) == Some(name));
-                if is_declared || looks_secret(name, value) {
+                if is_declared || is_hidden(name, value) {
                     HIDDEN.clone_into(value);
                 }
             }
         };
         hide(&mut dotenv);
         // A secret of the worker can also come in by a `${NAME}`.
-        let used = self.layers().flat_map(|layer| &layer.env).flat_map(|(_, value)| value.names());
-        let of_worker = used.filter_map(|it| Some((it.to_owned(), std::env::var(it).ok()?)));
-        let mut hidden = BTreeMap::from_iter(of_worker);
+        let mut hidden = self.used_from_worker();
         hide(&mut hidden);
         hidden.retain(|_, value| value == HIDDEN);
         let mut variables = self.with_env(dotenv, &hidden)?;

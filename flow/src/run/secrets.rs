@@ -46,19 +46,33 @@ pub(crate) fn read(
 
 /// Whether an environment variable is likely to hold a secret, by its name or by its value.
 pub(crate) fn looks_secret(name: &str, value: &str) -> bool {
+    let is_secret_url = |url: url::Url| {
+        url.password().is_some()
+            || (url.has_host() && url.query_pairs().any(|(key, it)| is_named_secret(&key, &it)))
+    };
+    let has_password = url::Url::parse(value).is_ok_and(is_secret_url)
+        || value.to_ascii_lowercase().contains("password=")
+        || value.contains("PRIVATE KEY");
+    has_password || is_named_secret(name, value)
+}
+
+fn is_named_secret(name: &str, value: &str) -> bool {
     const WITHIN_WORDS: [&str; 7] =
         ["SECRET", "TOKEN", "PASSW", "PASSPHRASE", "CREDENTIAL", "APIKEY", "COOKIE"];
-    const WORDS: [&str; 8] = ["KEY", "KEYS", "PASS", "PWD", "PAT", "AUTH", "DSN", "WEBHOOK"];
+    const WORDS: [&str; 7] = ["PASS", "SSHPASS", "PW", "PWD", "JWT", "DSN", "WEBHOOK"];
+    /// These also name other things, such as the key to sort by.
+    const WEAK_WORDS: [&str; 4] = ["KEY", "KEYS", "PAT", "AUTH"];
     let name = name.to_ascii_uppercase();
+    let has_word = |words: &[&str]| name.split('_').any(|word| words.contains(&word));
+    let is_ordinary_word =
+        value.len() <= 12 && value.bytes().all(|it| it.is_ascii_lowercase() || it == b'_');
     let is_named = WITHIN_WORDS.iter().any(|word| name.contains(word))
-        || name.split('_').any(|word| WORDS.contains(&word));
+        || has_word(&WORDS)
+        || (has_word(&WEAK_WORDS) && !is_ordinary_word);
     let is_plain = value.is_empty()
         || ["true", "false", "0", "1"].contains(&value)
         || Path::new(value).has_root() && Path::new(value).exists();
-    let has_password = url::Url::parse(value).is_ok_and(|url| url.password().is_some())
-        || value.to_ascii_lowercase().contains("password=")
-        || value.contains("PRIVATE KEY");
-    (is_named && !is_plain) || has_password
+    is_named && !is_plain
 }
 
 /// The worker's variables that any deployed workflow, or any run so far or waiting, takes a secret from.

@@ -96,6 +96,11 @@ impl Walk<'_> {
                 preview.problems.push(format!("its folder {} does not exist", dir.display()));
             }
         }
+        if let Some(file) = spec["load"]["file"].as_str().filter(|_| after.is_none())
+            && !dir.join(crate::in_home(file)).exists()
+        {
+            preview.problems.push(format!("it loads {file}, which does not exist"));
+        }
         if let Ok(mask) = mask_of(&secrets) {
             let hidden = |text: &mut String| *text = without_passwords(&mask(text));
             preview.variables.values_mut().chain([&mut preview.command]).for_each(hidden);

@@ -77,6 +77,8 @@ fn commands_in(script: &str) -> BTreeSet<String> {
             _ if changes_meaning || token.starts_with("PATH=") || token.contains("<<") => break,
             _ if is_in_test || token.starts_with('#') || token == "\\\n" => {}
             "\n" | ";" | "&" | "|" | "(" => expects_command = true,
+            // The body of a function follows.
+            _ if token.starts_with('(') && !token.starts_with("((") => expects_command = true,
             _ if !expects_command || BEFORE_COMMAND.contains(&token) || token.contains('=') => {}
             word => {
                 expects_command = false;

@@ -9,7 +9,10 @@ use workchain::{Chain, Failure};
 
 use super::nested::{End, Group, inner, nested_context};
 use crate::file::{ForEach, Loop, NEXT, Origins, RunContext, Step, Values};
-use crate::run::{MAX_VARIABLE_BYTES, Shape, Task, TaskType, matching, permanent_failure};
+use crate::run::{
+    MAX_VARIABLE_BYTES, Shape, Task, TaskType, matching, permanent_failure, split_at_wildcard,
+    text_of,
+};
 use crate::text::{
     Expression, Length, Mistake, Piece, TaskValue, Template, has_word, looks_like_pattern,
     pattern_of,
@@ -136,12 +139,10 @@ impl ForEach {
 
 /// The files that match a pattern. It is no error if none does, unless the folder is missing.
 async fn files_like(task: &Task, pieces: &[Piece], shown: &str) -> Result<Vec<TaskValue>, Failure> {
-    let found =
-        matching(task.dir(), &pattern_of(pieces).map_err(permanent_failure)?, MAX_ITEMS + 1)
-            .await?;
+    let pattern = pattern_of(pieces).map_err(permanent_failure)?;
+    let found = matching(task.dir(), &pattern, MAX_ITEMS + 1).await?;
     if found.is_empty() {
-        let fixed = &shown[..shown.find(['*', '?', '[']).unwrap_or(0)];
-        let folder = task.dir().join(&fixed[..fixed.rfind('/').map_or(0, |end| end + 1)]);
+        let folder = task.dir().join(split_at_wildcard(task.dir(), &pattern).0);
         if !folder.is_dir() {
             return Err(permanent_failure(format!(
                 "the folder {} of `{shown}` does not exist",
@@ -150,7 +151,10 @@ async fn files_like(task: &Task, pieces: &[Piece], shown: &str) -> Result<Vec<Ta
         }
         task.warn(format_args!("no file matches `{shown}`; `patterns: false` takes it as text"));
     }
-    Ok(found.iter().map(|path| TaskValue::single(path.to_string_lossy())).collect())
+    found
+        .iter()
+        .map(|path| text_of(path).map(TaskValue::single).map_err(permanent_failure))
+        .collect()
 }
 
 impl TaskType for Loop {

@@ -4,6 +4,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use workchain::Queue;
 
+use super::folders::Listing;
 use super::{Starters, watch, webhook};
 use crate::Result;
 
@@ -68,19 +69,15 @@ impl Trigger {
     /// [`Error::Queue`](crate::Error::Queue).
     pub async fn examine(&mut self, queue: &Queue) -> Result<()> {
         let Some(starters) = Starters::of(queue, &self.workflow).await? else { return Ok(()) };
-        let problem = match (
-            self.trigger_type,
-            starters.triggers.watch.get(self.index),
-            &starters.triggers.webhook,
-        ) {
-            ("watch", Some(one), _) => match watch::list_one(&starters.dir, one) {
-                Ok(files) => {
-                    self.waiting = Some(watch::count_new(queue, &starters, &files).await?);
-                    None
+        let problem = match (self.trigger_type, &starters.triggers.webhook) {
+            ("watch", _) => {
+                let listing = Listing::of(&starters, |index| index == self.index);
+                if !listing.lacks_folder {
+                    self.waiting = Some(watch::count_new(queue, &starters, &listing).await?);
                 }
-                Err(error) => Some(error.into()),
-            },
-            ("webhook", _, Some(options)) => webhook::secret_of(&starters, options).err(),
+                listing.problem.map(Into::into)
+            }
+            ("webhook", Some(options)) => webhook::secret_of(&starters, options).err(),
             _ => None,
         };
         self.problem = problem.map(|error| format!("{error:#}"));

@@ -3,8 +3,11 @@
 //! Each start is one commit with a record that says what it was for, and is refused if that record has changed. So any
 //! number of processes can fire the triggers, and a crash neither loses a start nor repeats one.
 
+mod changes;
+mod folders;
 mod listing;
 mod reboot;
+mod schedules;
 mod stored;
 mod watch;
 mod webhook;

@@ -28,7 +28,8 @@ pub(crate) struct Starters {
     pub(super) dir: PathBuf,
     pub(super) dotenv: Vec<Template>,
     pub(super) triggers: TriggerOptions,
-    schedules: usize,
+    /// The id of each of its schedules.
+    schedules: Vec<String>,
     /// Since when it has had the trigger `reboot`, in nanoseconds since 1970.
     pub(super) reboot_since: Option<i64>,
 }
@@ -60,10 +61,9 @@ impl Starters {
         let (name, schedules) = (workflow.name(), workflow.schedules()?);
         let (count, stored) = (schedules.len(), Self::of(queue, former_name).await?);
         refuse_clash(queue, name, count).await?;
-        schedules.into_iter().for_each(|schedule| batch.schedule(schedule));
-        for index in count..stored.as_ref().map_or(0, |it| it.schedules).max(1) {
-            batch.remove_schedule(schedule_name(name, index));
-        }
+        let (old, new) = (stored.as_ref().map(|it| &*it.schedules), workflow.schedule_ids());
+        let names = (former_name, name);
+        super::schedules::save(queue, batch, names, old, new.iter().zip(schedules)).await?;
         if stored.is_none() && count < 2 && workflow.triggers == TriggerOptions::default() {
             return Ok(());
         }
@@ -74,7 +74,7 @@ impl Starters {
             dir: workflow.settings.dir.clone(),
             dotenv: workflow.settings.variables.iter().flat_map(|it| it.dotenv.clone()).collect(),
             triggers: workflow.triggers.clone(),
-            schedules: count,
+            schedules: new,
             reboot_since: workflow
                 .triggers
                 .reboot
@@ -124,7 +124,7 @@ async fn refuse_clash(queue: &Queue, name: &str, schedules: usize) -> Result<()>
     }
     if let Some((other, _)) = name.rsplit_once('#')
         && let Some(starters) = Starters::of(queue, other).await?
-        && (1..starters.schedules).any(|index| schedule_name(other, index) == name)
+        && (1..starters.schedules.len()).any(|index| schedule_name(other, index) == name)
     {
         return Err(clash(name).into());
     }

@@ -98,7 +98,7 @@ tasks:
     ] {
         assert_eq!(run.outputs(task).await["x"], items, "{task}");
     }
-    assert_contains(run.error("gone").await, "out/ of `out/*.avi` does not exist");
+    assert_contains(run.error("gone").await, "out of `out/*.avi` does not exist");
     assert_eq!(run.task("wait").await.state(), State::Enqueued);
     rig.write("in/new.csv", "");
     rig.pass(10).await;

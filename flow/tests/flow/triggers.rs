@@ -116,21 +116,57 @@ async fn a_file_is_new_when_it_is_replaced_or_put_back_and_not_when_its_disk_com
 }
 
 #[tokio::test]
-async fn a_run_that_changes_its_file_does_not_start_itself_for_ever() {
-    for (script, expected) in [("echo tagged > $file", 1), ("echo more >> $file", 2)] {
-        let yaml = format!(
-            "triggers: {{ watch: {{ path: 'inbox/*.txt', settle: 0s }} }}\ntasks: {{ a: {{ delay: 1h, shell: '{script}' }} }}"
-        );
-        let (rig, mut started) = (deployed(&yaml).await, 0);
-        let mut triggers = Triggers::of(&rig.queue);
-        rig.write("inbox/a.txt", "x");
-        for _ in 0..4 {
-            rig.queue.set_clock(SystemTime::now() - Duration::from_secs(60)).await.unwrap();
-            started += triggers.look().await.unwrap() + triggers.look().await.unwrap();
-            rig.pass(3600).await;
-        }
-        assert_eq!(started, expected, "{script}");
+async fn a_pattern_takes_any_letter_case_and_reports_a_name_that_is_not_text() {
+    let rig = deployed(&MEDIA.replace("inbox", "'inbox/Photos [2024]/*.jpg'")).await;
+    rig.write("inbox/Photos [2024]/UP.JPG", "x");
+    if cfg!(target_os = "linux") {
+        let name = <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(b"caf\xe9.jpg");
+        std::fs::write(rig.folder.path().join("inbox/Photos [2024]").join(name), "x").unwrap();
+        let mut trigger = Trigger::all(&rig.queue).await.unwrap().remove(0);
+        trigger.examine(&rig.queue).await.unwrap();
+        assert_contains(trigger.problem.unwrap(), "caf\u{fffd}.jpg is not UTF-8");
     }
+    assert_eq!(fired(&rig).await, "UP.JPG");
+}
+
+#[tokio::test]
+async fn a_webhooks_secret_is_not_taken_for_the_name_of_a_variable() {
+    let rig = Rig::new().await;
+    let load = |secret: &str| {
+        let yaml = format!("triggers: {{ webhook: {secret} }}\ntasks: {{ a: {{ shell: x }} }}");
+        Flow::new().load(rig.write("w.yaml", &yaml))
+    };
+    for secret in ["true", "{ secret: abcdefghijklmnopqrst }"] {
+        assert_contains(load(secret).unwrap_err().to_string(), "is not written in the file");
+    }
+    assert!(load("HOOK_SECRET").is_ok() && load("{ secret: { env: hook } }").is_ok());
+}
+
+#[tokio::test]
+async fn a_schedule_stays_disabled_when_the_list_changes_or_its_workflow_is_enabled() {
+    let yaml = |hours: &[u8]| {
+        let list = Vec::from_iter(hours.iter().map(|hour| format!("0 {hour} * * *")));
+        format!("schedule: {list:?}\ntasks: {{ a: {{ shell: x }} }}")
+    };
+    let (rig, flow) = (deployed(&yaml(&[1, 2])).await, Flow::new());
+    let disabled = async || {
+        let all = rig.queue.schedules().await.unwrap();
+        let disabled = all.iter().filter(|it| !it.is_enabled());
+        Vec::from_iter(disabled.map(|it| it.cron().unwrap().0.to_owned())).join(", ")
+    };
+    rig.queue.set_schedule_enabled("w#2", false).await.unwrap();
+    for hours in [&[5, 1, 2][..], &[2, 1], &[1, 2]] {
+        rig.queue.set_definition_enabled("w", false).await.unwrap();
+        rig.load(&yaml(hours)).deploy(&rig.queue).await.unwrap();
+        flow.enable(&rig.queue, "w").await.unwrap();
+        assert_eq!(disabled().await, "0 2 * * *", "{hours:?}");
+    }
+    rig.load(&yaml(&[3, 1])).deploy(&rig.queue).await.unwrap();
+    assert_eq!(disabled().await, "0 3 * * *");
+    let unclear = rig.load(&yaml(&[1, 7, 8])).deploy(&rig.queue).await.unwrap_err();
+    assert_contains(unclear.to_string(), "`w#1` is disabled");
+    rig.load(&yaml(&[1])).deploy(&rig.queue).await.unwrap();
+    assert_eq!(disabled().await, "");
 }
 
 #[tokio::test]

@@ -248,3 +248,77 @@ async fn a_task_needs_those_that_write_what_it_reads() {
     assert!(has_edge(&each("reads: '${item}'"), "shell: x, writes: src/made.c"));
     assert!(!has_edge(&each("reads: '${item}'"), "shell: x, writes: app"));
 }
+
+#[tokio::test]
+async fn a_variable_that_only_looks_like_a_secret_counts() {
+    let (rig, start) = (Rig::new().await, Start::default());
+    let yaml = "dotenv: .env\ntasks: { a: { writes: out, shell: 'echo a >> ran; touch out' } }";
+    for (host, expected) in [("staging", "a"), ("staging", ""), ("production", "a")] {
+        rig.write(".env", &format!("DATABASE_URL=postgres://app:hunter22@{host}/db"));
+        assert_eq!(ran(&rig, yaml, &start, true).await, expected);
+    }
+}
+
+#[tokio::test]
+async fn a_task_that_writes_no_file_is_up_to_date_only_with_what_it_has_read_last() {
+    let (rig, start) = (Rig::new().await, Start::default());
+    for (month, expected) in [("jan", "a"), ("feb", "a"), ("jan", "a"), ("jan", "")] {
+        rig.write(month, month);
+        let yaml = format!("tasks: {{ a: {{ reads: {month}, shell: echo a >> ran }} }}");
+        assert_eq!(ran(&rig, &yaml, &start, true).await, expected);
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_name_that_is_not_text_and_the_right_to_execute_count() {
+    use std::os::unix::ffi::OsStrExt;
+    use std::os::unix::fs::PermissionsExt;
+
+    let (rig, start) = (Rig::new().await, Start::default());
+    let yaml = "tasks: { a: { reads: '**/*.txt', shell: echo a >> ran } }";
+    let file = rig.folder.path().join(std::ffi::OsStr::from_bytes(b"caf\xe9.txt"));
+    for (text, expected) in [("one", "a"), ("one", ""), ("two", "a")] {
+        std::fs::write(&file, text).unwrap();
+        assert_eq!(ran(&rig, yaml, &start, true).await, expected);
+    }
+    std::fs::set_permissions(&file, PermissionsExt::from_mode(0o755)).unwrap();
+    assert_eq!(ran(&rig, yaml, &start, true).await, "a");
+    let each =
+        rig.run("tasks: { a: { for_each: { items: '*.txt', do: { shell: 'true' } } } }").await;
+    assert_contains(each.error("a").await, "is not UTF-8");
+}
+
+#[tokio::test]
+async fn a_script_that_skips_an_existing_output_cannot_pass_off_a_half_written_one() {
+    let rig = Rig::new().await;
+    let yaml =
+        "tasks: { a: { writes: out, shell: '[ -e out ] || { echo half > out; [ -e ok ]; }' } }";
+    rig.run(yaml).await.error("a").await;
+    for _ in 0..2 {
+        assert_contains(
+            rig.run(yaml).await.error("a").await,
+            "it did not write out, which an attempt",
+        );
+    }
+    std::fs::remove_file(rig.folder.path().join("out")).unwrap();
+    rig.write("ok", "");
+    rig.run(yaml).await.succeeded().await;
+}
+
+#[tokio::test]
+async fn a_reader_comes_after_a_download_and_after_a_writer_whose_path_has_a_parameter() {
+    let yaml = r#"
+params: { root: build, out: "${root}/docs" }
+sources: { db: ":memory:" }
+tasks:
+  load: { sql: { source: db, load: { file: in/x.csv, table: t } } }
+  use: { reads: [./build/docs/a.txt], shell: x }
+  get: { http: { url: "https://example.invalid/x", save: in/x.csv } }
+  make: { writes: "${out}/a.txt", shell: x }
+"#;
+    let rig = Rig::new().await;
+    let tasks = rig.plan(yaml, &Start::default()).await.unwrap().preview().await.unwrap();
+    let needs = |name| tasks.iter().find(|task| task.name == name).unwrap().needs.join(" ");
+    assert_eq!([needs("load"), needs("use")], ["get", "make"]);
+}

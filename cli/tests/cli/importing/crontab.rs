@@ -172,10 +172,8 @@ fn the_column_of_users_is_known_by_the_path_or_asked_for() {
     home.refuses("import copy", "`www-data` could be a user or a program");
     for line in ["etc/cron.d/jobs", "etc/crontab", "copy --form system", "spool/cron/www-data"] {
         home.ok(&format!("import {line} --force"));
-        assert_contains(
-            home.read("tidy.yaml"),
-            "-c, /srv/tidy.sh]\n    dir: ~/\n    user: www-data\n",
-        );
+        assert_contains(home.read("tidy.yaml"), "-c, /srv/tidy.sh]\n");
+        assert_contains(home.read("tidy.yaml"), "\n    user: www-data\n");
     }
     home.ok("import copy --form user");
     assert_contains(home.read("www-data.yaml"), "-c, www-data /srv/tidy.sh]");

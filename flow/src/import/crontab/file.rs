@@ -5,7 +5,8 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::lines::{Job, PATH, Settings, Variable};
+use super::lines::{Job, PATH, Settings, Variable, lacks_home, own_account};
+use super::naming::has_secret;
 use super::times::Times;
 use crate::edit::entry;
 use crate::import::export::unique;
@@ -82,7 +83,8 @@ impl Writer {
                 json!("The last two words are the shell's command and its input."),
             );
         }
-        put(2, "dir", json!(settings.get("HOME").map_or("~/".into(), plain_text)));
+        let home = if is_homeless(settings) { "/" } else { "~/" };
+        put(2, "dir", json!(settings.get("HOME").map_or(home.into(), plain_text)));
         if let Some(user) = &settings.user {
             put(2, "user", json!(user));
         }
@@ -102,6 +104,8 @@ impl Writer {
     fn environment(&mut self, settings: &Settings, notes: &mut Vec<Note>) -> Environment {
         let plain = [("PATH", PATH), ("SHELL", SHELL)].map(|(name, it)| (name.into(), it.into()));
         let mut environment = Environment { plain: plain.into(), ..Environment::default() };
+        let account = settings.user.clone().or_else(own_account);
+        environment.plain.extend(account.map(|it| ("LOGNAME".to_owned(), plain_text(&it))));
         for (name, Variable { value, line }) in settings.variables.iter() {
             let mut note = |kind, message: String| notes.push(note(kind, Some(*line), &message));
             let is_name = !name.starts_with(|it: char| it.is_ascii_digit())
@@ -141,6 +145,10 @@ impl Writer {
         }
         environment
     }
+}
+
+fn is_homeless(settings: &Settings) -> bool {
+    settings.get("HOME").is_none() && settings.user.as_deref().is_some_and(lacks_home)
 }
 
 fn indented(lines: Vec<String>, depth: usize) -> impl Iterator<Item = String> {
@@ -227,6 +235,10 @@ fn notes(jobs: &[Job]) -> Vec<Note> {
             "the command seems to hold a secret, which the queue would store; move it to `secrets`";
         notes.push(note(NoteKind::Differs, Some(*line), message));
     }
+    if is_homeless(settings) {
+        let message = "its user has no home folder, so it runs in `/`";
+        notes.push(note(NoteKind::Differs, Some(*line), message));
+    }
     if let Some(user) = &settings.user {
         let or_own = if user == "root" { String::new() } else { format!(" or {user}") };
         let message = format!("the jobs of {user} need a worker that runs as root{or_own}");
@@ -239,20 +251,10 @@ fn notes(jobs: &[Job]) -> Vec<Note> {
     notes
 }
 
-/// Whether a `&` outside quotes starts something in the background.
+/// Whether a `&` outside quotes starts something in the background, which would be ended with the job.
 fn has_background(command: &str) -> bool {
     let unquoted = String::from_iter(command.split(['\'', '"']).step_by(2));
     let others = ["&&", ">&", "<&", "&>", "|&", "\\&"];
-    others.iter().fold(unquoted, |rest, other| rest.replace(other, "")).contains('&')
-}
-
-fn has_secret(command: &str) -> bool {
-    let is_secret = |word: &str| {
-        let (name, value) = word.split_once('=').unwrap_or(("", word));
-        let name = name.trim_start_matches('-').replace('-', "_");
-        let is_mysql_password =
-            command.contains("mysql") && word.starts_with("-p") && word.len() > 2;
-        !value.contains('$') && (looks_secret(&name, value) || is_mysql_password)
-    };
-    shlex::split(command).unwrap_or_default().iter().any(|word| is_secret(word))
+    let is_provided_for = unquoted.split_whitespace().any(|it| ["setsid", "wait"].contains(&it));
+    !is_provided_for && others.iter().fold(unquoted, |rest, it| rest.replace(it, "")).contains('&')
 }

@@ -81,7 +81,7 @@ pub(super) fn read(text: &str, reading: &Reading) -> Result<Vec<Job>, Vec<Mistak
         let comments = std::mem::take(&mut comments);
         let read = match assignment(line) {
             _ if line.trim().is_empty() => continue,
-            _ if line.contains('\0') => {
+            _ if line.contains(['\0', char::REPLACEMENT_CHARACTER]) => {
                 Err(Mistake::new("this is not text in UTF-8").help("save the file as UTF-8"))
             }
             Some(assignment) => assignment.map(|(name, value)| {
@@ -179,6 +179,7 @@ fn user(rest: &mut &str, reading: &Reading) -> Result<Option<String>, Mistake> {
     let is_name = word.starts_with(|it: char| it.is_alphanumeric() || it == '_')
         && word.chars().all(|it| it.is_alphanumeric() || "_-.@$".contains(it));
     let next = after.split(BLANKS).next().unwrap_or_default();
+    let is_only_user = || word == "root" || (is_account(word) && !is_command(word));
     let may_be_user = || is_account(word) || !is_command(word);
     let may_follow_user = || next.contains(['/', '=', '[', '(']) || next == "." || is_command(next);
     match reading {
@@ -192,7 +193,7 @@ fn user(rest: &mut &str, reading: &Reading) -> Result<Option<String>, Mistake> {
                 .help("if this crontab has no users, say `--form user`"))
         }
         Reading::Unknown if !is_name || after.is_empty() || next.starts_with('-') => Ok(None),
-        Reading::Unknown if word == "root" || (may_be_user() && may_follow_user()) => {
+        Reading::Unknown if is_only_user() || (may_be_user() && may_follow_user()) => {
             Err(Mistake::new(format!("`{word}` could be a user or a program")).help(
                 "say `--form system` if a user follows the times of each line, or else `--form user`",
             ))
@@ -209,6 +210,25 @@ fn is_account(word: &str) -> bool {
 #[cfg(not(unix))]
 fn is_account(_: &str) -> bool {
     false
+}
+
+/// Whether this machine has the account, and lacks its home folder.
+pub(super) fn lacks_home(user: &str) -> bool {
+    #[cfg(unix)]
+    return matches!(nix::unistd::User::from_name(user), Ok(Some(it)) if !it.dir.is_dir());
+    #[cfg(not(unix))]
+    {
+        let _ = user;
+        false
+    }
+}
+
+/// The name of the account that imports the crontab.
+pub(super) fn own_account() -> Option<String> {
+    #[cfg(unix)]
+    return Some(nix::unistd::User::from_uid(nix::unistd::getuid()).ok()??.name);
+    #[cfg(not(unix))]
+    None
 }
 
 fn is_command(word: &str) -> bool {

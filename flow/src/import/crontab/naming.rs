@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use crate::import::export::unique;
+use crate::run::looks_secret;
 
 /// Commands that only prepare for another, or decide whether it runs.
 const PREPARING: [&str; 14] = [
@@ -67,7 +68,8 @@ fn words(command: &str) -> (String, Vec<String>) {
         });
         let is_main = |word: &&str| !PREPARING.contains(word);
         if let Some(program) = program.filter(is_main).and_then(stem) {
-            return (program, words.filter_map(argument).collect());
+            let arguments = words.filter_map(argument).filter(|_| !has_secret(command));
+            return (program, arguments.collect());
         }
     }
     ("job".into(), Vec::new())
@@ -78,8 +80,30 @@ fn argument(word: &str) -> Option<String> {
     let url = url::Url::parse(word).ok();
     let word = url.as_ref().and_then(url::Url::host_str).unwrap_or(word);
     let is_plain =
-        !word.contains(['=', '@', '$']) && (!word.starts_with('-') || word.starts_with("--"));
+        !word.contains(['=', '@', '$', ':']) && (!word.starts_with('-') || word.starts_with("--"));
     stem(word).filter(|name| is_plain && !name.contains(|it: char| it.is_ascii_digit()))
+}
+
+/// Whether the command seems to have a password or a token in its text.
+pub(super) fn has_secret(command: &str) -> bool {
+    let is_secret = |before: &str, word: &str| {
+        let (name, value) = match (word.split_once('='), word.split_once(": ")) {
+            (_, Some(header)) if ["-H", "--header"].contains(&before) => header,
+            (Some(assignment), _) => assignment,
+            _ if before.starts_with("--") && !word.starts_with('-') => (before, word),
+            _ => ("", word),
+        };
+        let name = name.trim_start_matches('-').replace('-', "_");
+        let is_password = name.eq_ignore_ascii_case("authorization")
+            || (["-u", "--user"].contains(&before) && word.contains(':'))
+            || (command.contains("mysql") && word.starts_with("-p") && word.len() > 2)
+            || (command.contains("sshpass -p") && before == "-p")
+            || (command.contains("redis-cli") && before == "-a");
+        !value.contains('$') && (is_password || looks_secret(&name, value))
+    };
+    let words = shlex::split(command).unwrap_or_default();
+    let befores = [""].into_iter().chain(words.iter().map(String::as_str));
+    befores.zip(&words).any(|(before, word)| is_secret(before, word))
 }
 
 /// The last part of a path without its ending, as it can stand in a file's name.

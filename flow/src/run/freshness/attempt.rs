@@ -6,7 +6,7 @@ use workchain::Failure;
 
 use super::{Done, FileTask, Verdict};
 use crate::file::Outcome;
-use crate::run::{Entry, Task};
+use crate::run::{Entry, Task, permanent_failure};
 
 /// Runs the task and records its success, or else gives it the outputs of its record.
 pub(in crate::run) async fn run_unless_up_to_date(
@@ -40,9 +40,8 @@ pub(in crate::run) async fn run_unless_up_to_date(
         .unmatched
         .iter()
         .for_each(|pattern| task.warn(format_args!("no file matches `{pattern}`")));
-    if stored.is_some() {
-        queue.remove_record(&name).await?;
-    }
+    let (begun, left_over) = files.record_of_start(earlier);
+    queue.set_record(&name, begun).await?;
 
     (entry.run)(task).await?;
     task.complete_outputs(entry.shape)?;
@@ -50,17 +49,17 @@ pub(in crate::run) async fn run_unless_up_to_date(
     // An output that names the folder of this run would be of no use to another.
     let is_lasting = |text: &str| own_paths.iter().all(|(path, _)| !text.contains(path));
     let is_lasting = outcome.outputs.values().all(|value| is_lasting(&value.text));
+    files.refuse_left_over(&left_over).map_err(permanent_failure)?;
     let done = on_a_thread(task, move || files.record_of_success(inputs, outcome)).await?;
-    match is_lasting {
-        true => queue.set_record(name, done).await.or_else(|error| match error {
-            workchain::Error::TooLarge { .. } => {
+    if is_lasting {
+        match queue.set_record(&name, done).await {
+            Err(workchain::Error::TooLarge { .. }) => {
                 task.warn("its files and outputs are too many to record, so it will run again");
-                Ok(())
             }
-            error => Err(error.into()),
-        }),
-        false => Ok(()),
+            stored => return Ok(stored?),
+        }
     }
+    Ok(queue.remove_record(name).await.map(drop)?)
 }
 
 async fn on_a_thread<T: Send + 'static>(

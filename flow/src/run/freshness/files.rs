@@ -134,7 +134,11 @@ impl Fingerprint {
             let _ = file.sync_data();
         }
         let is_settled = stamp.settles();
-        let mut hasher = Sha256::new_with_prefix(name).chain_update([0]);
+        #[cfg(unix)]
+        let is_executable = std::os::unix::fs::MetadataExt::mode(&file.metadata()?) & 0o100 != 0;
+        #[cfg(not(unix))]
+        let is_executable = false;
+        let mut hasher = Sha256::new_with_prefix(name).chain_update([0, is_executable.into()]);
         let mut buffer =
             vec![0; usize::try_from(stamp.size).unwrap_or(usize::MAX).clamp(512, 1 << 18)];
         while let length @ 1.. = file.read(&mut buffer)? {

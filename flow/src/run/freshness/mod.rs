@@ -1,8 +1,8 @@
 //! Telling whether a task with `reads` or `writes` is up to date.
 //!
 //! When such a task succeeds, a record keeps a digest of its text and values, the fingerprints that its inputs had before
-//! it started, those of what it wrote, and its outputs. The record is removed before the task runs again, so a task that
-//! fails or is interrupted has none.
+//! it started, those of what it wrote, and its outputs. Before the task runs again, the record is replaced by one that
+//! only says that it has begun, so a task that fails or is interrupted is not up to date.
 
 mod attempt;
 mod files;
@@ -19,6 +19,7 @@ use self::files::{Declared, Fingerprint, Found, Known};
 use super::{Entry, Files, Scope};
 use crate::digest;
 use crate::file::{BUILT_IN_NAMES, Outcome, Settings};
+use crate::stamp::Stamp;
 use crate::text::Template;
 
 /// What the names of all these records start with.
@@ -28,9 +29,13 @@ pub(crate) const RECORDS: &str = "flow/done/";
 pub(crate) const RUN_DIR: &str = "$WORKCHAIN_RUN_DIR";
 
 /// What is kept of a task's last success.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Done {
+    /// The digest of its text and values. It is empty from the start of an attempt until one succeeds.
     task: String,
+    /// During that time: the [stamps](FileTask::stamps) from before the first of those attempts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    before: Vec<String>,
     reads: Vec<Fingerprint>,
     writes: Vec<Fingerprint>,
     pub outcome: Outcome,
@@ -107,7 +112,7 @@ impl FileTask {
         filled.extend(named.filter_map(|name| (scope.built_in)(name)).map(|it| stable(&it)));
         let values =
             BTreeMap::from_iter(scope.values.iter().map(|(name, it)| (name, stable(&it.text))));
-        let mut variables = scope.shown_variables()?;
+        let mut variables = scope.variables_without_secrets()?;
         variables.values_mut().for_each(|value| *value = stable(value));
 
         let place = stable(&dir.to_string_lossy());
@@ -124,18 +129,11 @@ impl FileTask {
             values.iter().filter(|(name, _)| spec.contains(name.as_str())).map(|(_, value)| value);
         let uses_run_folder =
             spec.contains(&RUN_DIR[1..]) || filled.iter().chain(used).any(is_named);
-        // Items that differ only in their values would otherwise share a record.
-        let item = step
-            .writes
-            .is_empty()
-            .then_some(&values)
-            .filter(|_| !run_context.within.prefix.is_empty());
         let of_queue = queue
             .map(|queue| (queue.path().map(Path::to_owned), Files::of(queue).root().to_owned()));
         Ok(Self {
-            // Each set of files has a record of its own, so that the run for one day leaves that of another in place.
-            record: records_of(&run_context.settings)
-                + &digest::of(&(name, item, place, &read, &written)),
+            // Each set of written files has a record of its own, so that the run for one day leaves that of another in place.
+            record: records_of(&run_context.settings) + &digest::of(&(name, place, &written)),
             digest: digest::of(&text),
             uses_run_folder: uses_run_folder && !read.iter().chain(&written).any(is_named),
             of_queue: (of_queue
@@ -238,6 +236,7 @@ impl FileTask {
                 stale(&format!("{} is missing", self.name(missing.text.as_ref())))
             }
             (None, _) => stale("it has not succeeded with these files"),
+            (Some(done), _) if done.task.is_empty() => stale("its last attempt did not succeed"),
             (Some(done), _) if done.task != self.digest => {
                 stale("its text or its values have changed")
             }
@@ -274,6 +273,39 @@ impl FileTask {
         }
     }
 
+    /// Each single file under `writes` that exists, with a digest of its name and its stamp.
+    fn stamps(&self) -> Vec<(&str, String)> {
+        let stamp = |entry: &Declared| {
+            let file = self.dir.join(&entry.text).metadata().ok().filter(|it| it.is_file())?;
+            Some(digest::of(&(self.name(entry.text.as_ref()), Stamp::of(&file))))
+        };
+        let single = self.writes.iter().filter(|entry| !entry.is_pattern());
+        single.filter_map(|entry| Some((&*entry.text, stamp(entry)?))).collect()
+    }
+
+    /// The record of an attempt that begins, and the stamps of the files that attempts which did not succeed have left.
+    fn record_of_start(&self, earlier: Option<Done>) -> (Done, Vec<String>) {
+        let mut stamps = Vec::from_iter(self.stamps().into_iter().map(|(_, stamp)| stamp));
+        let before = earlier.filter(|it| it.task.is_empty()).map_or(stamps.clone(), |it| it.before);
+        stamps.retain(|stamp| !before.contains(stamp));
+        let single = self.writes.iter().find(|entry| !entry.is_pattern());
+        let path = self.dir.join(single.map_or("", |entry| &entry.text));
+        (
+            Done { before, path: path.to_string_lossy().into_owned().into(), ..Done::default() },
+            stamps,
+        )
+    }
+
+    /// A program that skips the outputs which exist would pass a half-written one off as done.
+    fn refuse_left_over(&self, left_over: &[String]) -> Result<()> {
+        match self.stamps().iter().find(|(_, stamp)| left_over.contains(stamp)) {
+            Some((path, _)) => bail!(
+                "it did not write {path}, which an attempt that did not succeed has left; delete that, or give `--force` if it is whole"
+            ),
+            None => Ok(()),
+        }
+    }
+
     /// The record of an attempt that has succeeded. It fails if the attempt has not written what it declares.
     fn record_of_success(&self, mut inputs: Inputs, outcome: Outcome) -> Result<Done> {
         let writes = self.find(&self.writes)?;
@@ -297,7 +329,7 @@ impl FileTask {
             lasting.map_or_else(|| self.dir.to_string_lossy().into_owned().into(), PathBuf::from);
         let [reads, writes] =
             [reads, writes].map(|all| all.into_iter().map(|(_, it)| it).collect());
-        Done { task: self.digest.clone(), reads, writes, outcome, path }
+        Done { task: self.digest.clone(), before: Vec::new(), reads, writes, outcome, path }
     }
 }
 

@@ -135,7 +135,9 @@ impl Task {
 
     fn mask_of_secrets(&self) -> anyhow::Result<Mask> {
         let of_worker = |name: &String| std::env::var(name).ok();
-        let own = self.variables.iter().filter(|(name, value)| secrets::looks_secret(name, value));
+        let used = self.with_scope(|scope| scope.used_from_worker());
+        let own = self.variables.iter().chain(&used);
+        let own = own.filter(|(name, value)| secrets::looks_secret(name, value));
         let mut guessed = Vec::from_iter(own.map(|(_, value)| value.clone()));
         if let Some(environment) = &self.run_context.within.environment {
             let value = |name| environment.variables.get(name).cloned().or_else(|| of_worker(name));

@@ -24,6 +24,9 @@ pub(super) struct Rows {
     width: Option<usize>,
     /// For each column of the file, the sum of its numbers so far.
     sums: Vec<f64>,
+    /// For each column of the file, the number of its values so far.
+    filled: Vec<u64>,
+    count: u64,
     /// Whether a point is known to be the decimal mark.
     has_decimal_points: bool,
     /// The fault of the first number whose point may set off thousands. It counts if the rest of the
@@ -36,7 +39,17 @@ impl Rows {
         // Where the comma is the decimal mark, spreadsheets use another separator.
         let has_decimal_points = spelling.decimal.is_some() || header.separator == b',';
         let sums = vec![0.0; header.targets.len()];
-        Self { header, spelling, width: None, sums, has_decimal_points, doubt: None }
+        let filled = vec![0; sums.len()];
+        Self {
+            header,
+            spelling,
+            width: None,
+            sums,
+            filled,
+            count: 0,
+            has_decimal_points,
+            doubt: None,
+        }
     }
 
     /// Gives each batch to `take`, for as long as that returns true. Returns the number of the last
@@ -77,6 +90,7 @@ impl Rows {
         let mut values = Vec::with_capacity(self.sums.len());
         for (place, column) in self.header.columns() {
             let cell = record.cells.get(place).unwrap_or_default();
+            self.filled[place] += u64::from(!cell.is_empty());
             let fault = |reason: &str| {
                 let shown = if cell.len() > 80 { "the value".into() } else { format!("`{cell}`") };
                 Fault::At(record.line, format!("{shown} in the column `{}` {reason}", column.name))
@@ -93,6 +107,7 @@ impl Rows {
             }
             values.push(value);
         }
+        self.count += 1;
         Ok(Row { line: record.line, values })
     }
 
@@ -127,7 +142,8 @@ impl Rows {
         }
     }
 
-    /// Whether the record calls itself the total, and has the sum of a column.
+    /// Whether the record calls itself the total and has the sum of a column, or has only sums and lacks a value that
+    /// every row has.
     fn holds_totals(&self, Record { cells, .. }: &Record) -> bool {
         let is_label = |cell: &str| TOTALS.contains(&&*cell.trim_end_matches(':').to_lowercase());
         let has_sum = |(place, _)| {
@@ -135,6 +151,10 @@ impl Rows {
             let (number, sum) = (value.and_then(|it| it.text.parse().ok()), self.sums[place]);
             number.is_some_and(|number: f64| sum != 0.0 && (number / sum - 1.0).abs() < 1e-6)
         };
-        cells.iter().any(is_label) && self.header.columns().any(has_sum)
+        let is_empty = |place: usize| cells.get(place).is_none_or(str::is_empty);
+        let is_always_filled = |place: usize| self.count > 1 && self.filled[place] == self.count;
+        let has_only_sums = self.header.columns().all(|it| is_empty(it.0) || has_sum(it))
+            && self.header.columns().any(|(place, _)| is_empty(place) && is_always_filled(place));
+        (has_only_sums || cells.iter().any(is_label)) && self.header.columns().any(has_sum)
     }
 }

@@ -64,7 +64,7 @@ async fn files_as_people_save_them_give_the_same_rows(url: &str) {
     let german = with(";").replace("1200;1234.5;2026-01-31", "1.200;1.234,5;31.1.2026");
     let american =
         clean.replace("1200,1234.5,2026-01-31", "\"1,200\",\"1,234.50\",1/31/2026 12:00 AM");
-    let files: [(Vec<u8>, &str); 20] = [
+    let files: [(Vec<u8>, &str); 21] = [
         (clean.clone().into(), ""),
         (format!("\u{feff}{}", clean.replace('\n', "\r\n")).into(), ""),
         (clean.trim_end().replace('\n', "\r").into(), ""),
@@ -94,6 +94,7 @@ async fn files_as_people_save_them_give_the_same_rows(url: &str) {
             "",
         ),
         (format!("{clean}Total,1198,1234.5,\n").into(), ""),
+        (format!("{clean},1198,1234.5,\n").into(), ""),
         (
             clean
                 .replace("1200", "1200.0")
