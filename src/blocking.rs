@@ -178,6 +178,7 @@ impl Queue {
         fn get(id: WorkId) -> Option<WorkDetail>;
         fn get_run(id: RunId) -> Option<RunInfo>;
         fn output<T: DeserializeOwned>(id: WorkId) -> T;
+        fn result<T: DeserializeOwned>(id: WorkId) -> T;
         fn list(listing: impl Into<Listing>) -> Page;
         fn outputs(ids: impl IntoIterator<Item = WorkId>) -> Vec<Parent>;
         fn list_runs(listing: RunListing) -> Vec<RunInfo>;

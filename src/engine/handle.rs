@@ -113,7 +113,9 @@ impl Engine {
 
     fn open_now(location: Location, mut config: Config) -> Result<Self> {
         config.store_options.clock = config.store_options.clock.afresh();
-        if matches!(&location, Location::File(path) if OpenDatabase::is_inherited(path)) {
+        if !cfg!(feature = "second-sqlite")
+            && matches!(&location, Location::File(path) if OpenDatabase::is_inherited(path))
+        {
             return Err(Error::Forked);
         }
         let (database, connection) = Database::open(&location, &config.store_options)?;

@@ -46,7 +46,7 @@ pub(crate) fn request(store: &mut dyn Snapshot, id: WorkId) -> Result<(Work, u32
 pub(crate) fn last_work_of(
     store: &mut dyn Snapshot,
     run: RunId,
-    is_kind: fn(&str) -> bool,
+    is_kind: &dyn Fn(&str) -> bool,
 ) -> Result<Option<WorkId>> {
     for id in whole_run(store, run)?.works().rev() {
         if let Some(row) = store.work(id)?

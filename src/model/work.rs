@@ -147,6 +147,12 @@ impl Work {
         self.set(json::encode("the input", &input), |work, input| work.input = input)
     }
 
+    /// Sets its own input as [`new`](Self::new) does for a typed job: its parents' outputs fill only the fields that
+    /// are absent or null, unless a [merger](Self::merger) is named afterwards.
+    pub fn fields(self, fields: impl Serialize) -> Self {
+        Self { own_fields_win: true, ..self.input(fields) }
+    }
+
     /// Changes fields of its input, which is a `J`. An input of an earlier version or kind is
     /// brought up to date first. It is meant for [`Queue::edit`](crate::Queue::edit).
     pub fn edit_job<J>(self, edit: impl FnOnce(&mut J)) -> Self

@@ -56,10 +56,13 @@ impl Queue {
     ) -> Result<JobHandle<J>> {
         let plan = Plan::new(build(Work::new(&job)).into())?;
         let place = plan.nodes.iter().rposition(|node| job::is_kind_of::<J>(&node.work.kind));
-        let place = place.ok_or_else(|| no_work_of::<J>("the chain"))?;
+        let place = place.ok_or_else(|| no_work_of(J::KIND, "the chain"))?;
         let receipt = self.enqueue_plan(plan).await?;
         let id = match receipt.outcome() {
-            Enqueued::Kept => self.last_work_of::<J>(receipt.run()).await?,
+            Enqueued::Kept => {
+                let is_kind: fn(&str) -> bool = job::is_kind_of::<J>;
+                self.last_work_of(receipt.run(), J::KIND, is_kind).await?
+            }
             _ => receipt.run().work(place as u32),
         };
         let (queue, outcome) = (self.clone(), Some(receipt.outcome()));
@@ -79,19 +82,54 @@ impl Queue {
         Ok(JobHandle { queue: self.clone(), id, run: work.run(), outcome: None, job: PhantomData })
     }
 
+    /// What [`JobHandle::result`] does, for any work.
+    ///
+    /// # Errors
+    /// Those of [`JobHandle::result`].
+    pub async fn result<T: DeserializeOwned>(&self, id: WorkId) -> Result<T> {
+        let work = self.work_info(id).await?;
+        let kind = work.kind().to_owned();
+        self.result_of(id, work.run(), work.kind(), move |other| other == kind).await
+    }
+
+    async fn result_of<T: DeserializeOwned>(
+        &self,
+        mut id: WorkId,
+        mut run: RunId,
+        kind: &str,
+        is_kind: impl Fn(&str) -> bool + Clone + Send + Sync + 'static,
+    ) -> Result<T> {
+        loop {
+            let mut changes = self.watch(id);
+            while changes.try_next().await?.is_some() {}
+            let error = match self.output(id).await {
+                Err(error @ Error::NotSucceeded { state, .. }) if state.is_finished() => error,
+                // It has been retried meanwhile.
+                Err(Error::NotSucceeded { .. }) => continue,
+                outcome => return outcome,
+            };
+            run = self.get_run(run).await?.and_then(|run| run.displaced_by()).ok_or(error)?;
+            id = self.last_work_of(run, kind, is_kind.clone()).await?;
+        }
+    }
+
     async fn work_info(&self, id: WorkId) -> Result<WorkInfo> {
         self.engine.read(move |store| look::work(store, id)).await
     }
 
-    async fn last_work_of<J: Job>(&self, run: RunId) -> Result<WorkId> {
-        let is_kind: fn(&str) -> bool = job::is_kind_of::<J>;
-        let found = self.engine.read(move |store| look::last_work_of(store, run, is_kind)).await?;
-        found.ok_or_else(|| no_work_of::<J>(&format!("run {run}, which has its unique name,")))
+    async fn last_work_of(
+        &self,
+        run: RunId,
+        kind: &str,
+        is_kind: impl Fn(&str) -> bool + Send + Sync + 'static,
+    ) -> Result<WorkId> {
+        let found = self.engine.read(move |store| look::last_work_of(store, run, &is_kind)).await?;
+        found.ok_or_else(|| no_work_of(kind, &format!("run {run}, which has its unique name,")))
     }
 }
 
-fn no_work_of<J: Job>(place: &str) -> Error {
-    Error::invalid("job", format!("{place} has no work of the kind {:?}", J::KIND))
+fn no_work_of(kind: &str, place: &str) -> Error {
+    Error::invalid("job", format!("{place} has no work of the kind {kind:?}"))
 }
 
 impl<J: Job> JobHandle<J> {
@@ -120,19 +158,8 @@ impl<J: Job> JobHandle<J> {
     where
         J::Output: DeserializeOwned,
     {
-        let (queue, mut id, mut run) = (&self.queue, self.id, self.run);
-        loop {
-            let mut changes = queue.watch(id);
-            while changes.try_next().await?.is_some() {}
-            let error = match queue.output(id).await {
-                Err(error @ Error::NotSucceeded { state, .. }) if state.is_finished() => error,
-                // It has been retried meanwhile.
-                Err(Error::NotSucceeded { .. }) => continue,
-                outcome => return outcome,
-            };
-            run = queue.get_run(run).await?.and_then(|run| run.displaced_by()).ok_or(error)?;
-            id = queue.last_work_of::<J>(run).await?;
-        }
+        let is_kind: fn(&str) -> bool = job::is_kind_of::<J>;
+        self.queue.result_of(self.id, self.run, J::KIND, is_kind).await
     }
 
     /// The job as it stands: its state, attempts, latest error and more.

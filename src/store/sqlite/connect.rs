@@ -12,6 +12,8 @@ use crate::store::{Durability, EncryptionKey};
 pub(super) type Key<'a> = Option<&'a EncryptionKey>;
 
 fn open(path: &Path, key: Key<'_>, flags: OpenFlags) -> rusqlite::Result<Connection> {
+    #[cfg(all(feature = "second-sqlite", unix))]
+    super::own_locks::install()?;
     let sqlite = Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
     key.map_or(Ok(()), |key| key.apply(&sqlite)).map(|()| sqlite)
 }

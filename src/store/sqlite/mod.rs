@@ -19,6 +19,8 @@ mod log_sync;
 mod migrate;
 mod open;
 mod open_guard;
+#[cfg(all(feature = "second-sqlite", unix))]
+mod own_locks;
 mod phase_bitmaps;
 #[cfg(test)]
 mod plans;

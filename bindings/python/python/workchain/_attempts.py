@@ -1,0 +1,97 @@
+"""Running one attempt, and telling the library how it has ended."""
+
+from __future__ import annotations
+
+import logging
+import traceback
+from contextlib import suppress
+
+from ._calls import request
+from ._context import AsyncContext, Context
+from ._errors import Fail, FromLibrary, InvalidInput, Parked, RetryAfter, Snooze, Stopped
+from ._handlers import Handler
+from ._native import Object
+from ._options import converted
+from ._values import printable
+
+_logger = logging.getLogger("workchain")
+
+
+def run(handler: Handler, attempt: Object) -> None:
+    try:
+        output = handler.function(Context(attempt, handler.kind), **_arguments(handler, attempt))
+        _succeed(attempt, output)
+    except BaseException as error:
+        _fail(handler, attempt, error)
+
+
+async def run_async(handler: Handler, attempt: Object) -> None:
+    import asyncio
+
+    async def outcome() -> tuple[object, BaseException | None]:
+        try:
+            arguments = _arguments(handler, attempt)
+            return await handler.function(AsyncContext(attempt, handler.kind), **arguments), None
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            return None, error
+
+    task, stopped = asyncio.create_task(outcome()), request(attempt, "stopped").start()
+    # The first turn of the loop starts the task, so that a cancel reaches its `try`.
+    stopped.add_done_callback(lambda _: stopped.cancelled() or not stopped.exception() or task.cancel())
+    try:
+        output, error = await asyncio.shield(task)
+        if error is None:
+            _succeed(attempt, output)
+        else:
+            was_stopped = isinstance(error, asyncio.CancelledError) and stopped.done()
+            _fail(handler, attempt, (stopped.exception() or error) if was_stopped else error)
+    except asyncio.CancelledError:
+        # The event loop is ending, which is no fault of the job's.
+        _fail(handler, attempt, Snooze(0))
+        raise
+    except BaseException as error:
+        _fail(handler, attempt, error)
+    finally:
+        stopped.cancel()
+
+
+def _arguments(handler: Handler, attempt: Object) -> dict[str, object]:
+    try:
+        return handler.arguments(request(attempt, "input").call().value)
+    except ValueError as error:
+        raise Fail(error) from None
+
+
+def _succeed(attempt: Object, output: object) -> None:
+    try:
+        success = request(attempt, "succeed", output)
+    except InvalidInput as error:
+        raise Fail(f"its output cannot be stored: {error}") from None
+    success.call()
+
+
+def _fail(handler: Handler, attempt: Object, error: BaseException) -> None:
+    verdict: object = None
+    if isinstance(error, Fail):
+        verdict = "fail"
+    elif isinstance(error, RetryAfter | Snooze):
+        verdict = {"snooze" if isinstance(error, Snooze) else "retry_after": converted(error.wait)}
+    # These lines are made without fail, even if the exception cannot be printed.
+    described = traceback.TracebackException.from_exception(error)
+    message = printable(
+        str(described) if verdict else f"{type(error).__name__}: {described}".removesuffix(": ")
+    )
+    if not isinstance(error, Snooze | Parked | Stopped):
+        _logger.warning("an attempt of %s has failed", handler.kind, exc_info=error)
+        with suppress(InvalidInput):
+            request(attempt, "log", printable("".join(described.format()).rstrip())).call()
+    cause = [error._native] if isinstance(error, FromLibrary) and error._native else []
+    try:
+        request(attempt, "fail", {"message": message, "verdict": verdict}, cause).call()
+    except InvalidInput as wrong_wait:
+        request(attempt, "fail", {"message": f"{message}: {wrong_wait}", "verdict": None}).call()
+
+
+_logger.addHandler(logging.NullHandler())

@@ -1,0 +1,115 @@
+"""Following jobs that are stored."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeVar
+
+from ._calls import Reply, Request, request
+from ._chains import Chain, natives
+from ._connection import Connection
+from ._errors import NotFound
+from ._options import Length, Selection, converted
+from ._views import JobDetail, JobInfo, detail_of, with_times
+
+R = TypeVar("R")
+R_co = TypeVar("R_co", covariant=True)
+
+
+class Watch:
+    """Gives each job when its state or its progress changes. Use it with `for` or with `async for`.
+
+    A watch of one job or one run ends when that has finished, and any other goes on for ever.
+    """
+
+    def __init__(self, connection: Connection, selection: Selection) -> None:
+        self._next = request(connection.request("watch", selection).call().object, "next")
+
+    def __iter__(self) -> Watch:
+        return self
+
+    def __next__(self) -> JobInfo:
+        if view := self._next.call().value:
+            return JobInfo(**with_times(view))
+        raise StopIteration
+
+    def __aiter__(self) -> Watch:
+        return self
+
+    async def __anext__(self) -> JobInfo:
+        if view := (await self._next.start()).value:
+            return JobInfo(**with_times(view))
+        raise StopAsyncIteration
+
+
+class Handle(Generic[R_co]):
+    """A job that is stored. To get it again later, keep its `id` and give that to `Job.handle`."""
+
+    def __init__(
+        self, connection: Connection, id: int, run: int, was_kept: bool, read: Callable[[object], R_co]
+    ) -> None:
+        self._connection, self._read = connection, read
+        self.id = id
+        self.run = run
+        self.was_kept = was_kept
+        """Nothing was stored, because an unfinished run has the same unique name. The handle is for that."""
+
+    def result(self, timeout: Length | None = None) -> R_co:
+        """Waits until the job has finished, whichever process runs it, and gives its output.
+
+        It raises `NotSucceeded` with the job's error, and `TimeoutError` after the timeout.
+        """
+        return self._read(self._connection.request("result", self.id).call(converted(timeout)).value)
+
+    async def result_async(self) -> R_co:
+        """`result`, for an event loop."""
+        return self._read((await self._connection.request("result", self.id).start()).value)
+
+    def info(self) -> JobDetail:
+        """The job as it stands."""
+        return detail(self._connection.request("get", self.id).call(), self.id)
+
+    async def info_async(self) -> JobDetail:
+        """`info`, for an event loop."""
+        return detail(await self._connection.request("get", self.id).start(), self.id)
+
+    def cancel(self) -> bool:
+        """Cancels the job and those that depend on it. It gives `False` if nothing was left to cancel."""
+        return bool(self._connection.request("cancel", {"id": self.id}).call().value)
+
+    async def cancel_async(self) -> bool:
+        """`cancel`, for an event loop."""
+        return bool((await self._connection.request("cancel", {"id": self.id}).start()).value)
+
+    def watch(self) -> Watch:
+        """Follows its state and its progress until it has finished."""
+        return Watch(self._connection, {"id": self.id})
+
+    def why(self) -> list[str]:
+        """The reasons for which it waits."""
+        return list(self._connection.request("why", self.id).call().value)
+
+    def log(self) -> str:
+        """What its attempts have logged, with the traceback of each one that has raised an exception."""
+        return str(self._connection.request("log", self.id).call().value)
+
+    def __repr__(self) -> str:
+        return f"Handle(id={self.id})"
+
+
+def detail(reply: Reply, id: int) -> JobDetail:
+    if view := reply.value:
+        return detail_of(view)
+    raise NotFound(f"there is no job {id}; it may have been pruned")
+
+
+def enqueueing(connection: Connection, chains: Sequence[Chain[Any]]) -> Request:
+    others = natives(*chains)
+    return connection.request("enqueue", [chain._kind for chain in chains], others)
+
+
+def handles(connection: Connection, chains: Sequence[Chain[R]], reply: Reply) -> list[Handle[R]]:
+    return [
+        Handle(connection, id, run, was_kept, chain._read)
+        for chain, (id, run, was_kept) in zip(chains, reply.value, strict=True)
+    ]

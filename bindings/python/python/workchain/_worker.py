@@ -1,0 +1,215 @@
+"""A worker, whose threads take attempts from the library and run their handlers."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from types import TracebackType
+from typing import TYPE_CHECKING
+
+from . import _attempts
+from ._calls import Request, request
+from ._connection import Connection, connections
+from ._errors import Error, InvalidInput
+from ._handlers import Handler
+from ._native import Object
+from ._options import Length, WorkerOptions, converted
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from typing_extensions import Self
+
+# How many seconds Ctrl-C and the end of the program wait for handlers that have been told to stop.
+_SHORT_WAIT = 0.5
+
+
+class Worker:
+    """Runs a queue's jobs in the background, from `start` to `stop`, or within `with` or `async with`.
+
+    Plain handlers run on threads. Those that are `async` run on the event loop of `async with`, or else on one of the
+    worker's own.
+    """
+
+    def __init__(
+        self, connection: Connection, handlers: Mapping[str, Handler], options: WorkerOptions
+    ) -> None:
+        self._connection, self._handlers, self._options = connection, dict(handlers), options
+        self._native: Object | None = None
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._own_loop_end: asyncio.Future[None] | None = None
+        self._lock, self._idle_threads = threading.Lock(), 0
+        self._attempts: set[Object] = set()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._is_exiting = False
+
+    def start(self) -> Self:
+        """Starts it, and gives itself."""
+        native = self._starting().call().object
+        if any(handler.is_async for handler in self._handlers.values()):
+            self._start_own_loop()
+        return self._begin(native)
+
+    async def start_async(self) -> Self:
+        """`start`, with the `async` handlers on the caller's event loop."""
+        import asyncio
+
+        self._loop = asyncio.get_running_loop()
+        return self._begin((await self._starting().start()).object)
+
+    def stop(self, wait: Length = 0) -> None:
+        """Starts no more jobs, lets the running handlers go on for `wait`, and then tells them to stop.
+
+        It returns when they have ended. A job whose handler stops for this has used no attempt, and runs again later.
+        """
+        self._request("shut_down", converted(wait)).call()
+
+    async def stop_async(self, wait: Length = 0) -> None:
+        """`stop`, for an event loop."""
+        await self._request("shut_down", converted(wait)).start()
+
+    def set_condition(self, condition: str, met: bool) -> None:
+        """Says whether a condition holds here. A running job that loses one is told to stop."""
+        self._request("set_condition", [condition, met]).call()
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if isinstance(error, KeyboardInterrupt | SystemExit):
+            self._interrupt()
+        else:
+            self.stop()
+
+    async def __aenter__(self) -> Self:
+        return await self.start_async()
+
+    async def __aexit__(
+        self, kind: object, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        import asyncio
+
+        if not isinstance(error, asyncio.CancelledError | KeyboardInterrupt | SystemExit):
+            return await self.stop_async()
+        with suppress(Error, asyncio.TimeoutError):
+            await asyncio.wait_for(self.stop_async(), _SHORT_WAIT)
+
+    def _starting(self) -> Request:
+        if self._native:
+            raise InvalidInput("the worker has been started already")
+        return self._connection.request(
+            "start_worker", {**converted(self._options), "kinds": list(self._handlers)}
+        )
+
+    def _request(self, name: str, argument: object = None) -> Request:
+        if not self._native:
+            raise InvalidInput("the worker has not been started")
+        return request(self._native, name, argument)
+
+    def _start_own_loop(self) -> None:
+        import asyncio
+
+        async def serve() -> None:
+            self._loop = asyncio.get_running_loop()
+            self._own_loop_end = self._loop.create_future()
+            started.set()
+            await asyncio.wait([self._own_loop_end])
+
+        started = threading.Event()
+        threading.Thread(target=lambda: asyncio.run(serve()), name="workchain-loop", daemon=True).start()
+        started.wait()
+
+    def _begin(self, native: Object) -> Self:
+        self._native = native
+        _live.add(self)
+        self._add_thread()
+        return self
+
+    def _add_thread(self) -> None:
+        self._idle_threads += 1
+        try:
+            threading.Thread(target=self._serve, name="workchain-worker", daemon=True).start()
+        except RuntimeError:
+            # The program is exiting, or can have no more threads. Those that it has go on.
+            self._idle_threads -= 1
+
+    def _serve(self) -> None:
+        next_attempt = self._request("next")
+        # The error with which a worker has stopped by itself is raised by `stop`.
+        with suppress(Error):
+            while attempt := (reply := next_attempt.call()).made:
+                self._attempts.add(attempt)
+                if self._is_exiting:
+                    self._abandon(attempt)
+                elif (handler := self._handlers[reply.value]).is_async:
+                    self._send_to_loop(handler, attempt)
+                else:
+                    self._run_here(handler, attempt)
+        if not self._attempts:
+            _live.discard(self)
+        if self._loop and self._own_loop_end:
+            with suppress(RuntimeError):
+                self._loop.call_soon_threadsafe(self._own_loop_end.cancel)
+
+    def _run_here(self, handler: Handler, attempt: Object) -> None:
+        # The library bounds the number of attempts, and so that of the threads.
+        with self._lock:
+            self._idle_threads -= 1
+            if not self._idle_threads:
+                self._add_thread()
+        _attempts.run(handler, attempt)
+        self._attempts.discard(attempt)
+        with self._lock:
+            self._idle_threads += 1
+
+    def _send_to_loop(self, handler: Handler, attempt: Object) -> None:
+        assert self._loop
+        loop = self._loop
+
+        def forget(task: asyncio.Task[None]) -> None:
+            self._tasks.discard(task)
+            self._attempts.discard(attempt)
+
+        def begin() -> None:
+            self._tasks.add(task := loop.create_task(_attempts.run_async(handler, attempt)))
+            task.add_done_callback(forget)
+
+        try:
+            loop.call_soon_threadsafe(begin)
+        except RuntimeError:
+            # The loop has been closed with the worker still running, so its jobs are left to others.
+            self._interrupt(0)
+            self._abandon(attempt)
+
+    def _interrupt(self, wait: float = _SHORT_WAIT) -> None:
+        """Stops it, and waits only a moment. A handler that goes on keeps its job until the program exits."""
+        with suppress(Error, TimeoutError):
+            self._request("shut_down", 0).call(wait)
+
+    def _abandon(self, attempt: Object) -> None:
+        request(attempt, "abandon").call()
+        self._attempts.discard(attempt)
+
+
+_live: set[Worker] = set()
+
+
+@atexit.register
+def _before_exit() -> None:
+    """The handlers' threads end with the program, so their jobs are stored as interrupted, and not left as crashed."""
+    for worker in list(_live):
+        worker._interrupt()
+        worker._is_exiting = True
+        for attempt in list(worker._attempts):
+            worker._abandon(attempt)
+    for connection in connections():
+        if closing := connection.closing():
+            with suppress(Error, TimeoutError):
+                closing.call(4 * _SHORT_WAIT)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_live.clear)

@@ -1,0 +1,205 @@
+"""Kills, signals, exits and forks."""
+
+import re
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from workchain import Queue
+
+on_unix = pytest.mark.skipif(sys.platform == "win32", reason="Windows has neither fork nor these signals")
+
+
+def ended(process, code=0):
+    out, errors = process.communicate(timeout=60)
+    assert (process.returncode, "" if code else errors) == (code, ""), errors
+    return out
+
+
+def test_a_kill_within_a_step_loses_nothing(program):
+    source = """
+        @queue.job("order")
+        def order(ctx):
+            def ship():
+                say("ship")
+                if sys.argv[1] == "first":
+                    threading.Event().wait()
+                return 2
+            return ctx.step("charge", lambda: say("charge") or 40) + ctx.step("ship", ship)
+
+        handle = queue.enqueue(order.work().unique("order"))
+        with queue.worker():
+            say(handle.result())
+    """
+    first = program(source, "first")
+    assert [first.stdout.readline() for _ in range(2)] == ["charge\n", "ship\n"]
+    first.kill()
+    assert ended(program(source, "second")) == "ship\n42\n"
+
+
+HANDLERS = """
+    @queue.job("stuck")
+    def stuck(ctx):
+        say("started")
+        threading.Event().wait()
+
+    @queue.job("sleeping")
+    def sleeping(ctx):
+        say("started")
+        ctx.sleep(3600)
+
+    @queue.job("waiting")
+    async def waiting(ctx):
+        say("started")
+        await asyncio.Event().wait()
+
+    handle = queue.enqueue_all(job.work() for job in (stuck, sleeping, waiting))[0]
+
+    async def main():
+        async with queue, queue.worker(grace=3600):
+            await handle.result_async()
+"""
+
+
+@on_unix
+@pytest.mark.parametrize(
+    ("line", "number", "code"),
+    [
+        ("queue.run(grace=3600)", signal.SIGINT, -signal.SIGINT),
+        ("queue.run(grace=3600)", signal.SIGTERM, 0),
+        ("with queue: queue.run_until_idle(grace=3600)", signal.SIGINT, -signal.SIGINT),
+        ("queue.worker(grace=3600).start(); handle.result()", signal.SIGINT, -signal.SIGINT),
+        ("asyncio.run(main())", signal.SIGINT, -signal.SIGINT),
+    ],
+)
+def test_a_signal_stops_the_program_whatever_its_handlers_do_and_uses_no_attempt(
+    program, tmp_path, line, number, code
+):
+    # A shell has its background jobs ignore Ctrl-C.
+    heed = "    import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    process = program(f"{HANDLERS}{heed}    {line}")
+    assert [process.stdout.readline() for _ in range(3)] == ["started\n"] * 3
+    process.send_signal(number)
+    ended(process, code)
+    with Queue(tmp_path / "jobs.db") as queue:
+        jobs = [queue.get(job.id) for job in queue.list()]
+    assert [(job.state, job.attempts) for job in jobs] == [("enqueued", 0)] * 3
+    assert {attempt.end for job in jobs for attempt in job.history} <= {"interrupted"}
+
+
+def test_200_exits_with_a_live_worker_neither_hang_nor_crash(program, tmp_path):
+    source = """
+        queue = workchain.Queue(f"{sys.argv[1]}.db", durability="process-crash")
+        enough = threading.Semaphore(0)
+
+        @queue.job("plain")
+        def plain(ctx):
+            enough.release()
+            ctx.enqueue(plain.work())
+
+        @queue.job("coroutine")
+        async def coroutine(ctx):
+            await ctx.step("step", enough.release)
+            ctx.enqueue(coroutine.work())
+
+        queue.enqueue_all([plain.work(), coroutine.work()] * 4)
+        queue.worker().start()
+        for _ in range(int(sys.argv[1]) % 40):
+            enough.acquire()
+    """
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda number: ended(program(source, str(number))), range(200))) == [""] * 200
+    assert list(tmp_path.glob("*-wal")) == []
+
+
+@on_unix
+def test_children_of_a_busy_parent_use_its_queue(program, tmp_path):
+    source = """
+        import multiprocessing, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+
+        @queue.job("busy")
+        def busy(ctx):
+            queue.count()
+            ctx.enqueue(busy.work())
+
+        @queue.job("double")
+        async def double(ctx, number: int):
+            return number * 2
+
+        def in_child(number):
+            async def main():
+                async with queue.worker():
+                    return await (await double.enqueue_async(number)).result_async()
+            return asyncio.run(main())
+
+        queue.enqueue_all([busy.work()] * 2)
+        with queue.worker(), multiprocessing.get_context("fork").Pool(3, maxtasksperchild=1) as pool:
+            say(sum(pool.map(in_child, range(60), chunksize=1)))
+    """
+    assert ended(program(source)) == "3540\n"
+    with Queue(tmp_path / "jobs.db") as queue:
+        queue.check()
+        assert queue.count(kind="double", state="succeeded") == 60
+
+
+@on_unix
+def test_a_child_keeps_none_of_its_killed_parents_locks(program, tmp_path):
+    parent = program("""
+        @queue.job("job")
+        def job(ctx):
+            if os.fork() == 0:
+                say("forked")
+                os.read(0, 1)
+                os._exit(0)
+            threading.Event().wait()
+
+        job.enqueue()
+        queue.run()
+    """)
+    assert parent.stdout.readline() == "forked\n"
+    parent.kill()
+    parent.wait()
+    with Queue(tmp_path / "jobs.db") as queue:
+        queue.job("job")(lambda ctx: None)
+        assert queue.run_until_idle() == 0
+    # Only the last to close a file deletes its log.
+    assert not (tmp_path / "jobs.db-wal").exists()
+
+
+def test_the_readme_works_as_printed(tmp_path):
+    text = (Path(__file__).parent.parent / "README.md").read_text(encoding="utf-8")
+    blocks = re.findall(r"```python\n# (\w+\.py)\n(.*?)```", text, re.DOTALL)
+    assert len(blocks) > 4
+    for name, source in blocks:
+        (tmp_path / name).write_text(source, encoding="utf-8")
+        command = [sys.executable, *(["-m", "pytest", "-q"] if name.startswith("test_") else []), name]
+        printed = subprocess.run(command, cwd=tmp_path, check=True, stdout=subprocess.PIPE, text=True).stdout
+        if not name.startswith("test_"):
+            assert printed.splitlines() == re.findall(r"print\(.*\)  # (.*)", source), name
+
+
+def test_the_command_runs_a_modules_jobs_or_says_what_is_wrong(program, tmp_path):
+    (tmp_path / "app.py").write_text(
+        "import workchain\n"
+        "queue = workchain.Queue('jobs.db')\n"
+        "greet = queue.job('greet')(lambda ctx: print('hello'))\n"
+    )
+    ended(program("import app; app.greet.enqueue()"))
+
+    def worker(*arguments):
+        command = [sys.executable, "-m", "workchain", *arguments]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60, check=False)
+
+    assert worker("app.py", "--until-idle").stdout == "hello\n"
+    for arguments, words in [
+        (["ap"], "no module ap"),
+        (["app:q"], "no Queue"),
+        (["app", "-j0"], "concurrency"),
+    ]:
+        refused = worker(*arguments)
+        assert (refused.returncode, words in refused.stderr) == (2, True), refused.stderr
