@@ -37,12 +37,43 @@ jobs:
       # These need Python and PowerShell, which the hosted machines have.
       - run: cargo test --locked --test everywhere -- --ignored
 
+  # A wheel and a tarball for each system. Each is tested there, and kept.
+  packages:
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [ubuntu-latest, macos-latest, windows-latest]
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 60
+    defaults:
+      run:
+        shell: bash
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.10"
+      - uses: actions/setup-node@v5
+        with:
+          node-version: 20
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
+      - run: pip install maturin pytest && maturin build --release --out dist && pip install dist/*.whl && pytest
+        working-directory: bindings/python
+      - run: npm ci && npm pack && npm test
+        working-directory: bindings/node
+      - uses: actions/upload-artifact@v4
+        with:
+          name: packages-${{ matrix.os }}
+          path: |
+            bindings/python/dist/*.whl
+            bindings/node/*.tgz
+
   # The scripts are written for Debian, as root, and some tests mount file systems and make network namespaces.
   scripts:
     strategy:
       fail-fast: false
       matrix:
-        script: [run, engines, release, windows, arm, suspend, encryption, tauri]
+        script: [run, engines, release, windows, arm, suspend, encryption, tauri, bindings]
     runs-on: ubuntu-latest
     timeout-minutes: 90
     container:

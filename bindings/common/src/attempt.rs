@@ -1,15 +1,16 @@
 //! The requests of a handler about its attempt.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use serde::Deserialize;
-use workchain::{ClaimedWork, Context, Failure, StopReason, Verdict};
+use workchain::{ClaimedWork, Context, Failure, Verdict};
 
 use crate::error::{Error, Result};
 use crate::object::{Inner, Json, Object, Reply, only, works};
 use crate::step::Step;
 use crate::time::{Seconds, Time};
 use crate::views::AttemptView;
+use crate::waiting::lock;
 
 /// The work is let go when it ends, so that a language which keeps the object does not keep the queue open.
 pub(crate) struct Attempt(Mutex<Option<ClaimedWork>>);
@@ -49,7 +50,8 @@ pub(crate) enum Request {
         message: String,
         verdict: Option<VerdictName>,
     },
-    /// Ends an attempt whose handler is still running, since its process is about to exit.
+    /// Ends an attempt whose handler is still running, since its process is about to exit. Its worker must have been
+    /// told to shut down.
     Abandon(()),
 }
 
@@ -67,7 +69,7 @@ impl Attempt {
     }
 
     fn work(&self) -> MutexGuard<'_, Option<ClaimedWork>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     fn context(&self) -> Result<Context> {
@@ -129,7 +131,10 @@ impl Attempt {
             Request::Fail { message, verdict } => {
                 self.finish(Err(failure(message, verdict, others.first())))
             }
-            Request::Abandon(()) => self.finish(Err(StopReason::Shutdown.into())),
+            Request::Abandon(()) => match self.context() {
+                Ok(context) => self.finish(Err(context.stopped().await.into())),
+                Err(_) => Reply::value(false),
+            },
         }
     }
 }

@@ -13,7 +13,9 @@ mod queue;
 mod step;
 mod time;
 mod views;
+mod waiting;
 mod worker;
 
 pub use error::Error;
 pub use object::{Call, Object, Reply};
+pub use waiting::{Pending, Woken, wait};

@@ -136,6 +136,12 @@ fn parse<T: DeserializeOwned>(request: &str) -> Result<T> {
             path.as_ref().and_then(|it| it.path().iter().next_back().map(ToString::to_string));
         let message = error.to_string();
         let reason = message.rsplit_once(" at line ").map_or(&*message, |(reason, _)| reason);
+        let words = [("i64", "an integer"), ("i32", "an integer"), ("f64", "a time or its length")];
+        let counts = ["u32", "usize"].map(|name| (name, "a count"));
+        let in_words = |reason: String, (name, word)| {
+            reason.replace(&format!("expected {name}"), &format!("expected {word}"))
+        };
+        let reason = words.into_iter().chain(counts).fold(reason.to_owned(), in_words);
         Error::Invalid(format!("invalid {}: {reason}", name.as_deref().unwrap_or("request")))
     })
 }

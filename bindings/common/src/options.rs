@@ -91,7 +91,7 @@ enum MergerName {
 }
 
 #[derive(Clone, Copy, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a Backoff, which has a `wait`")]
 struct BackoffOptions {
     wait: Seconds,
     growth: Growth,

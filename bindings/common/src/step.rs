@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::task::{self, Poll, Waker};
 
 use serde::Deserialize;
@@ -10,6 +10,7 @@ use workchain::{Context, Failure};
 
 use crate::error::{Error, Result};
 use crate::object::{Call, Inner, Json, Object, Reply};
+use crate::waiting::lock;
 
 type Running = Pin<Box<dyn Future<Output = Result<Json, Failure>> + Send>>;
 
@@ -36,10 +37,6 @@ pub(crate) enum Request {
     /// Gives the result as it has been recorded.
     Succeed(Json),
     Fail(()),
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Code {

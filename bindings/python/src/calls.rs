@@ -1,14 +1,11 @@
 //! Calls of the library's objects, for a thread that blocks and for an event loop.
 
-use std::sync::Mutex;
-use std::task::{Context, Poll};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
-use pyo3::exceptions::{PyException, PyRuntimeError, PyTimeoutError};
+use pyo3::exceptions::{PyException, PyTimeoutError};
 use pyo3::prelude::*;
-use workchain_binding::{self as binding, Call, Error};
-
-use crate::waking::{self, Woken, lock};
+use workchain_binding::{self as binding, Call, Error, wait};
 
 /// How often the main thread looks for a signal, such as that of Ctrl-C.
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
@@ -57,11 +54,10 @@ impl Object {
         timeout: Option<f64>,
         handles_signals: bool,
     ) -> PyResult<Reply> {
-        let (mut call, waker) = (self.begin(request, &others), waking::of_this_thread());
-        let mut poll = || call.as_mut().poll(&mut Context::from_waker(&waker));
+        let mut call = self.begin(request, &others);
         // Giving up the interpreter can cost a turn behind every other thread.
         if !self.0.may_block()
-            && let Poll::Ready(reply) = poll()
+            && let Some(reply) = wait(&mut call, Some(Instant::now()))
         {
             return converted(reply);
         }
@@ -70,7 +66,7 @@ impl Object {
         loop {
             let next_look = handles_signals.then(|| Instant::now() + SIGNAL_INTERVAL);
             let until = end.into_iter().chain(next_look).min();
-            if let Some(reply) = py.detach(|| wait(&mut poll, until)) {
+            if let Some(reply) = py.detach(|| wait(&mut call, until)) {
                 return converted(reply);
             }
             py.check_signals()?;
@@ -82,43 +78,45 @@ impl Object {
 
     /// Makes a call that an event loop polls.
     fn start(&self, request: String, others: Vec<Py<Self>>) -> Pending {
-        Pending(Mutex::new(Some(self.begin(request, &others))))
-    }
-}
-
-fn wait<T>(mut poll: impl FnMut() -> Poll<T>, until: Option<Instant>) -> Option<T> {
-    loop {
-        if let Poll::Ready(reply) = poll() {
-            return Some(reply);
-        }
-        match until {
-            Some(until) => std::thread::park_timeout(until.checked_duration_since(Instant::now())?),
-            None => std::thread::park(),
-        }
+        Pending(binding::Pending::new(self.begin(request, &others)))
     }
 }
 
 /// A call that is under way.
 #[pyclass(frozen, module = "workchain._native")]
-pub struct Pending(Mutex<Option<Call>>);
+pub struct Pending(binding::Pending);
 
 #[pymethods]
 impl Pending {
     /// Gives the reply if it has come. Otherwise `woken` gets the number when the call can go on.
     fn poll(&self, woken: &Woken, number: u64) -> PyResult<Option<Reply>> {
-        let (mut call, waker) = (lock(&self.0), woken.waker(number));
-        let running = call.as_mut().ok_or_else(|| PyRuntimeError::new_err("the call has ended"))?;
-        match running.as_mut().poll(&mut Context::from_waker(&waker)) {
-            Poll::Pending => Ok(None),
-            Poll::Ready(reply) => {
-                *call = None;
-                converted(reply).map(Some)
-            }
-        }
+        self.0.poll(&woken.numbers, number).map(converted).transpose()
     }
 
     /// Gives up the wait.
     fn close(&self) {
-        lock(&self.0).take();
+        self.0.close();
+    }
+}
+
+/// The numbers of the calls that event loops should poll again.
+#[pyclass(frozen, module = "workchain._native")]
+pub struct Woken {
+    numbers: Arc<binding::Woken>,
+    notices: Mutex<mpsc::Receiver<()>>,
+}
+
+#[pymethods]
+impl Woken {
+    #[new]
+    fn new() -> Self {
+        let (sender, notices) = mpsc::channel();
+        Self { numbers: binding::Woken::new(move || _ = sender.send(())), notices: notices.into() }
+    }
+
+    /// Waits until there are any, and takes them.
+    fn take(&self, py: Python<'_>) -> Vec<u64> {
+        py.detach(|| drop(self.notices.lock().map(|notices| notices.recv())));
+        self.numbers.take()
     }
 }

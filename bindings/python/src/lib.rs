@@ -1,13 +1,10 @@
 //! The native module of the Python package. It passes requests on, and lets Python's own threads wait for the replies.
 
 mod calls;
-mod waking;
 
 /// The module `workchain._native`.
 #[pyo3::pymodule]
 mod _native {
     #[pymodule_export]
-    use crate::calls::{NativeError, Object, Pending};
-    #[pymodule_export]
-    use crate::waking::Woken;
+    use crate::calls::{NativeError, Object, Pending, Woken};
 }

@@ -1,5 +1,6 @@
 """Kills, signals, exits and forks."""
 
+import os
 import re
 import signal
 import subprocess
@@ -89,6 +90,47 @@ def test_a_signal_stops_the_program_whatever_its_handlers_do_and_uses_no_attempt
         jobs = [queue.get(job.id) for job in queue.list()]
     assert [(job.state, job.attempts) for job in jobs] == [("enqueued", 0)] * 3
     assert {attempt.end for job in jobs for attempt in job.history} <= {"interrupted"}
+
+
+@on_unix
+def test_ctrl_c_uses_no_attempt_of_a_handler_whose_child_it_ends(program, tmp_path):
+    process = program("""
+        import signal, subprocess
+        os.setpgid(0, 0)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+        @queue.job("convert", max_attempts=1)
+        def convert(ctx):
+            if subprocess.call(["sh", "-c", "echo started; exec cat"]):
+                raise OSError("it has failed")
+
+        convert.enqueue()
+        queue.run()
+    """)
+    assert process.stdout.readline() == "started\n"
+    os.killpg(process.pid, signal.SIGINT)
+    process.wait(60)
+    with Queue(tmp_path / "jobs.db") as queue:
+        assert [(job.state, job.attempts) for job in queue.list()] == [("enqueued", 0)]
+
+
+def test_the_end_of_the_program_uses_no_attempt_of_a_handler_that_needs_an_executor(program, tmp_path):
+    source = """
+        started = threading.Event()
+
+        @queue.job("busy", max_attempts=1)
+        async def busy(ctx):
+            while True:
+                await asyncio.to_thread(started.set)
+
+        handle = busy.enqueue()
+        queue.worker().start()
+        started.wait()
+        threading.Thread(target=lambda: next(it for it in handle.watch() if it.state != "running")).start()
+    """
+    ended(program(source))
+    with Queue(tmp_path / "jobs.db") as queue:
+        assert [(job.state, job.attempts) for job in queue.list()] == [("enqueued", 0)]
 
 
 def test_200_exits_with_a_live_worker_neither_hang_nor_crash(program, tmp_path):

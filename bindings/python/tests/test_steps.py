@@ -108,3 +108,13 @@ def test_a_step_beside_a_sleep_is_recorded_before_the_job_is_parked(queue):
     handle = both.enqueue()
     queue.advance(60)
     assert (handle.result(timeout=10), done) == (["uploaded", None], ["upload"])
+
+
+def test_a_step_without_its_await_fails_the_job(queue):
+    @queue.job("order")
+    async def order(ctx):
+        ctx.wait_for("approved").close()
+
+    handle = order.enqueue()
+    queue.drain()
+    assert handle.info().error == "the handler has called `ctx.wait_for` without `await`"

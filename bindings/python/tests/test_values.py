@@ -2,6 +2,7 @@
 
 import asyncio
 import enum
+import functools
 import pickle
 from dataclasses import dataclass
 from datetime import datetime, timezone
@@ -68,6 +69,7 @@ UNSTORABLE = {
     "infinity in a model": Order(lines=[Line(Decimal(1), Size.LARGE, float("inf"))], placed=0, path="a"),
     "surrogate": "\ud800",
     "object": object(),
+    "iterator": iter([1]),
     "secret": pydantic.SecretStr("word"),
     "deep": nested(101),
     "very deep": nested(100_000),
@@ -125,3 +127,45 @@ def test_an_input_from_a_parent_that_does_not_fit_fails_the_job_for_good(queue):
     queue.drain()
     assert (handle.info().state, handle.info().attempts) == ("failed", 1)
     assert handle.info().error.startswith("invalid number")
+
+
+class User(pydantic.BaseModel):
+    id: int = pydantic.Field(0, serialization_alias="userId")
+    token: str = pydantic.Field("", exclude=True)
+
+
+@dataclass
+class Gift(Line):
+    note: str = ""
+
+
+def test_a_value_that_would_change_on_its_way_is_refused(queue):
+    @queue.job("greet")
+    def greet(ctx, user: User, line: Line | None = None) -> int:
+        return user.id or "nobody"
+
+    for arguments in [(User(token="abc"),), (User(), Gift(Decimal(1), Size.LARGE))]:
+        with pytest.raises(InvalidInput, match="would arrive as"):
+            greet.enqueue(*arguments)
+    good, bad = greet.enqueue(User(id=7)), greet.enqueue(User())
+    queue.drain()
+    assert (good.result(), bad.info().state) == (7, "failed")
+
+
+def test_a_wrapped_handler_keeps_its_annotations_and_is_awaited(queue):
+    async def weigh(ctx: "OnlyForTheTypeChecker", line: "Line", scale=1):  # noqa: F821
+        return line.weight * scale
+
+    class Scales:
+        async def __call__(self, ctx, line: Line):
+            return line.weight
+
+    handlers = [
+        functools.partial(weigh, scale=2),
+        functools.wraps(weigh)(lambda *a, **k: weigh(*a, **k)),
+        Scales(),
+    ]
+    line = Line(Decimal(1), Size.LARGE, 3)
+    handles = [queue.job(str(place))(handler).enqueue(line) for place, handler in enumerate(handlers)]
+    queue.drain()
+    assert [handle.info().output for handle in handles] == [6, 3, 3]

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
 import logging
+import sys
+import threading
 import traceback
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from ._calls import request
 from ._context import AsyncContext, Context
@@ -16,12 +20,20 @@ from ._values import printable
 
 _logger = logging.getLogger("workchain")
 
+# Ctrl-C also ends a handler's child processes, which can fail the handler before the main thread has stopped the worker.
+# So such a failure waits this many seconds for the order to stop, after which it uses no attempt.
+_SIGNAL_DELAY = 0.25
+_children_at_last_failure = 0
+
 
 def run(handler: Handler, attempt: Object) -> None:
     try:
         output = handler.function(Context(attempt, handler.kind), **_arguments(handler, attempt))
-        _succeed(attempt, output)
+        _succeed(handler, attempt, output)
     except BaseException as error:
+        with _delay_for(error) as delay, suppress(Stopped, TimeoutError, InvalidInput):
+            if delay:
+                request(attempt, "stopped").call(delay)
         _fail(handler, attempt, error)
 
 
@@ -30,8 +42,12 @@ async def run_async(handler: Handler, attempt: Object) -> None:
 
     async def outcome() -> tuple[object, BaseException | None]:
         try:
-            arguments = _arguments(handler, attempt)
-            return await handler.function(AsyncContext(attempt, handler.kind), **arguments), None
+            context = AsyncContext(attempt, handler.kind)
+            output = handler.function(context, **_arguments(handler, attempt))
+            output = await output if inspect.isawaitable(output) else output
+            if context._unawaited:
+                raise Fail(f"the handler has called `ctx.{context._unawaited[0]}` without `await`")
+            return output, None
         except KeyboardInterrupt:
             raise
         except BaseException as error:
@@ -43,8 +59,11 @@ async def run_async(handler: Handler, attempt: Object) -> None:
     try:
         output, error = await asyncio.shield(task)
         if error is None:
-            _succeed(attempt, output)
+            _succeed(handler, attempt, output)
         else:
+            with _delay_for(error) as delay:
+                if delay:
+                    await asyncio.wait([stopped], timeout=delay)
             was_stopped = isinstance(error, asyncio.CancelledError) and stopped.done()
             _fail(handler, attempt, (stopped.exception() or error) if was_stopped else error)
     except asyncio.CancelledError:
@@ -64,8 +83,24 @@ def _arguments(handler: Handler, attempt: Object) -> dict[str, object]:
         raise Fail(error) from None
 
 
-def _succeed(attempt: Object, output: object) -> None:
+@contextmanager
+def _delay_for(error: BaseException) -> Iterator[float]:
+    global _children_at_last_failure
+    if sys.platform == "win32":
+        children = 0
+    else:
+        import resource
+
+        # This grows whenever a child process has ended.
+        children = resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
+    is_of_child = children != _children_at_last_failure or type(error).__module__ == "subprocess"
+    yield _SIGNAL_DELAY if is_of_child and isinstance(error, Exception) else 0
+    _children_at_last_failure = children
+
+
+def _succeed(handler: Handler, attempt: Object, output: object) -> None:
     try:
+        handler.check_output(output)
         success = request(attempt, "succeed", output)
     except InvalidInput as error:
         raise Fail(f"its output cannot be stored: {error}") from None
@@ -73,6 +108,13 @@ def _succeed(attempt: Object, output: object) -> None:
 
 
 def _fail(handler: Handler, attempt: Object, error: BaseException) -> None:
+    # As the program ends, Python refuses new threads and calls of executors before the worker has been stopped.
+    if (
+        isinstance(error, RuntimeError)
+        and "shutdown" in str(error)
+        and getattr(threading, "_SHUTTING_DOWN", False)
+    ):
+        error = Snooze(1)
     verdict: object = None
     if isinstance(error, Fail):
         verdict = "fail"

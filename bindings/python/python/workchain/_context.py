@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextvars import ContextVar
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, wraps
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from ._calls import Reply, Request, request
@@ -14,7 +14,7 @@ from ._chains import Chain, Work, natives
 from ._errors import Fail, InvalidInput, Parked
 from ._native import Object
 from ._options import Length, converted
-from ._values import decode, encode, encode_plain, hints_of, printable
+from ._values import check, decode, encode, encode_plain, hint_of, printable
 from ._views import time_of, with_times
 
 if TYPE_CHECKING:
@@ -106,14 +106,14 @@ class _BaseContext:
 
 
 def _hint_of(code: Callable[[], object], returns: object) -> Any:
-    return returns or (code if isinstance(code, type) else hints_of(code).get("return", Any))
+    return returns or (code if isinstance(code, type) else hint_of(code, "return"))
 
 
 def _recording(step: Object, name: str, value: object, hint: Any) -> Request:
     """A result that a replay could not read is not recorded, and another attempt would only repeat the code."""
     try:
         text = encode_plain(value) if hint is Any else encode(value)
-        decode(value, hint, "result")
+        check(value, hint, "result")
     except InvalidInput as error:
         raise Fail(f"the result of the step {name!r} cannot be used: {error}") from None
     return Request(step, f'{{"succeed":{text}}}', [])
@@ -202,6 +202,7 @@ class AsyncContext(_BaseContext):
     def __init__(self, attempt: Object, kind: str) -> None:
         super().__init__(attempt, kind)
         self._running_steps: set[asyncio.Future[None]] = set()
+        self._unawaited: list[str] = []
 
     async def checkpoint(self, value: object) -> None:
         """Stores a value for the next attempt, whatever ends this one."""
@@ -279,3 +280,23 @@ class AsyncContext(_BaseContext):
             while self._running_steps and not _current_step.get():
                 await asyncio.wait(self._running_steps)
             raise
+
+
+def _noting_unawaited(method: Callable[..., Awaitable[object]]) -> Callable[..., Awaitable[object]]:
+    """Without its `await`, a step would be left out, and the job would succeed all the same."""
+
+    @wraps(method)
+    def call(self: AsyncContext, *args: object, **kwargs: object) -> Awaitable[object]:
+        async def awaited() -> object:
+            self._unawaited.remove(method.__name__)
+            return await method(self, *args, **kwargs)
+
+        self._unawaited.append(method.__name__)
+        return awaited()
+
+    return call
+
+
+for _name, _method in list(vars(AsyncContext).items()):
+    if inspect.iscoroutinefunction(_method) and not _name.startswith("_"):
+        setattr(AsyncContext, _name, _noting_unawaited(_method))

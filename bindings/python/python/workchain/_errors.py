@@ -24,7 +24,7 @@ class Error(FromLibrary, Exception):
 
 
 class InvalidInput(Error, ValueError):
-    """The request is wrong in itself, and nothing was stored."""
+    """A request or a value is wrong in itself, so repeating the call cannot help."""
 
     kind = "InvalidInput"
 

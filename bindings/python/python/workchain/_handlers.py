@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 from ._errors import InvalidInput
-from ._values import decode, hints_of
+from ._values import check, decode, function_in, hint_of
 
 _Parameter = inspect.Parameter
 
@@ -16,10 +15,13 @@ _Parameter = inspect.Parameter
 class Handler:
     def __init__(self, kind: str, function: Callable[..., Any]) -> None:
         self.kind, self.function = kind, function
-        self.is_async = inspect.iscoroutinefunction(function)
+        self.is_async = any(map(inspect.iscoroutinefunction, (function, function_in(function))))
+        self._hints: dict[str, Any] = {}
         parameters = list(inspect.signature(function).parameters.values())
         if not parameters or parameters[0].kind > _Parameter.POSITIONAL_OR_KEYWORD:
-            raise InvalidInput(f"the handler of {kind!r} must take its context as its first parameter")
+            raise InvalidInput(
+                f"the handler of {kind!r} must take its context first; a decorator around it needs `functools.wraps`"
+            )
         own = parameters[1:]
         if any(it.kind in (_Parameter.POSITIONAL_ONLY, _Parameter.VAR_POSITIONAL) for it in own):
             raise InvalidInput(
@@ -32,10 +34,13 @@ class Handler:
         self._in_order = [it.name for it in own if it.kind is _Parameter.POSITIONAL_OR_KEYWORD]
         self._required = [it.name for it in own if it.name in self._names and it.default is it.empty]
 
-    @cached_property
-    def _hints(self) -> dict[str, Any]:
-        # An annotation can name a class that is defined further down.
-        return hints_of(self.function)
+    def _hint(self, name: str) -> Any:
+        # It is read late, since an annotation can name a class that is defined further down.
+        if name not in self._names and name != "return":
+            return Any
+        if name not in self._hints:
+            self._hints[name] = hint_of(self.function, name)
+        return self._hints[name]
 
     def fields(
         self, args: Sequence[object], kwargs: Mapping[str, object], *, is_whole: bool
@@ -49,7 +54,7 @@ class Handler:
             if name not in self._names and not self._takes_any_name:
                 raise InvalidInput(f"{self.kind!r} has no parameter {name!r}")
             if is_whole or value is not None:
-                decode(value, self._hints.get(name, Any), name)
+                check(value, self._hint(name), name)
         if is_whole:
             self._require(fields)
         return fields
@@ -61,7 +66,7 @@ class Handler:
             input = {} if input is None else dict.fromkeys(self._names[:1], input)
         self._require(input)
         return {
-            name: decode(value, self._hints.get(name, Any), name)
+            name: decode(value, self._hint(name), name)
             for name, value in input.items()
             if self._takes_any_name or name in self._names
         }
@@ -72,4 +77,7 @@ class Handler:
                 raise InvalidInput(f"the input of {self.kind!r} has no {name!r}")
 
     def output(self, value: object) -> Any:
-        return decode(value, self._hints.get("return", Any), "output")
+        return decode(value, self._hint("return"), "output")
+
+    def check_output(self, value: object) -> None:
+        check(value, self._hint("return"), "output")

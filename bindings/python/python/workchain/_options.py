@@ -21,7 +21,7 @@ class Backoff:
     growth: Literal["exponential", "linear", "fixed"] = "exponential"
     cap: Length | None = None
     jitter: float | None = None
-    """The share of each wait by which it can be longer, at random."""
+    """The share of each wait by which it can differ, at random."""
 
 
 class JobOptions(TypedDict, total=False):
@@ -30,7 +30,7 @@ class JobOptions(TypedDict, total=False):
     max_attempts: int
     backoff: Backoff
     timeout: Length
-    """The longest that one attempt can run."""
+    """After this long, an attempt is told to stop."""
     deadline: Length
     """The longest from its first start to its end."""
     at_most_once: bool

@@ -67,7 +67,7 @@ class Queue:
         address = os.fspath(path_or_url)
         # The program may change its folder before the first use. The library explains what is no path.
         if address and "://" not in address and not address.startswith((":memory:", "file:")):
-            address = os.path.join(os.getcwd(), address)
+            address = os.path.join(os.getcwd(), os.path.expanduser(address))
         options = {"durability": durability, "busy_timeout": converted(busy_timeout)}
         self._set_up(request(LIBRARY, "open", {"address": address, "options": options}), is_temporary=False)
 
@@ -108,7 +108,10 @@ class Queue:
 
     def worker(self, **options: Unpack[WorkerOptions]) -> Worker:
         """A worker for the jobs that have been declared so far. Use it with `with` or `async with`."""
-        return Worker(self._connection, self._handlers, options)
+        return Worker(self._connection, self._all_handlers(), options)
+
+    def _all_handlers(self) -> dict[str, Handler]:
+        return self._handlers
 
     def run_until_idle(self, **options: Unpack[WorkerOptions]) -> int:
         """Runs jobs until none can start now, and gives the number of those that are unfinished."""

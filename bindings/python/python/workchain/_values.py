@@ -10,7 +10,8 @@ import functools
 import inspect
 import json
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ._errors import InvalidInput
@@ -27,17 +28,23 @@ def _simpler(value: object) -> object:
         return {it.name: getattr(value, it.name) for it in dataclasses.fields(value) if it.init}
     if isinstance(value, set | frozenset):
         return list(value)
+    if isinstance(value, Iterator):
+        raise TypeError("an iterator can be read only once; make a list of it")
+    if inspect.iscoroutine(value):
+        value.close()
+        raise TypeError("it is a coroutine, which only an `async` handler can await")
     import pydantic
     import pydantic_core
 
     if isinstance(value, pydantic.BaseModel):
-        return value.model_dump(by_alias=True, round_trip=True)
+        return value.model_dump(by_alias=False, round_trip=True)
     if hasattr(value, "get_secret_value"):
         raise TypeError("a secret would be stored in plain text; pass its name, and read it in the handler")
     return pydantic_core.to_jsonable_python(value)
 
 
 def _refuse(value: object) -> NoReturn:
+    _simpler(value)
     raise TypeError(f"it has a {type(value).__name__}, so name its type with `returns=`")
 
 
@@ -79,7 +86,7 @@ def decode(value: object, hint: Any, what: str) -> Any:
     import pydantic
 
     try:
-        return _adapter(hint).validate_json(encode(value))
+        return _adapter(hint).validate_json(encode(value), by_name=True)
     except pydantic.ValidationError as error:
         places = ((".".join(map(str, (what, *it["loc"]))), it["msg"]) for it in error.errors()[:3])
         raise InvalidInput("; ".join(f"invalid {place}: {reason}" for place, reason in places)) from None
@@ -87,12 +94,50 @@ def decode(value: object, hint: Any, what: str) -> Any:
         raise InvalidInput(f"the type of {what}, {hint!r}, cannot be read from JSON") from None
 
 
-def hints_of(function: Callable[..., object]) -> dict[str, Any]:
-    """The annotations of a function. Those of any other callable are unknown."""
-    if not (inspect.isfunction(function) or inspect.ismethod(function)):
-        return {}
+def check(value: object, hint: Any, what: str) -> None:
+    """Refuses a value that does not fit its type, or that would not arrive as it is."""
+    arrived = decode(value, hint, what)
+    if arrived is not value and not _is_same(value, arrived):
+        raise InvalidInput(f"invalid {what}: {value!r:.200} would arrive as {arrived!r:.200}")
+
+
+def _is_same(sent: object, arrived: object, is_field: bool = False) -> bool:
+    """A plain value can become whatever an annotation makes of it, unless it is a field that has lost its value."""
+    if dataclasses.is_dataclass(sent) or hasattr(type(sent), "model_fields"):
+        return type(sent) is type(arrived) and _is_same(_fields(sent), _fields(arrived), True)
+    if isinstance(sent, Mapping) and isinstance(arrived, Mapping):
+        pairs = [(value, arrived.get(key, value)) for key, value in sent.items()]
+    elif isinstance(sent, list | tuple) and isinstance(arrived, list | tuple):
+        pairs = list(zip(sent, arrived, strict=False))
+    else:
+        is_converted = isinstance(sent, (*_PLAIN, tuple)) and not (is_field and type(arrived) in _PLAIN)
+        return is_converted or sent == arrived
+    return len(sent) == len(arrived) and all(_is_same(one, other, is_field) for one, other in pairs)
+
+
+def _fields(value: Any) -> dict[str, object]:
+    if dataclasses.is_dataclass(value):
+        return {it.name: getattr(value, it.name, None) for it in dataclasses.fields(value)}
+    return dict(iter(value))
+
+
+def function_in(callable: Callable[..., object]) -> Any:
+    """The function behind decorators, `functools.partial` and `__call__`."""
+    callable = inspect.unwrap(callable)
+    if isinstance(callable, functools.partial):
+        return function_in(callable.func)
+    own = inspect.getattr_static(type(callable), "__call__", None)
+    return function_in(own) if inspect.isfunction(own) and not isinstance(callable, type) else callable
+
+
+def hint_of(callable: Callable[..., object], name: str) -> Any:
+    """One annotation. The others may name what is imported only for a type checker."""
+    function = function_in(callable)
+    if isinstance(function, type) or name not in getattr(function, "__annotations__", ()):
+        return Any
+    only = SimpleNamespace(__annotations__={name: function.__annotations__[name]})
     try:
-        return typing.get_type_hints(function, include_extras=True)
+        return typing.get_type_hints(only, getattr(function, "__globals__", {}), include_extras=True)[name]
     except NameError as error:
-        reason = "define or import it at the top level of its module"
-        raise InvalidInput(f"an annotation of {function.__name__} is unknown: {error}; {reason}") from None
+        advice = "define or import it at the top level of its module"
+        raise InvalidInput(f"an annotation of {function.__name__} is unknown: {error}; {advice}") from None

@@ -190,7 +190,8 @@ class Worker:
             self._request("shut_down", 0).call(wait)
 
     def _abandon(self, attempt: Object) -> None:
-        request(attempt, "abandon").call()
+        with suppress(TimeoutError):
+            request(attempt, "abandon").call(_SHORT_WAIT)
         self._attempts.discard(attempt)
 
 

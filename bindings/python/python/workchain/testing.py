@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ._calls import LIBRARY, request
+from ._handlers import Handler
 from ._options import Length, converted
 from ._queue import Queue
 from ._worker import Worker
@@ -30,19 +31,19 @@ class TestQueue(Queue):
         queue._connection.replacement = self._connection
         self._replaced.append(queue)
 
+    def _all_handlers(self) -> dict[str, Handler]:
+        return {kind: it for queue in (self, *self._replaced) for kind, it in queue._handlers.items()}
+
     def drain(self) -> None:
         """Runs jobs until nothing more can happen without the clock moving."""
         self.advance(0)
 
     def advance(self, length: Length) -> None:
         """Lets time pass, and runs the jobs that become due, each at its own time."""
-        handlers = dict(self._handlers)
-        for queue in self._replaced:
-            handlers.update(queue._handlers)
-        if self._worker is None or self._worker._handlers != handlers:
+        if self._worker is None or self._worker._handlers != self._all_handlers():
             if self._worker:
                 self._worker.stop()
-            self._worker = Worker(self._connection, handlers, {}).start()
+            self._worker = self.worker().start()
             for condition, met in self._conditions.items():
                 self._worker.set_condition(condition, met)
         self._connection.request("test", {"advance": converted(length)}).call()

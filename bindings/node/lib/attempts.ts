@@ -1,0 +1,72 @@
+/** Running one attempt, and telling the library how it has ended. */
+
+import { inspect } from "node:util";
+
+import { Request } from "./calls";
+import { Context } from "./context";
+import { Fail, RetryAfter, Snooze, WorkchainError, nativeErrors } from "./errors";
+import { seconds } from "./forms";
+import type { LibraryObject } from "./native";
+
+/** A job's function. */
+export type Handler<Input, Output> = (ctx: Context, input: Input) => Output | Promise<Output>;
+
+/** @internal It never rejects. */
+export async function run(
+  handler: Handler<never, unknown>,
+  kind: string,
+  attempt: LibraryObject,
+): Promise<void> {
+  let context: Context | undefined;
+  try {
+    const input = orFailForGood("input", () => new Request(attempt, "input").call().value<never>());
+    const output = await new Promise((resolve, reject) => {
+      context = new Context(attempt, kind, reject);
+      Promise.resolve(handler(context, input)).then(resolve, reject);
+    });
+    orFailForGood("output", () => new Request(attempt, "succeed", output)).call();
+  } catch (error) {
+    fail(attempt, error);
+  } finally {
+    context?.end();
+  }
+}
+
+function orFailForGood<T>(what: string, convert: () => T): T {
+  try {
+    return convert();
+  } catch (error) {
+    throw new Fail(`its ${what} cannot be used: ${(error as Error).message}`);
+  }
+}
+
+function verdictOf(error: unknown): unknown {
+  if (error instanceof Snooze) return { snooze: seconds(error.wait) };
+  if (error instanceof RetryAfter) return { retry_after: seconds(error.wait) };
+  return error instanceof Fail ? "fail" : null;
+}
+
+function fail(attempt: LibraryObject, error: unknown): void {
+  try {
+    const verdict = verdictOf(error);
+    const described = error instanceof Error ? (verdict ? error.message : String(error)) : inspect(error);
+    const cause = error instanceof WorkchainError ? nativeErrors.get(error) : undefined;
+    const isFault = !(
+      error instanceof Snooze ||
+      (cause && /Parked|Stopped/.test((error as WorkchainError).kind))
+    );
+    if (isFault) logIfRunning(attempt, inspect(error));
+    new Request(attempt, "fail", { message: described.toWellFormed(), verdict }, cause ? [cause] : []).call();
+  } catch (problem) {
+    const reason = problem instanceof WorkchainError ? problem.message : "it cannot be shown";
+    new Request(attempt, "fail", { message: `it has thrown an error, but ${reason}`, verdict: null }).call();
+  }
+}
+
+function logIfRunning(attempt: LibraryObject, text: string): void {
+  try {
+    new Request(attempt, "log", text.toWellFormed()).call();
+  } catch {
+    // The library has ended the attempt, since it could not merge the input.
+  }
+}

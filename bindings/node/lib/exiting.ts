@@ -1,0 +1,58 @@
+/** What is done as the process ends, so that its running jobs are stored as interrupted, and not left as crashed. */
+
+interface Duty {
+  /** It is also to be done when a signal is about to end the process. */
+  needsSignals: boolean;
+  /** It blocks, since the event loop takes no more turns. */
+  finish(): void;
+}
+
+const SIGNALS = ["SIGINT", "SIGTERM"] as const;
+/** It marks the listener of each copy of this package. */
+const OWN = Symbol.for("workchain.signal");
+const duties = new Set<Duty>();
+
+function finishAll(): void {
+  // A worker comes after its queue, and is to end before it.
+  for (const duty of [...duties].reverse()) {
+    duties.delete(duty);
+    try {
+      duty.finish();
+    } catch {
+      // The next worker takes over whatever could not be stored.
+    }
+  }
+  listen();
+}
+
+/** A program with a listener of its own decides for itself what a signal does. */
+const onSignal = Object.assign(
+  (signal: NodeJS.Signals): void => {
+    if (!process.listeners(signal).every((listener) => OWN in listener)) return;
+    finishAll();
+    process.kill(process.pid, signal);
+  },
+  { [OWN]: true },
+);
+
+function listen(): void {
+  const isNeeded = [...duties].some((duty) => duty.needsSignals);
+  for (const signal of SIGNALS) {
+    const isListening = process.listeners(signal).includes(onSignal);
+    // It comes first, so that it still sees a listener that is called only once.
+    if (isNeeded && !isListening) process.prependListener(signal, onSignal);
+    if (!isNeeded && isListening) process.off(signal, onSignal);
+  }
+}
+
+process.on("exit", finishAll);
+
+/** Returns a function that takes the duty back. */
+export function atExit(duty: Duty): () => void {
+  duties.add(duty);
+  listen();
+  return () => {
+    duties.delete(duty);
+    listen();
+  };
+}

@@ -1,0 +1,61 @@
+/** The library has names in snake case, and counts time in seconds. */
+
+import { invalid } from "./errors";
+
+const LENGTHS = new Set([
+  "busyTimeout",
+  "wait",
+  "cap",
+  "timeout",
+  "deadline",
+  "delay",
+  "expiresAfter",
+  "grace",
+  "every",
+]);
+
+export function seconds(milliseconds: number): number {
+  if (typeof milliseconds !== "number") {
+    throw invalid(`a length of time is a number of milliseconds, and not ${JSON.stringify(milliseconds)}`);
+  }
+  return milliseconds / 1000;
+}
+
+export function timeInSeconds(time: Date): number {
+  if (!(time instanceof Date)) throw invalid(`a time is a Date, and not ${JSON.stringify(time)}`);
+  return time.getTime() / 1000;
+}
+
+/** Options as the library takes them. */
+export function toLibrary(options: object): Record<string, unknown> {
+  const converted = (name: string, value: unknown): unknown => {
+    if (LENGTHS.has(name)) return seconds(value as number);
+    if (name === "runAt") return timeInSeconds(value as Date);
+    const isBackoff = name === "backoff" && typeof value === "object";
+    return isBackoff ? toLibrary({ growth: "exponential", ...value }) : value;
+  };
+  const given = Object.entries(options).filter(([, value]) => value !== undefined);
+  return Object.fromEntries(
+    given.map(([name, value]) => [
+      name.replace(/[A-Z]/g, (it) => `_${it.toLowerCase()}`),
+      converted(name, value),
+    ]),
+  );
+}
+
+export function dateOf(seconds: number): Date {
+  return new Date(Math.round(seconds * 1000));
+}
+
+/** A view of the library's as users get it. Their own values in it stay as they are. */
+export function fromLibrary<T>(view: object): T {
+  const converted = (name: string, value: unknown): unknown => {
+    if (name === "history") return (value as object[]).map(fromLibrary);
+    return value !== null && /_(at|slot|for)$/.test(name) ? dateOf(value as number) : value;
+  };
+  const fields = Object.entries(view).map(([name, value]) => [
+    name.replace(/_(.)/g, (_, letter: string) => letter.toUpperCase()),
+    converted(name, value),
+  ]);
+  return Object.fromEntries(fields) as T;
+}

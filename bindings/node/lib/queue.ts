@@ -1,0 +1,177 @@
+/** The queue. */
+
+import { Request, library } from "./calls";
+import { natives, type Chain } from "./chains";
+import { Connection } from "./connection";
+import { invalid } from "./errors";
+import { dateOf, fromLibrary, toLibrary } from "./forms";
+import { detail, enqueueAll, watch, type Handle } from "./handles";
+import { Job } from "./jobs";
+import type {
+  Abortable,
+  JobOptions,
+  Listing,
+  QueueOptions,
+  ScheduleOptions,
+  Selection,
+  WorkerOptions,
+} from "./options";
+import type { JobDetail, JobInfo, ScheduleInfo } from "./views";
+import { Worker, type Handler, type Handlers } from "./worker";
+
+/** A queue in a SQLite file, or at a PostgreSQL URL. Any number of processes can share it. */
+export class Queue {
+  /** @internal */
+  protected readonly connection: Connection;
+  /** @internal */
+  protected readonly handlers: Handlers = new Map();
+
+  protected constructor(connection: unknown) {
+    if (!(connection instanceof Connection)) throw invalid("open a queue with `await Queue.open(path)`");
+    this.connection = connection;
+  }
+
+  /** Opens a queue, and makes it if need be. An open queue does not keep the process alive. */
+  static async open(pathOrUrl: string, options: QueueOptions = {}): Promise<Queue> {
+    if (typeof pathOrUrl !== "string")
+      throw invalid("give the path of the queue's file, or a PostgreSQL URL");
+    const request = new Request(library, "open", { address: pathOrUrl, options: toLibrary(options) });
+    return new Queue(new Connection((await request.start()).object));
+  }
+
+  /** A queue whose files are deleted when it is closed. */
+  static async temporary(): Promise<Queue> {
+    const request = new Request(library, "open", { address: null, options: {} });
+    return new Queue(new Connection((await request.start()).object));
+  }
+
+  /** Declares a kind of job, with its handler and its defaults. The kind is stored with each job. */
+  job<Input = void, Output = void>(
+    kind: string,
+    handler: Handler<Input, Output>,
+    defaults: JobOptions = {},
+  ): Job<Input, Output> {
+    if (typeof handler !== "function") throw invalid("give the kind, the handler, and then any defaults");
+    if (this.handlers.has(kind)) throw invalid(`the queue has a handler for "${kind}" already`);
+    const job = new Job<Input, Output>(this.connection, kind, defaults);
+    this.handlers.set(kind, handler);
+    return job;
+  }
+
+  /** Stores a chain, all of it or nothing. The handle is for its last job. */
+  async enqueue<Output>(chain: Chain<Output>): Promise<Handle<Output>> {
+    return (await this.enqueueAll([chain]))[0];
+  }
+
+  /** Stores many chains in one commit, each as a run of its own. */
+  enqueueAll<Output>(chains: Iterable<Chain<Output>>): Promise<Handle<Output>[]> {
+    return enqueueAll(this.connection, [...chains]);
+  }
+
+  /** Starts a worker for the jobs that have been declared so far. */
+  startWorker(options: WorkerOptions = {}): Promise<Worker> {
+    return Worker.start(this.connection, this.handlers, options);
+  }
+
+  /** Runs jobs until none can start now, and gives the number of those that are unfinished. */
+  async runUntilIdle(options: WorkerOptions = {}): Promise<number> {
+    return (await this.startWorker(options)).leaveWhenIdle();
+  }
+
+  /** A stored job of any kind. */
+  get(id: number): Promise<JobDetail> {
+    return detail(this.connection, id);
+  }
+
+  /** A page of jobs, oldest first. */
+  async list({ limit = 100, after, newestFirst = false, ...selection }: Listing = {}): Promise<JobInfo[]> {
+    const listing = { selection: toLibrary(selection), after, limit, newest_first: newestFirst };
+    return (await this.connection.value<object[]>("list", listing)).map(fromLibrary<JobInfo>);
+  }
+
+  /** The number of such jobs. */
+  async count(selection: Selection = {}): Promise<number> {
+    return this.connection.value("count", toLibrary(selection));
+  }
+
+  /** Gives each such job when its state or its progress changes. Only a watch of one job or one run ends by itself. */
+  watch({ signal, ...selection }: Selection & Abortable = {}): AsyncGenerator<JobInfo, void> {
+    return watch(this.connection, selection, signal);
+  }
+
+  /** The reasons for which a job waits. */
+  why(id: number): Promise<string[]> {
+    return this.connection.value("why", id);
+  }
+
+  /** Cancels such jobs and those that depend on them, and gives their number. */
+  cancel(selection: Selection): Promise<number> {
+    return this.#change("cancel", selection);
+  }
+
+  /** Gives new attempts to such jobs that have failed or were cancelled, and gives their number. */
+  retry(selection: Selection): Promise<number> {
+    return this.#change("retry", selection);
+  }
+
+  /** Ends the delays and backoffs of such jobs, and gives their number. */
+  runNow(selection: Selection): Promise<number> {
+    return this.#change("run_now", selection);
+  }
+
+  async #change(name: string, selection: Selection): Promise<number> {
+    const values = Object.values(selection ?? {});
+    if (values.length === 0 || values.some((value) => value === undefined || value === null)) {
+      throw invalid("say which jobs, as in `{ id }` or `{ tag }`, with a value for each");
+    }
+    return this.connection.value(name, toLibrary(selection));
+  }
+
+  /**
+   * Sends a signal to the job with this id or unique name. It is kept until the job waits for it. The result is `false`
+   * if the job has finished, or has had a signal with the same `key`.
+   */
+  signal(
+    to: number | string,
+    name: string,
+    payload: unknown = null,
+    { key }: { key?: string } = {},
+  ): Promise<boolean> {
+    return this.connection.value("signal", { to, name, payload, key });
+  }
+
+  /** Saves a schedule. Saving the same one again changes nothing. */
+  async schedule(name: string, chain: Chain, options: ScheduleOptions): Promise<void> {
+    await this.connection.value("schedule", { ...toLibrary(options), name }, natives([chain]));
+  }
+
+  /** Every schedule, by name. */
+  async schedules(): Promise<ScheduleInfo[]> {
+    return (await this.connection.value<object[]>("schedules")).map(fromLibrary<ScheduleInfo>);
+  }
+
+  /** A disabled schedule starts nothing, and the slots of that time do not count as missed. */
+  async setScheduleEnabled(name: string, enabled: boolean): Promise<void> {
+    await this.connection.value("enable_schedule", { name, enabled });
+  }
+
+  /** Removes a schedule, and gives whether there was one. */
+  removeSchedule(name: string): Promise<boolean> {
+    return this.connection.value("remove_schedule", name);
+  }
+
+  /** The time on the queue's clock. */
+  now(): Date {
+    return dateOf(this.connection.request("now").call().value());
+  }
+
+  /** Reads the whole queue, and rejects if it is damaged. */
+  async check(): Promise<void> {
+    await this.connection.value("check");
+  }
+
+  /** Stops its workers, and closes it. The end of the process does that too. */
+  close(): Promise<void> {
+    return this.connection.close();
+  }
+}

@@ -1,0 +1,49 @@
+/** A temporary queue with a fake clock, which runs a week of schedules and retries in milliseconds. */
+
+import { Request, library } from "./calls";
+import { Connection } from "./connection";
+import { seconds } from "./forms";
+import { Queue } from "./queue";
+import type { Worker } from "./worker";
+
+/**
+ * Its clock starts on Monday, 7 January 2030, at midnight UTC, and moves only when it is told to. Every device condition
+ * holds until it is set. Its jobs start to run at the first `drain` or `advance`, and then it must be closed.
+ */
+export class TestQueue extends Queue {
+  #worker: Worker | undefined;
+  #kinds = 0;
+  readonly #conditions = new Map<string, boolean>();
+
+  /** An empty queue whose files are deleted when it is closed. With a PostgreSQL URL, it is a schema on that server. */
+  static async create(url?: string): Promise<TestQueue> {
+    return new TestQueue(new Connection((await new Request(library, "open_for_test", url).start()).object));
+  }
+
+  /** Runs jobs until nothing more can happen without the clock moving. */
+  drain(): Promise<void> {
+    return this.advance(0);
+  }
+
+  /** Lets this many milliseconds pass, and runs the jobs that become due, each at its own time. */
+  async advance(length: number): Promise<void> {
+    if (!this.#worker || this.#kinds !== this.handlers.size) {
+      await this.#worker?.stop();
+      const worker = (this.#worker = await this.startWorker());
+      this.#kinds = this.handlers.size;
+      this.#conditions.forEach((met, condition) => worker.setCondition(condition, met));
+    }
+    await this.connection.value("test", { advance: seconds(length) });
+  }
+
+  /** Moves the clock in one step, as if the machine had been off. It waits for no handler. */
+  async jump(length: number): Promise<void> {
+    await this.connection.value("test", { jump: seconds(length) });
+  }
+
+  /** Says whether a condition holds. */
+  setCondition(condition: string, met: boolean): void {
+    this.#conditions.set(condition, met);
+    this.connection.request("test", { set_condition: [condition, met] }).call();
+  }
+}

@@ -1,0 +1,48 @@
+/** Turning values into JSON and back. What would not arrive as it was sent is refused. */
+
+import { invalid } from "./errors";
+
+function checked(this: Record<string, unknown>, key: string, converted: unknown): unknown {
+  const value = this[key];
+  const refuse = (what: string): never => {
+    throw new TypeError(key === "" ? `it is ${what}` : `${JSON.stringify(key)} is ${what}`);
+  };
+  if (!key.isWellFormed()) refuse("a key with a lone surrogate");
+  if (typeof converted === "string" && !converted.isWellFormed()) refuse("text with a lone surrogate");
+  if (typeof converted === "number") {
+    if (!Number.isFinite(converted)) refuse(String(converted));
+    // From 1e21 on, it is written with an exponent, and so is a float in other languages too.
+    const size = Math.abs(converted);
+    if (size > Number.MAX_SAFE_INTEGER && size < 1e21)
+      refuse("an integer too large to be exact; give it as text");
+  } else if (typeof converted === "bigint") {
+    refuse("a BigInt; give it as text");
+  } else if (typeof converted === "function" || typeof converted === "symbol") {
+    refuse(`a ${typeof converted}`);
+  } else if (typeof value === "object" && value !== null) {
+    const type = Object.prototype.toString.call(value).slice(8, -1);
+    if (type === "Date") refuse("a Date, which would arrive as text; give its `toISOString()`");
+    if (type !== "Object" && type !== "Array" && typeof converted !== "string") refuse(`a ${type}`);
+  }
+  return converted;
+}
+
+export function encode(value: unknown): string {
+  try {
+    return JSON.stringify(value, checked) ?? "null";
+  } catch (error) {
+    throw invalid(`the value cannot be written as JSON: ${error instanceof Error ? error.message : error}`);
+  }
+}
+
+export function decode<T>(json: string): T {
+  // Only another language can have written such a number.
+  if (/\d{16}/.test(json)) {
+    for (const [token] of json.matchAll(/"[^"\\]*(?:\\.[^"\\]*)*"|[-+.\deE]+/g)) {
+      if (/^-?\d+$/.test(token) && !Number.isSafeInteger(Number(token))) {
+        throw invalid(`the integer ${token.slice(0, 40)} is too large for JavaScript to hold exactly`);
+      }
+    }
+  }
+  return JSON.parse(json) as T;
+}

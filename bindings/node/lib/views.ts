@@ -1,0 +1,43 @@
+/** What the queue shows of stored things. */
+
+export type State = "blocked" | "enqueued" | "running" | "succeeded" | "failed" | "cancelled" | "skipped";
+
+/** A stored job. */
+export interface JobInfo {
+  id: number;
+  run: number;
+  kind: string;
+  label: string;
+  queue: string;
+  state: State;
+  tags: string[];
+  attempts: number;
+  /** The error of its latest attempt. */
+  error: string | null;
+  progress: unknown;
+  createdAt: Date;
+  dueAt: Date | null;
+  startedAt: Date | null;
+  finishedAt: Date | null;
+}
+
+/** Attempts in a row that have not succeeded, and ended in the same way. */
+export interface Attempt {
+  startedAt: Date;
+  endedAt: Date;
+  end: "failed" | "timed-out" | "interrupted" | "crashed" | "cancelled";
+  error: string;
+  count: number;
+}
+
+export interface JobDetail<Output = unknown> extends JobInfo {
+  input: unknown;
+  output: Output | null;
+  history: Attempt[];
+}
+
+export interface ScheduleInfo {
+  name: string;
+  enabled: boolean;
+  nextSlot: Date | null;
+}
