@@ -13,7 +13,10 @@ use crate::views::AttemptView;
 use crate::waiting::lock;
 
 /// The work is let go when it ends, so that a language which keeps the object does not keep the queue open.
-pub(crate) struct Attempt(Mutex<Option<ClaimedWork>>);
+pub(crate) struct Attempt {
+    work: Mutex<Option<ClaimedWork>>,
+    view: AttemptView,
+}
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -65,11 +68,11 @@ pub(crate) enum VerdictName {
 
 impl Attempt {
     pub(crate) fn new(work: ClaimedWork) -> Self {
-        Self(Mutex::new(Some(work)))
+        Self { view: AttemptView::of(work.context()), work: Mutex::new(Some(work)) }
     }
 
     fn work(&self) -> MutexGuard<'_, Option<ClaimedWork>> {
-        lock(&self.0)
+        lock(&self.work)
     }
 
     fn context(&self) -> Result<Context> {
@@ -95,8 +98,10 @@ impl Attempt {
                     Reply::value,
                 )
             }
-            Request::Describe(()) => Reply::value(AttemptView::of(&self.context()?)),
+            Request::Describe(()) => Reply::value(&self.view),
             Request::Now(()) => Reply::value(Time(self.context()?.now())),
+            // A timer or a listener of the handler's can outlive the attempt.
+            Request::Progress(_) | Request::Log(_) if self.work().is_none() => Reply::value(()),
             Request::Progress(value) => Reply::value(self.context()?.progress(value)?),
             Request::Log(line) => {
                 self.context()?.log(line);

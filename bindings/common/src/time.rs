@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 pub(crate) struct Seconds(pub Duration);
 
 impl TryFrom<f64> for Seconds {
-    type Error = String;
+    type Error = &'static str;
 
-    fn try_from(seconds: f64) -> Result<Self, String> {
+    fn try_from(seconds: f64) -> Result<Self, Self::Error> {
         let length = Duration::try_from_secs_f64(seconds);
-        length.map(Self).map_err(|_| format!("{seconds} seconds is negative or too long"))
+        length.map(Self).map_err(|_| "it is negative or too long")
     }
 }
 

@@ -98,22 +98,22 @@ impl<'a> ScheduleView<'a> {
 
 /// What a handler can know of its attempt.
 #[derive(Serialize)]
-pub(crate) struct AttemptView<'a> {
+pub(crate) struct AttemptView {
     id: WorkId,
     run: RunId,
-    tags: &'a [String],
+    tags: Vec<String>,
     attempt: u32,
     is_last_attempt: bool,
     idempotency_key: String,
     scheduled_for: Option<Time>,
 }
 
-impl<'a> AttemptView<'a> {
-    pub(crate) fn of(context: &'a Context) -> Self {
+impl AttemptView {
+    pub(crate) fn of(context: &Context) -> Self {
         Self {
             id: context.id(),
             run: context.run(),
-            tags: context.tags(),
+            tags: context.tags().to_vec(),
             attempt: context.attempt(),
             is_last_attempt: context.is_last_attempt(),
             idempotency_key: context.idempotency_key(),

@@ -1,10 +1,12 @@
 /** Running one attempt, and telling the library how it has ended. */
 
+import { setTimeout } from "node:timers/promises";
 import { inspect } from "node:util";
 
 import { Request } from "./calls";
 import { Context } from "./context";
 import { Fail, RetryAfter, Snooze, WorkchainError, nativeErrors } from "./errors";
+import { wasJustSignalled } from "./exiting";
 import { seconds } from "./forms";
 import type { LibraryObject } from "./native";
 
@@ -21,15 +23,25 @@ export async function run(
   try {
     const input = orFailForGood("input", () => new Request(attempt, "input").call().value<never>());
     const output = await new Promise((resolve, reject) => {
-      context = new Context(attempt, kind, reject);
-      Promise.resolve(handler(context, input)).then(resolve, reject);
+      const own = (context = new Context(attempt, kind, reject));
+      // A step that is still running would otherwise be lost, or be done again.
+      (async () => handler(own, input))()
+        .finally(() => own.stepsEnded())
+        .then(resolve, reject);
     });
     orFailForGood("output", () => new Request(attempt, "succeed", output)).call();
   } catch (error) {
-    fail(attempt, error);
+    fail(attempt, (await isCausedBySignal(error)) ? new Snooze(1000) : error);
   } finally {
     context?.end();
   }
+}
+
+/** Ctrl-C also ends a handler's child processes, and their end can be seen before the signal is. */
+async function isCausedBySignal(error: unknown): Promise<boolean> {
+  if (!(error instanceof Error) || error instanceof WorkchainError || error instanceof Fail) return false;
+  if ("signal" in error) await setTimeout(250);
+  return wasJustSignalled() && error.name !== "AbortError";
 }
 
 function orFailForGood<T>(what: string, convert: () => T): T {
@@ -55,18 +67,10 @@ function fail(attempt: LibraryObject, error: unknown): void {
       error instanceof Snooze ||
       (cause && /Parked|Stopped/.test((error as WorkchainError).kind))
     );
-    if (isFault) logIfRunning(attempt, inspect(error));
+    if (isFault) new Request(attempt, "log", inspect(error).toWellFormed()).call();
     new Request(attempt, "fail", { message: described.toWellFormed(), verdict }, cause ? [cause] : []).call();
   } catch (problem) {
     const reason = problem instanceof WorkchainError ? problem.message : "it cannot be shown";
     new Request(attempt, "fail", { message: `it has thrown an error, but ${reason}`, verdict: null }).call();
-  }
-}
-
-function logIfRunning(attempt: LibraryObject, text: string): void {
-  try {
-    new Request(attempt, "log", text.toWellFormed()).call();
-  } catch {
-    // The library has ended the attempt, since it could not merge the input.
   }
 }

@@ -23,7 +23,10 @@ export class Reply {
 
 function replyOf([kind, text, object]: NativeReply): Reply {
   if (kind === null) return new Reply(text, object);
-  const error = new WorkchainError(kind as ErrorKind, text);
+  // The library has the names of options in snake case.
+  const isOfOption = /^invalid \w+: unknown field/.test(text);
+  const message = isOfOption ? text.replace(/_(.)/g, (_, letter: string) => letter.toUpperCase()) : text;
+  const error = new WorkchainError(kind as ErrorKind, message);
   if (object) nativeErrors.set(error, object);
   throw error;
 }

@@ -21,7 +21,7 @@ export class Chain<Output = unknown> {
   }
 
   /** Adds jobs that run side by side, once those that the chain ends with have succeeded. */
-  andThen<Next>(...works: [...Work[], Work<Next>]): Chain<Next> {
+  andThen<Next>(...works: [...Work[], Work<Next>] | Work<Next>[]): Chain<Next> {
     return new Chain(new Request(this.native, "then", null, natives(works)).call().object, lastKind(works));
   }
 
@@ -50,6 +50,11 @@ export class Work<Output = unknown> extends Chain<Output> {
   /** It only tells the type from that of a chain. */
   declare protected readonly isWork: true;
 }
+
+/** The output of each of these chains. */
+export type Outputs<Chains extends Chain[]> = {
+  [Place in keyof Chains]: Chains[Place] extends Chain<infer Output> ? Output : never;
+};
 
 /** Makes one chain of several that run side by side. What `andThen` adds comes after them all. */
 export function combine<Output>(...chains: [...Chain[], Chain<Output>] | Chain<Output>[]): Chain<Output> {

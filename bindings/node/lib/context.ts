@@ -3,7 +3,7 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 
 import { Request, type Reply } from "./calls";
-import { natives, type Chain, type Work } from "./chains";
+import { natives, type Chain, type Outputs, type Work } from "./chains";
 import { Fail, WorkchainError } from "./errors";
 import { dateOf, fromLibrary, seconds, timeInSeconds } from "./forms";
 import type { LibraryObject } from "./native";
@@ -34,6 +34,7 @@ export class Context {
   #stop: AbortController | undefined;
   #end: AbortController | undefined;
   #runningSteps = 0;
+  #onStepsEnded: (() => void) | undefined;
   #parked: WorkchainError | undefined;
   readonly kind: string;
 
@@ -46,6 +47,11 @@ export class Context {
   end(): void {
     this.#end?.abort();
     if (this.#parked) this.#stop?.abort(this.#parked);
+  }
+
+  /** @internal */
+  stepsEnded(): Promise<void> | undefined {
+    return this.#runningSteps ? new Promise((resolve) => (this.#onStepsEnded = resolve)) : undefined;
   }
 
   get #described(): View {
@@ -175,7 +181,7 @@ export class Context {
   }
 
   /** `call`, for children that run side by side. */
-  async callAll<T>(name: string, works: Work<T>[]): Promise<T[]> {
+  async callAll<Works extends Work[]>(name: string, works: [...Works]): Promise<Outputs<Works>> {
     return (await this.#wait("call", name, natives(works))).value();
   }
 
@@ -201,6 +207,7 @@ export class Context {
     } finally {
       this.#runningSteps -= 1;
       if (this.#parked && this.#runningSteps === 0) this.#park(this.#parked);
+      if (this.#runningSteps === 0) this.#onStepsEnded?.();
     }
     return new Promise(() => {});
   }

@@ -25,10 +25,29 @@ function finishAll(): void {
   listen();
 }
 
+let signalledAt = -Infinity;
+let hasCrashed = false;
+
+/** Whether the process has just been told to end. */
+export function wasJustSignalled(): boolean {
+  return performance.now() - signalledAt < 2000;
+}
+
+/** The listeners of the package signal-exit, which many programs have, also act only if there are no others. */
+function passiveListeners(): number {
+  const emitters: ({ count: number } | undefined)[] = [
+    Reflect.get(globalThis, Symbol.for("signal-exit emitter")),
+    Reflect.get(process, "__signal_exit_emitter__"),
+  ];
+  return emitters.reduce((sum, emitter) => sum + (emitter?.count ?? 0), 0);
+}
+
 /** A program with a listener of its own decides for itself what a signal does. */
 const onSignal = Object.assign(
   (signal: NodeJS.Signals): void => {
-    if (!process.listeners(signal).every((listener) => OWN in listener)) return;
+    signalledAt = performance.now();
+    if (process.listeners(signal).filter((listener) => !(OWN in listener)).length > passiveListeners())
+      return;
     finishAll();
     process.kill(process.pid, signal);
   },
@@ -45,7 +64,12 @@ function listen(): void {
   }
 }
 
-process.on("exit", finishAll);
+// After an uncaught exception the jobs are left as crashed, so that one which causes it does not run for ever.
+process.on("uncaughtExceptionMonitor", () => {
+  hasCrashed = true;
+  setImmediate(() => (hasCrashed = false));
+});
+process.on("exit", () => hasCrashed || finishAll());
 
 /** Returns a function that takes the duty back. */
 export function atExit(duty: Duty): () => void {

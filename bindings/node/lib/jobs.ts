@@ -34,7 +34,10 @@ export class Job<Input, Output> {
 
   /** The job as a part of a chain. Its parents' outputs fill in the fields that are left out. */
   work(input?: Partial<Input> | Input, options?: JobOptions): Work<Output> {
-    const own = options ? template(this.kind, { ...this.#defaults, ...options }) : this.#template;
+    const given = Object.entries(options ?? {}).filter(([, value]) => value !== undefined);
+    const own = given.length
+      ? template(this.kind, { ...this.#defaults, ...Object.fromEntries(given) })
+      : this.#template;
     return new Work(new Request(own, "work", input).call().object, this.kind);
   }
 

@@ -1,7 +1,7 @@
 /** The queue. */
 
 import { Request, library } from "./calls";
-import { natives, type Chain } from "./chains";
+import { natives, type Chain, type Outputs } from "./chains";
 import { Connection } from "./connection";
 import { invalid } from "./errors";
 import { dateOf, fromLibrary, toLibrary } from "./forms";
@@ -18,6 +18,8 @@ import type {
 } from "./options";
 import type { JobDetail, JobInfo, ScheduleInfo } from "./views";
 import { Worker, type Handler, type Handlers } from "./worker";
+
+type Handles<Outputs> = { [Place in keyof Outputs]: Handle<Outputs[Place]> };
 
 /** A queue in a SQLite file, or at a PostgreSQL URL. Any number of processes can share it. */
 export class Queue {
@@ -64,8 +66,8 @@ export class Queue {
   }
 
   /** Stores many chains in one commit, each as a run of its own. */
-  enqueueAll<Output>(chains: Iterable<Chain<Output>>): Promise<Handle<Output>[]> {
-    return enqueueAll(this.connection, [...chains]);
+  enqueueAll<Chains extends Chain[]>(chains: [...Chains]): Promise<Handles<Outputs<Chains>>> {
+    return enqueueAll(this.connection, [...chains]) as Promise<Handles<Outputs<Chains>>>;
   }
 
   /** Starts a worker for the jobs that have been declared so far. */

@@ -22,7 +22,10 @@ function checked(this: Record<string, unknown>, key: string, converted: unknown)
   } else if (typeof value === "object" && value !== null) {
     const type = Object.prototype.toString.call(value).slice(8, -1);
     if (type === "Date") refuse("a Date, which would arrive as text; give its `toISOString()`");
-    if (type !== "Object" && type !== "Array" && typeof converted !== "string") refuse(`a ${type}`);
+    if (type !== "Object" && type !== "Array") refuse(`a ${type}`);
+    const isOfClass =
+      type === "Object" && Object.getPrototypeOf(Object.getPrototypeOf(value) ?? Object.prototype);
+    if (isOfClass && !("toJSON" in value)) refuse("an instance of a class; give a plain object");
   }
   return converted;
 }
@@ -38,7 +41,7 @@ export function encode(value: unknown): string {
 export function decode<T>(json: string): T {
   // Only another language can have written such a number.
   if (/\d{16}/.test(json)) {
-    for (const [token] of json.matchAll(/"[^"\\]*(?:\\.[^"\\]*)*"|[-+.\deE]+/g)) {
+    for (const [token] of json.replace(/\\./g, "").matchAll(/"[^"]*"|[-+.\deE]+/g)) {
       if (/^-?\d+$/.test(token) && !Number.isSafeInteger(Number(token))) {
         throw invalid(`the integer ${token.slice(0, 40)} is too large for JavaScript to hold exactly`);
       }

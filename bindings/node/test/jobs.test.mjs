@@ -13,7 +13,7 @@ const [MINUTE, HOUR, DAY] = [60_000, 3_600_000, 86_400_000];
 withQueue("a job has its defaults, and its handle gives the output", async (queue) => {
   const handler = (ctx, { path }) => (ctx.log(`attempt ${ctx.attempt} of ${ctx.id}`), path.length);
   const resize = queue.job("resize", handler, { tags: ["images"], delay: 5 * MINUTE });
-  const later = await resize.enqueue({ path: "cat.jpg" });
+  const later = await resize.enqueue({ path: "cat.jpg" }, { delay: undefined });
   const now = await resize.enqueue({ path: "a" }, { delay: 0 });
   await queue.drain();
   assert.deepEqual([await now.result(), await now.log()], [1, `attempt 1 of ${now.id}\n`]);
@@ -31,7 +31,7 @@ withQueue("a job has its defaults, and its handle gives the output", async (queu
 withQueue("a wrong call or option is named, and stores nothing", async (queue) => {
   const resize = queue.job("resize", () => {});
   for (const [attempt, message] of [
-    [() => resize.enqueue({}, { retries: 3 }), /unknown field `retries`/],
+    [() => resize.enqueue({}, { maxRetries: 3 }), /unknown field `maxRetries`.*`maxAttempts`/],
     [() => resize.enqueue({}, { delay: "5s" }), /number of milliseconds/],
     [() => resize.enqueue({}, { delay: -1 }), /invalid delay/],
     [() => queue.enqueue(resize), /as `job.work/],
@@ -130,6 +130,8 @@ withQueue(
       2 ** 53,
       1n,
       new Map(),
+      new URL("a:b"),
+      new (class {})(),
       new Date(),
       Buffer.from("a"),
       circle,
@@ -141,6 +143,7 @@ withQueue(
       5e-324,
       "\0 😀 12345678901234567890",
       { "": [null] },
+      `1234567890123456${"\n".repeat(6e6)}`,
       0.1234567890123456,
     ];
     const give = queue.job("give", (ctx, place) => [...bad, ...good][place]);

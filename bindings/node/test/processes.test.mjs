@@ -47,7 +47,11 @@ test("an idle queue lets the process end, and a running worker does not", async 
 
 for (const [signal, listener, end] of [
   ["SIGINT", "", "SIGINT"],
-  ["SIGTERM", "", "SIGTERM"],
+  [
+    "SIGTERM",
+    `(await import(${JSON.stringify(import.meta.resolve("signal-exit"))})).onExit(() => {});`,
+    "SIGTERM",
+  ],
   ["SIGINT", `process.once("SIGINT", () => setImmediate(() => process.exit(7)));`, 7],
 ]) {
   const name = `${signal} ends the process with ${end} whatever its handler does, and uses no attempt`;
@@ -65,6 +69,38 @@ for (const [signal, listener, end] of [
     assert.deepEqual([state, attempts], ["enqueued", 0]);
   });
 }
+
+test("a job that crashes the process is left as crashed", async (t) => {
+  const { start, path } = project(t);
+  const crashing = start(`
+    await queue.job("crash", () => new Promise(() => setImmediate(() => null.field))).enqueue();
+    await queue.startWorker();`);
+  assert.equal((await crashing.ended)[0], 1);
+  const queue = await Queue.open(path);
+  queue.job("crash", () => {});
+  await queue.runUntilIdle();
+  const { history } = await queue.get((await queue.list())[0].id);
+  await queue.close();
+  assert.equal(history[0].end, "crashed");
+});
+
+test(
+  "Ctrl-C uses no attempt of a handler whose child it ends",
+  { skip: process.platform === "win32" },
+  async (t) => {
+    const { start, path } = project(t);
+    const running = start(`
+    const { execFileSync } = await import("node:child_process");
+    const convert = () => execFileSync("sh", ["-c", "kill -INT $PPID $$"]);
+    await queue.job("convert", convert, { maxAttempts: 1 }).enqueue();
+    await queue.startWorker();`);
+    assert.equal((await running.ended)[0], "SIGINT");
+    const queue = await Queue.open(path);
+    const [{ state, attempts }] = await queue.list();
+    await queue.close();
+    assert.deepEqual([state, attempts], ["enqueued", 0]);
+  },
+);
 
 test("200 exits with a live worker neither hang nor crash", async (t) => {
   const { start, folder } = project(t);

@@ -79,3 +79,23 @@ withQueue("a step beside a sleep is recorded before the job is parked", async (q
   await queue.advance(60_000);
   assert.deepEqual([(await handle.info()).output, uploads], [["uploaded", null], 1]);
 });
+
+withQueue("an attempt ends only after its steps, and its context can be used later", async (queue) => {
+  let [charges, kept] = [0];
+  const charge = (ctx) =>
+    ctx.step("charge", async () => {
+      charges += 1;
+      for (let page = 0; page < 5; page++) await ctx.checkpoint(page);
+    });
+  const failing = (ctx) => Promise.all([charge(ctx), ctx.step("mail", () => assert.fail())]);
+  await queue.job("failing", failing, { maxAttempts: 2 }).enqueue();
+  const child = queue.job("child", () => {});
+  const forgetful = await queue
+    .job("forgetful", (ctx) => void (kept = ctx).call("child", child.work()))
+    .enqueue();
+  await queue.advance(DAY);
+  assert.deepEqual([charges, await queue.count({ kind: "child", state: "succeeded" })], [1, 1]);
+  kept.progress(1);
+  kept.log("late");
+  assert.equal(kept.id, forgetful.id);
+});

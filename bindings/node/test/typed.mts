@@ -20,3 +20,7 @@ await measure.enqueue({ path: 1 });
 export const wrong: number = await (await queue.enqueue(chain)).result();
 // @ts-expect-error A step of a chain is single jobs.
 chain.andThen(chain);
+
+measure.work({ path: "a" }).andThen(...["a", "b"].map((path) => describe.work({ path })));
+const [measured, described] = await queue.enqueueAll([measure.work(), describe.work()]);
+export const both: [number, string] = [await measured.result(), await described.result()];

@@ -37,7 +37,7 @@ def test_a_wrong_call_or_option_is_named_and_stores_nothing(queue):
         (lambda: resize.enqueue("wide"), "invalid width: Input should be a valid integer"),
         (lambda: resize.options(retries=3), "unknown field `retries`"),
         (lambda: resize.options(tags="images"), "invalid tags"),
-        (lambda: resize.options(delay=-1), "invalid delay: -1 seconds is negative"),
+        (lambda: resize.options(delay=-1), "invalid delay: it is negative"),
         (lambda: resize.options(max_attempts=0).enqueue(1), "max_attempts"),
         (lambda: queue.enqueue(resize), r"as `job.work\(...\)` gives"),
         (lambda: queue.job("resize")(resize.function), "already"),

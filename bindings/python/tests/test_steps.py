@@ -118,3 +118,20 @@ def test_a_step_without_its_await_fails_the_job(queue):
     handle = order.enqueue()
     queue.drain()
     assert handle.info().error == "the handler has called `ctx.wait_for` without `await`"
+
+
+def test_a_step_beside_one_that_fails_is_done_once(queue):
+    done = []
+
+    @queue.job("both", max_attempts=2)
+    async def both(ctx):
+        async def charge():
+            done.append("charge")
+            for page in range(5):
+                await ctx.checkpoint(page)
+
+        await asyncio.gather(ctx.step("charge", charge), ctx.step("mail", lambda: 1 / 0))
+
+    both.enqueue()
+    queue.advance(timedelta(days=1))
+    assert done == ["charge"]

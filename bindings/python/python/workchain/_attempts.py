@@ -41,8 +41,8 @@ async def run_async(handler: Handler, attempt: Object) -> None:
     import asyncio
 
     async def outcome() -> tuple[object, BaseException | None]:
+        context = AsyncContext(attempt, handler.kind)
         try:
-            context = AsyncContext(attempt, handler.kind)
             output = handler.function(context, **_arguments(handler, attempt))
             output = await output if inspect.isawaitable(output) else output
             if context._unawaited:
@@ -51,6 +51,9 @@ async def run_async(handler: Handler, attempt: Object) -> None:
         except KeyboardInterrupt:
             raise
         except BaseException as error:
+            # A step that is running beside the one that has failed would otherwise be done again.
+            while isinstance(error, Exception) and context._running_steps:
+                await asyncio.wait(context._running_steps)
             return None, error
 
     task, stopped = asyncio.create_task(outcome()), request(attempt, "stopped").start()
