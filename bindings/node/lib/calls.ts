@@ -58,12 +58,17 @@ export class Request {
     return replyOf(reply);
   }
 
-  /** The signal gives up the wait. */
-  async start(signal?: AbortSignal): Promise<Reply> {
+  /** The signal gives up the wait. An object that the call makes is put in `made` at once, before this resolves. */
+  async start(signal?: AbortSignal, made?: Set<LibraryObject>): Promise<Reply> {
     signal?.throwIfAborted();
     const pending = this.target.start(this.text, this.others);
     const number = ++lastNumber;
-    const first = pending.poll(woken, number);
+    const poll = () => {
+      const reply = pending.poll(woken, number);
+      if (reply?.[0] === null && reply[2]) made?.add(reply[2]);
+      return reply;
+    };
+    const first = poll();
     if (first) return replyOf(first);
     const reply = new Promise<NativeReply>((resolve, reject) => {
       const end = () => {
@@ -77,7 +82,7 @@ export class Request {
         reject(signal?.reason);
       };
       polls.set(number, () => {
-        const reply = pending.poll(woken, number);
+        const reply = poll();
         if (!reply) return;
         end();
         resolve(reply);

@@ -63,9 +63,8 @@ export class Worker {
 
   async #serve(handlers: Handlers): Promise<void> {
     const next = new Request(this.#native, "next");
-    for (let reply; (reply = await next.start()).made;) {
+    for (let reply; (reply = await next.start(undefined, this.#attempts)).made;) {
       const [attempt, kind] = [reply.object, reply.value<string>()];
-      this.#attempts.add(attempt);
       const handler = handlers.get(kind) as Handler<never, unknown>;
       void run(handler, kind, attempt).then(() => this.#attempts.delete(attempt));
     }
