@@ -8,12 +8,11 @@ import { mkdtempSync, rmSync } from "node:fs";
 
 const [ROUNDS, AT_ONCE] = [3, 32];
 const COUNTS = {
-  "enqueue, one caller": 1000,
-  [`enqueue, ${AT_ONCE} callers`]: 1600,
-  drain: 2000,
-  steps: 1000,
+  "enqueue, one caller": 5000,
+  [`enqueue, ${AT_ONCE} callers`]: 16000,
+  drain: 10000,
+  steps: 5000,
 };
-const JOBS = Object.keys(COUNTS).slice(0, 3);
 
 async function workchain(path, isSynced, handle) {
   const { Queue } = await import("workchain");
@@ -47,14 +46,13 @@ async function plainjob(path, isSynced, handle) {
   };
 }
 
-async function liteque(path, isSynced, handle) {
-  const { buildDBClient, Runner, SqliteQueue } = await import("liteque");
+// The worker of liteque 0.8.0 throws with the better-sqlite3 that it installs, so only its enqueue is timed.
+async function liteque(path, isSynced) {
+  const { buildDBClient, SqliteQueue } = await import("liteque");
   const client = buildDBClient(path, { runMigrations: true, walEnabled: true });
   const queue = new SqliteQueue("jobs", client, { defaultJobArgs: { numRetries: 0 }, keepFailedJobs: false });
-  const options = { concurrency: AT_ONCE, pollIntervalMs: 10, timeoutSecs: 60 };
   return {
     enqueue: (number) => queue.enqueue({ number }),
-    startWorker: () => void new Runner(queue, { run: async () => handle() }, options).run(),
     synchronous: synchronousOf(client.session.client, isSynced),
   };
 }
@@ -84,7 +82,7 @@ async function measure(name, test, folder) {
   began = performance.now();
   if (test === "drain") await Promise.all([queue.startWorker(), drained]);
   else if (test === "steps") await queue.runSteps(count);
-  else if (test === JOBS[0]) await enqueue(count);
+  else if (test === "enqueue, one caller") await enqueue(count);
   else await Promise.all(Array.from({ length: AT_ONCE }, () => enqueue(count / AT_ONCE)));
   return { rate: (count * 1000) / (performance.now() - began), synchronous: queue.synchronous };
 }
@@ -96,7 +94,7 @@ if (process.argv.length > 2) {
 const results = {};
 for (let round = 0; round < ROUNDS; round++) {
   for (const [name, [open]] of Object.entries(CONTENDERS)) {
-    for (const test of open === workchain ? Object.keys(COUNTS) : JOBS) {
+    for (const test of Object.keys(COUNTS).slice(0, { workchain: 4, plainjob: 3, liteque: 2 }[open.name])) {
       const folder = mkdtempSync("./queue-");
       const { rate, synchronous } = JSON.parse(
         execFileSync(process.execPath, [process.argv[1], name, test, folder]),

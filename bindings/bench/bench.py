@@ -21,7 +21,7 @@ from typing import Any
 
 ROUNDS = 3
 AT_ONCE = 32
-COUNTS = {"enqueue, one caller": 1000, f"enqueue, {AT_ONCE} threads": 1600, "drain": 2000, "steps": 500}
+COUNTS = {"enqueue, one caller": 5000, f"enqueue, {AT_ONCE} threads": 16000, "drain": 10000, "steps": 1000}
 
 
 @dataclass

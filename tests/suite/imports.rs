@@ -31,7 +31,9 @@ fn imports_in(folder: &Path) -> Imports {
     let mut named = BTreeMap::new();
     for path in entries(folder) {
         let names = if path.is_dir() {
-            entries(&path).flat_map(|file| names_after("crate::store::", &code_of(&file))).collect()
+            let all = walkdir::WalkDir::new(&path).into_iter().map(|it| it.unwrap().into_path());
+            let files = all.filter(|path| path.is_file());
+            files.flat_map(|file| names_after("crate::store::", &code_of(&file))).collect()
         } else {
             names_after("super::", &code_of(&path))
         };
