@@ -4,6 +4,7 @@
 //! closes is kept and used again, until nobody has a lock on the file.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::ffi::{CStr, c_int, c_short};
 use std::os::fd::{AsRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::sync::{Mutex, MutexGuard};
@@ -68,7 +69,7 @@ impl Descriptors {
             return Ok(inner.into_raw_fd());
         }
         let id = id_of(&status);
-        if !self.files.contains_key(&id) {
+        if let Entry::Vacant(entry) = self.files.entry(id) {
             let open = |access| fs::open(path, access | OFlags::CLOEXEC, Mode::empty());
             let for_locks = match open(OFlags::RDWR).or_else(|_| open(access)) {
                 Ok(opened) if id_of(&fs::fstat(&opened)?) == id => opened,
@@ -76,7 +77,7 @@ impl Descriptors {
                 Ok(_) | Err(Errno::NOENT) => return Err(Errno::INTR),
                 Err(error) => return Err(error),
             };
-            self.files.insert(id, File { idle: Vec::new(), for_locks, users: 0 });
+            entry.insert(File { idle: Vec::new(), for_locks, users: 0 });
         }
         Ok(self.hand_out(id, Descriptor { inner, access }))
     }
