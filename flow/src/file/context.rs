@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::PathBuf;
 
+use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use workchain::{RunId, WorkId};
@@ -97,6 +98,14 @@ pub(crate) struct Settings {
     /// For a run that has no definition, such as one of only some tasks: it was planned from the deployed workflow.
     #[serde(skip_serializing_if = "is_default")]
     pub is_deployed: bool,
+}
+
+impl Settings {
+    /// The zone of its dates, which is this machine's unless it names one that is known here.
+    pub(crate) fn time_zone(&self) -> TimeZone {
+        let named = self.zone.as_deref().and_then(|zone| TimeZone::get(zone).ok());
+        named.unwrap_or_else(TimeZone::system)
+    }
 }
 
 /// What nested tasks get from the task that contains them.

@@ -48,11 +48,7 @@ impl Workflow {
 
     /// The time zone of its dates.
     pub fn zone(&self) -> TimeZone {
-        self.settings
-            .zone
-            .as_deref()
-            .and_then(|zone| TimeZone::get(zone).ok())
-            .unwrap_or_else(TimeZone::system)
+        self.settings.time_zone()
     }
 
     /// Its tasks, each after those that it needs.

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use jiff::tz::TimeZone;
 use serde::Serialize;
 use serde_json::Value;
 use serde_json::value::to_raw_value;
@@ -98,9 +97,8 @@ impl Operations {
         let stored = serde_json::from_value::<RunContext>(self.queue.params(run.id()).await?);
         let run_context = &stored.unwrap_or_default();
         let settings = &run_context.settings;
-        let zone = settings.zone.as_deref().and_then(|zone| TimeZone::get(zone).ok());
         let time = Timestamp::try_from(time_of(run)).unwrap_or_default();
-        let base = &time.to_zoned_datetime(zone.unwrap_or_else(TimeZone::system));
+        let base = &time.to_zoned_datetime(settings.time_zone());
         let built_in = &|name: &str| {
             built_in_of_run(name, settings, base, "").filter(|_| !name.starts_with("system.task."))
         };

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
 use serde::Serialize;
 use workchain::State;
@@ -140,14 +139,8 @@ impl<'a> Walk<'a> {
             }
         }
         let now = plan.queue.as_ref().map_or_else(std::time::SystemTime::now, |queue| queue.now());
-        let zone = settings.zone.as_deref().and_then(|zone| TimeZone::get(zone).ok());
         let time = Timestamp::try_from(plan.at.unwrap_or(now)).unwrap_or_default();
-        Ok(Self {
-            plan,
-            base: time.to_zoned_datetime(zone.unwrap_or_else(TimeZone::system)),
-            records,
-            previews,
-        })
+        Ok(Self { plan, base: time.to_zoned_datetime(settings.time_zone()), records, previews })
     }
 
     /// `after` is a task outside the body that runs before it.

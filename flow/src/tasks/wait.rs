@@ -4,7 +4,6 @@
 use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
-use jiff::tz::TimeZone;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use workchain::{Context, Failure, Filter, Listing, RunInfo, RunListing, State, Verdict};
@@ -327,9 +326,8 @@ async fn stands_for_slot(task: &Task, run: &RunInfo) -> bool {
         return true;
     }
     let Ok(run_context) = task.queue().params::<RunContext>(run.id()).await else { return true };
-    let zone = run_context.settings.zone.as_deref().and_then(|zone| TimeZone::get(zone).ok());
     let Ok(time) = Timestamp::try_from(time_of(run)) else { return true };
-    let base = time.to_zoned_datetime(zone.unwrap_or_else(TimeZone::system));
+    let base = time.to_zoned_datetime(run_context.settings.time_zone());
     let (nothing, no_params) = (Values::new(), Default::default());
     let mut defaults =
         Resolver::new(&base, &nothing, [&no_params, &run_context.settings.params], &|_| None);

@@ -1,14 +1,14 @@
 //! Saving a workflow's list of schedules. Each is named after its place, which an edit of the list can change.
 
-use workchain::{Batch, Queue, Schedule};
+use workchain::{Batch, Schedule, ScheduleInfo};
 
 use crate::load::schedule_name;
 use crate::{Mistake, Result};
 
 /// Has the batch put the `new` schedules, each with its id, in place of those with the `old` ids. There are no old ids
 /// if the workflow has never had more than one schedule. One that was disabled stays so, wherever it has moved.
-pub(super) async fn save<'a>(
-    queue: &Queue,
+pub(super) fn save<'a>(
+    saved: &[ScheduleInfo],
     batch: &mut Batch,
     (former_name, name): (&str, &str),
     old: Option<&[String]>,
@@ -16,7 +16,6 @@ pub(super) async fn save<'a>(
 ) -> Result<()> {
     let (ids, schedules): (Vec<_>, Vec<_>) = new.unzip();
     let (origins, dropped) = origins(old.unwrap_or_default(), &ids);
-    let saved = queue.schedules().await?;
     let is_disabled = |place: usize| {
         let name = schedule_name(former_name, place);
         saved.iter().any(|it| it.name() == name && it.is_disabled_itself())

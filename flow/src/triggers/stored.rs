@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use workchain::{Batch, Queue, RunInfo};
+use workchain::{Batch, Queue, RunInfo, ScheduleInfo};
 
 use crate::file::TriggerOptions;
 use crate::load::schedule_name;
@@ -60,10 +60,11 @@ impl Starters {
     ) -> Result<()> {
         let (name, schedules) = (workflow.name(), workflow.schedules()?);
         let (count, stored) = (schedules.len(), Self::of(queue, former_name).await?);
-        refuse_clash(queue, name, count).await?;
+        let saved = queue.schedules().await?;
+        refuse_clash(queue, &saved, name, count).await?;
         let (old, new) = (stored.as_ref().map(|it| &*it.schedules), workflow.schedule_ids());
         let names = (former_name, name);
-        super::schedules::save(queue, batch, names, old, new.iter().zip(schedules)).await?;
+        super::schedules::save(&saved, batch, names, old, new.iter().zip(schedules))?;
         if stored.is_none() && count < 2 && workflow.triggers == TriggerOptions::default() {
             return Ok(());
         }
@@ -103,7 +104,12 @@ impl Starters {
 }
 
 /// Refuses a workflow whose schedule would have the name of another workflow's, or replace one that is no workflow's.
-async fn refuse_clash(queue: &Queue, name: &str, schedules: usize) -> Result<()> {
+async fn refuse_clash(
+    queue: &Queue,
+    saved: &[ScheduleInfo],
+    name: &str,
+    schedules: usize,
+) -> Result<()> {
     let clash = |name: &str| {
         Mistake::new(format!("`{name}` would be both a workflow and a schedule of another"))
             .help("rename one")
@@ -114,7 +120,6 @@ async fn refuse_clash(queue: &Queue, name: &str, schedules: usize) -> Result<()>
         }
     }
     let is_its_own = |other: &str| (0..schedules.max(1)).any(|it| schedule_name(name, it) == other);
-    let saved = queue.schedules().await?;
     if let Some(other) = saved.iter().find(|it| it.definition().is_none() && is_its_own(it.name()))
     {
         let reason = format!("`{}` is the schedule of a command or of a program", other.name());

@@ -17,7 +17,7 @@ pub(in crate::run) async fn run_unless_up_to_date(
     let names = (task.name(), context.kind());
     let files =
         task.with_scope(|scope| FileTask::of(scope, names, entry, own_paths.clone(), Some(queue)))?;
-    let (files, name) = (Arc::new(files.clone()), files.record);
+    let (name, files) = (files.record.clone(), Arc::new(files));
     // A record that cannot be read, as from a later version, only means that the task runs.
     let stored = queue.record::<serde_json::Value>(&name).await?;
     let earlier = stored.as_ref().and_then(|it| serde::Deserialize::deserialize(it).ok());
