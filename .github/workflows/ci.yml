@@ -37,6 +37,34 @@ jobs:
       # These need Python and PowerShell, which the hosted machines have.
       - run: cargo test --locked --test everywhere -- --ignored
 
+  # The program for each system. Each runs a command there, and is kept.
+  program:
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - { system: linux-x86_64, os: ubuntu-24.04 }
+          - { system: linux-aarch64, os: ubuntu-24.04-arm }
+          - { system: macos-aarch64, os: macos-latest }
+          - { system: windows-x86_64, os: windows-latest }
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 60
+    defaults:
+      run:
+        shell: bash
+    steps:
+      - uses: actions/checkout@v5
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
+      - run: cargo install --locked --path cli --no-track --root workchain
+      - run: workchain/bin/workchain --db try.db add -- git --version && workchain/bin/workchain --db try.db worker --until-idle
+      - run: cp LICENSE-* README.md CHANGELOG.md workchain && .ci/notices cli > workchain/LICENSE-DEPENDENCIES
+      # An artifact does not keep the permissions of its files, but an archive does.
+      - run: tar -czf workchain-${{ matrix.system }}.tar.gz workchain
+      - uses: actions/upload-artifact@v4
+        with:
+          name: program-${{ matrix.system }}
+          path: workchain-${{ matrix.system }}.tar.gz
+
   # A wheel and a tarball for each system. Each is tested there, and kept.
   packages:
     strategy:
@@ -57,6 +85,7 @@ jobs:
         with:
           node-version: 20
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
+      - run: for folder in bindings/python bindings/node; do .ci/notices "$folder" > "$folder/LICENSE-DEPENDENCIES"; done
       - run: pip install maturin pytest && maturin build --release --out dist && pip install dist/*.whl && pytest
         working-directory: bindings/python
       - run: npm ci && npm pack && npm test
