@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use super::check::check;
 use super::handle::off_thread;
-use super::{Config, Engine, wake_up};
+use super::wake_up_registration::registered_at;
+use super::{Config, Engine};
 use crate::store::{Database, Draft, Durability, Location, StoreOptions, Target};
 use crate::{Error, Result};
 
@@ -25,11 +26,10 @@ pub(crate) async fn restore(backup: &Path, to: &Path, config: Config) -> Result<
             let (path, config) = (to.clone(), Config { store_options: options.clone(), ..config });
             let replaced = off_thread(move || {
                 let target = Target::at(&to, &backup, &options)?;
-                let (draft, has_wake_up) = checked_draft(&backup, target.folder(), &options)?;
-                Ok((target.replace_with(&draft)?, has_wake_up))
+                target.replace_with(&checked_draft(&backup, target.folder(), &options)?)
             });
-            let (kept, has_wake_up) = replaced.await?;
-            if has_wake_up && let Err(error) = renew_wake_up(path, config).await {
+            let kept = replaced.await?;
+            if let Err(error) = keep_wake_up(path, config).await {
                 tracing::error!(%error, "could not set the timer of the restored queue's wake-up");
             }
             Ok(kept)
@@ -38,7 +38,7 @@ pub(crate) async fn restore(backup: &Path, to: &Path, config: Config) -> Result<
         Location::Server(_) => {
             let config = Config { store_options: options.clone(), ..config };
             let draft = off_thread(move || checked_draft(&backup, &std::env::temp_dir(), &options));
-            let (draft, _) = draft.await?;
+            let draft = draft.await?;
             let copy = Engine::open(Location::File(draft.path().to_owned()), config).await?;
             copy.move_to(to).await.map(|()| None).map_err(|error| match error {
                 Error::Invalid { what: "move", reason } => Error::invalid(
@@ -51,22 +51,23 @@ pub(crate) async fn restore(backup: &Path, to: &Path, config: Config) -> Result<
     }
 }
 
-/// The system's timer was set for the jobs of the queue that has been replaced.
-async fn renew_wake_up(path: PathBuf, config: Config) -> Result<()> {
-    let restored = Engine::open(Location::File(path), config).await?;
-    restored.renew_wake_up().await?;
+/// The wake-up belongs to the queue's path. The backup may not know of it, and the system's timer was set for the
+/// jobs of the queue that has been replaced.
+async fn keep_wake_up(path: PathBuf, config: Config) -> Result<()> {
+    let Some(record) = off_thread(move || Ok(registered_at(&path))).await? else { return Ok(()) };
+    let restored = Engine::open(Location::File(record.path.clone()), config).await?;
+    restored.adopt_wake_up(record).await?;
     restored.close().await
 }
 
-/// Also gives whether it has a wake-up. A fault of the backup must not read as one of the queue that it was to replace.
-fn checked_draft(backup: &Path, folder: &Path, options: &StoreOptions) -> Result<(Draft, bool)> {
+/// A fault of the backup must not read as one of the queue that it was to replace.
+fn checked_draft(backup: &Path, folder: &Path, options: &StoreOptions) -> Result<Draft> {
     let checked = Draft::of(backup, folder, options.encryption_key.as_ref()).and_then(|draft| {
         let (copy, mut writer) = Database::open(&Location::File(draft.path().to_owned()), options)?;
         copy.read(check)?;
-        let has_wake_up = copy.read(|store| wake_up::stored(store))?.is_some();
         // This fails for what is left of a queue that was moved, which can only be read.
         writer.begin(false)?;
-        Ok((draft, has_wake_up))
+        Ok(draft)
     });
     let refuse = |fault: String| Error::invalid("backup", format!("{} {fault}", backup.display()));
     checked.map_err(|error| match error {

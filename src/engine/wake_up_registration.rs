@@ -1,16 +1,27 @@
 //! Registering and removing a queue's wake-up, and what the woken program asks.
 
+use std::path::Path;
+
 use super::Engine;
 use super::handle::off_thread;
 use super::wake_up::{self, Occasion, WakeUpRecord};
+use crate::host::paths;
+use crate::host::service::Entry;
 use crate::model::{Condition, WorkFilter};
 use crate::service::{Service, failure};
 use crate::{Error, Result};
 
-/// The FNV-1a hash of the queue's path. So the number in a restored backup still fits a service that was registered anew.
+/// The FNV-1a hash of the queue's path. So the service can be found when the queue's file has been replaced.
 fn owner_at(path: &str) -> u64 {
     let mix = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
     path.bytes().fold(0xcbf2_9ce4_8422_2325, mix)
+}
+
+/// The wake-up that the system has for the queue at this path, whatever the file there holds.
+pub(super) fn registered_at(path: &Path) -> Option<WakeUpRecord> {
+    let path = paths::canonicalize(path).ok()?;
+    let owner = owner_at(path.to_str()?);
+    Some(WakeUpRecord { entry: Entry::of_owner(owner)?, owner, path, at: None, left_over: 0 })
 }
 
 impl Engine {
@@ -69,9 +80,14 @@ impl Engine {
         removed.await?
     }
 
-    pub(super) async fn renew_wake_up(&self) -> Result<()> {
+    /// Stores a wake-up that the system has already, and sets its timer for this queue's jobs.
+    pub(super) async fn adopt_wake_up(&self, record: WakeUpRecord) -> Result<()> {
         let coordination = self.coordination().clone();
-        self.write(0, move |txn| txn.renew_wake_up_timer(&coordination)).await
+        self.write(0, move |txn| {
+            txn.save_wake_up(Some(record.clone()))?;
+            txn.renew_wake_up_timer(&coordination)
+        })
+        .await
     }
 
     /// Whether a live worker takes all that one with this filter and these conditions would. If so, this sets the

@@ -17,6 +17,9 @@ impl Queue {
     /// kept in a new folder beside it, such as `jobs.db-replaced-1`. The call returns that folder, or `None` if there
     /// was nothing to keep.
     ///
+    /// The queue keeps the [wake-up](Self::register_wake_up) that this user has registered for its path, and the
+    /// system's timer is set for the restored jobs.
+    ///
     /// With a `postgres://` URL, the schema must hold no queue yet, as for [`move_to`](Self::move_to).
     ///
     /// ```

@@ -292,6 +292,33 @@ async fn a_restored_backup_gets_its_timer_from_a_service_that_was_registered_ane
 }
 
 #[tokio::test]
+async fn a_restore_keeps_the_wake_up_whatever_the_backup_and_the_old_file_hold() {
+    let Some(home) = Home::in_own_process() else { return };
+    let (path, other) =
+        (home.0.join("jobs.db"), Queue::open(home.0.join("other.db")).await.unwrap());
+    other.enqueue(after(hours(1))).await.unwrap();
+    other.backup(home.0.join("without.db")).await.unwrap();
+    other.register_wake_up(Service::new("other").manager(ServiceManager::Systemd)).await.unwrap();
+    other.backup(home.0.join("with-another.db")).await.unwrap();
+    home.registered().await.close().await.unwrap();
+
+    let mishaps: [fn(&Path); 3] =
+        [|_| (), |path| fs::write(path, "damaged").unwrap(), |path| fs::remove_file(path).unwrap()];
+    for backup in ["without.db", "with-another.db"] {
+        for mishap in mishaps {
+            mishap(&path);
+            Queue::restore(home.0.join(backup), &path).await.unwrap();
+            assert_eq!(home.set_in(), Some(60), "{backup}");
+            let queue = home.open().await;
+            assert_eq!(queue.wake_up().await.unwrap().unwrap().name(), "app");
+            queue.enqueue(job("now")).await.unwrap();
+            assert_eq!(home.set_in(), Some(0));
+            queue.close().await.unwrap();
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_refused_registration_leaves_the_service_that_had_the_name() {
     let Some(home) = Home::in_own_process() else { return };
     for manager in [ServiceManager::Systemd, ServiceManager::Launchd, ServiceManager::TaskScheduler]

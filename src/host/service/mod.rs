@@ -93,6 +93,25 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
+    /// This user's entry whose timer belongs to `owner`. Of several, it is the one that was written last.
+    pub(crate) fn of_owner(owner: u64) -> Option<Self> {
+        use ServiceManager::{Launchd, Systemd, TaskScheduler};
+
+        let all = [Systemd, Launchd, TaskScheduler].into_iter().filter_map(Self::all_of).flatten();
+        all.filter(|entry| entry.belongs_to(owner))
+            .max_by_key(|entry| entry.file().and_then(|file| file.metadata()?.modified()).ok())
+    }
+
+    /// A manager keeps its entries in one folder, each in a file that is named after it.
+    fn all_of(manager: ServiceManager) -> Option<impl Iterator<Item = Self>> {
+        let example = Self { manager, name: "any".into() }.file().ok()?;
+        let files = example.parent()?.read_dir().ok()?.flatten().map(|file| file.path());
+        let files = files.filter(move |file| file.extension() == example.extension());
+        Some(files.filter_map(move |file| {
+            Some(Self { manager, name: file.file_stem()?.to_str()?.into() })
+        }))
+    }
+
     /// The name becomes part of paths and commands. It is checked at each use, since it is read from the queue too.
     fn manager(&self) -> io::Result<&'static dyn Manager> {
         let is_plain = |it: char| it.is_ascii_alphanumeric() || "-_.".contains(it);
