@@ -28,6 +28,19 @@ impl Txn<'_> {
         );
         bounds::check(what, count as usize, bounds::STORED_SIGNALS, "signals")?;
         signal.key.iter().try_for_each(|key| self.store.add_signal_key(row.id, key))?;
+        // A sleep whose time has passed while no worker ran has won any race with this signal.
+        let now = self.now;
+        let has_won = |step: &PendingStep| {
+            step.is_blocking
+                && step.until.is_some_and(|until| until <= now)
+                && !step.signals.contains(&signal.name)
+        };
+        if row.phase == Phase::Parked
+            && row.options.signal.is_none()
+            && row.graph_state.pending.iter().any(has_won)
+        {
+            self.resume_if_possible(&mut row, has_won)?;
+        }
         if let Some(early) =
             self.deliver(&mut row, StoredSignal { name, number, sent_at: self.now, payload })?
         {

@@ -138,6 +138,8 @@ impl Txn<'_> {
         row: &mut WorkRow,
         may_have_ended: impl Fn(&PendingStep) -> bool,
     ) -> Result<()> {
+        // Steps whose times have passed unseen end in the order of those times, so that the earliest wins a race.
+        row.graph_state.pending.sort_by_key(|it| it.until.filter(|&until| until <= self.now));
         let (mut place, mut last_ended) = (0, None);
         while let Some(pending) = row.graph_state.pending.get(place) {
             let is_wanted = pending.is_blocking && may_have_ended(pending);

@@ -1,9 +1,10 @@
 //! What one attempt knows of its steps, and when it is to park.
 //!
-//! A sleep, a wait or a call that cannot end yet is *blocked*. In an async handler it then stays pending,
-//! and the handler is dropped once none of its steps is at work. In any other it returns
-//! [`Error::Parked`], and so does every later step. Either way the attempt ends as parked, whatever the
-//! handler returns.
+//! A sleep, a wait or a call that cannot end yet is *blocked*. In async code it then stays pending until
+//! none of the attempt's steps is at work, which a step is until its write has been answered. Then the
+//! runner drops the handler. Where there is no runner, as in a pulled job, the blocked steps return
+//! [`Error::Parked`], and so does every later step. In blocking code they do that at once. Either way the
+//! attempt ends as parked, whatever the handler returns.
 //!
 //! Steps that run side by side give their results in the order of their records, so that a race between
 //! them has the same winner in each replay. A step whose turn has not come only yields, and does not
@@ -30,6 +31,8 @@ pub(crate) struct Journal {
     pub(crate) recorded: OnceCell<Arc<Recorded>>,
     state: Mutex<State>,
     ended: Notify,
+    /// Where there is no runner, it tells the blocked steps that the attempt may be able to park, or has ended.
+    may_park: Notify,
 }
 
 #[derive(Debug, Default)]
@@ -123,9 +126,12 @@ impl Journal {
         state.changes += 1;
         let may_park =
             state.interruption.is_some() || (state.at_work == 0 && !state.blocked.is_empty());
-        let runner = state.runner.take_if(|_| may_park);
+        let (runner, has_runner) = (state.runner.take_if(|_| may_park), state.has_runner);
         drop(state);
         runner.into_iter().for_each(Waker::wake);
+        if may_park && !has_runner {
+            self.may_park.notify_waiters();
+        }
     }
 
     pub(super) fn begin(&self, name: &str) -> Result<AtWork<'_>> {
@@ -180,18 +186,10 @@ impl Journal {
         // The steps beside it begin meanwhile.
         yield_once().await;
         let mut state = self.state();
-        state.has_raced |= state.at_work > 1;
+        state.has_raced |= state.at_work + state.blocked.len() > 1;
         let reason = "a sleep or a wait for a signal cannot run beside another step here. Await them \
                       one after the other, or give the wait a timeout in place of a race";
         if state.has_raced { Err(Error::in_step(name, reason)) } else { Ok(()) }
-    }
-
-    /// Where no runner parks the job, the first step that is blocked does. So a call lets the steps beside it
-    /// go on first, or their child jobs would not be enqueued until its own had finished.
-    pub(super) async fn let_others_go_on(&self) {
-        if !self.state().has_runner {
-            yield_once().await;
-        }
     }
 
     /// A step whose code has failed can be tried again under its name.
@@ -214,8 +212,8 @@ impl Journal {
         *added = (added.0 + 1, added.1 + step.weight());
     }
 
-    /// For a step that cannot end yet. With `may_stay_pending`, it gives its error only if the attempt
-    /// has ended, to a task that has outlived the handler.
+    /// For a step that cannot end yet. With `may_stay_pending` and a runner, it gives its error only if the
+    /// attempt has ended, to a task that has outlived the handler.
     pub(super) async fn block(
         &self,
         name: &str,
@@ -223,20 +221,47 @@ impl Journal {
         may_stay_pending: bool,
     ) -> Error {
         let ended = self.ended.notified();
-        let mut stays_pending = false;
+        let (mut stays_pending, mut has_runner) = (false, false);
         self.change(|state| {
             state.blocked.push(name.to_owned());
-            stays_pending = may_stay_pending && state.has_runner && !state.has_ended;
+            (stays_pending, has_runner) = (may_stay_pending && !state.has_ended, state.has_runner);
             if !stays_pending {
                 state.interruption.get_or_insert(Interruption::Parked);
             }
         });
         let _blocked = Blocked(self, name);
         drop(at_work);
-        if stays_pending {
+        if stays_pending && has_runner {
             ended.await;
+        } else if stays_pending {
+            self.park_after_other_steps().await;
         }
         Error::Parked
+    }
+
+    /// Does for a blocked step what a runner would. Its error may make the handler drop the steps beside it,
+    /// so it waits until each of those has been recorded or is blocked too.
+    async fn park_after_other_steps(&self) {
+        let mut quiet_at = None;
+        loop {
+            let may_park = self.may_park.notified();
+            {
+                let mut state = self.state();
+                if state.has_ended || state.interruption.is_some() {
+                    return;
+                }
+                if quiet_at == Some(state.changes) {
+                    state.interruption = Some(Interruption::Parked);
+                    return;
+                }
+                quiet_at = (state.at_work == 0).then_some(state.changes);
+            }
+            match quiet_at {
+                // A step is not known before its first poll, so the handler gets one more.
+                Some(_) => yield_once().await,
+                None => may_park.await,
+            }
+        }
     }
 
     /// Ends the attempt as the death of its process would.
@@ -288,6 +313,7 @@ impl Journal {
         drop(state);
         if has_waiters {
             self.ended.notify_waiters();
+            self.may_park.notify_waiters();
         }
         outcome
     }

@@ -320,16 +320,8 @@ impl Context {
             (self.info().attempt_id, request.children.as_ref().map_or(0, Plan::weight));
         let ended = match self.engine() {
             Some(engine) => {
-                let is_async_call = is_async && request.children.is_some();
-                if is_async_call {
-                    self.journal().let_others_go_on().await;
-                }
                 let write = engine.write(weight, move |txn| txn.try_step(attempt_id, &request));
-                let ended = self.journal().write_in_order(write).await?;
-                if is_async_call && ended.is_none() {
-                    self.journal().let_others_go_on().await;
-                }
-                ended
+                self.journal().write_in_order(write).await?
             }
             // Time passes at once for a handler that is called alone.
             None => request.until.map(|_| {

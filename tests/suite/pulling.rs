@@ -94,3 +94,48 @@ async fn a_wait_beside_another_step_fails_pulled_work() {
     assert_says(signal, "beside another step");
     assert_says(limit, "beside another step");
 }
+
+#[tokio::test]
+async fn a_pulled_job_parks_only_once_the_step_beside_its_call_is_recorded() {
+    let queue = temporary().await;
+    let worker = queue.worker().pull("kind").start().await.unwrap();
+    let id = queue.enqueue(Work::named("kind")).await.unwrap().work();
+    let work = next(&worker).await;
+    let ctx = work.context();
+    let call = async { Ok::<_, Failure>(ctx.call_work::<()>("call", Work::named("child")).await?) };
+    // Each page is a commit, so the call has its answer long before the last.
+    let upload = ctx.step("upload", async || {
+        for page in 0..20 {
+            ctx.checkpoint(&page).await?;
+        }
+        Ok(())
+    });
+    let both = tokio::try_join!(call, upload);
+    work.finish(both);
+    until(&queue, id, is(State::Blocked)).await;
+    let steps = queue.steps(id, 0, 10).await.unwrap();
+    assert_eq!(Vec::from_iter(steps.iter().map(StepInfo::name)), ["upload"]);
+}
+
+#[tokio::test]
+async fn a_pulled_job_goes_on_when_any_of_its_concurrent_calls_ends() {
+    let queue = temporary().await;
+    let worker = queue.worker().pull("kind").start().await.unwrap();
+    let id = queue.enqueue(Work::named("kind")).await.unwrap().work();
+    for last in [11, 10, 9] {
+        let work = next(&worker).await;
+        let calls = (0..=last).map(|number| {
+            work.context()
+                .call_work::<()>(format!("call-{number}"), Work::named(format!("child-{number}")))
+        });
+        let all = futures_util::future::try_join_all(calls).await;
+        work.finish(all.map_err(Failure::from));
+        until(&queue, id, is(State::Blocked)).await;
+        let child = queue.worker().pull(format!("child-{last}")).start().await.unwrap();
+        next(&child).await.finish(Ok(()));
+        child.shutdown().await.unwrap();
+    }
+    let _resumed = next(&worker).await;
+    let steps = queue.steps(id, 0, 10).await.unwrap();
+    assert_eq!(Vec::from_iter(steps.iter().map(StepInfo::name)), ["call-11", "call-10", "call-9"]);
+}

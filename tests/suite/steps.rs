@@ -415,3 +415,25 @@ async fn a_race_after_one_whose_loser_was_dropped_has_the_same_winner_in_each_re
     assert_eq!(step_names(&rig, "A").await, "a b c d");
     assert_eq!(output(&rig, "A").await, json!(["a", "c"]));
 }
+
+#[tokio::test]
+async fn the_earliest_wait_wins_a_race_even_while_no_worker_runs() {
+    for (signal_after, winner) in [(mins(30), "signal"), (hours(2), "short"), (hours(9), "short")] {
+        let mut rig = Rig::new().await;
+        rig.on("A", |ctx| async move {
+            Ok(json!(tokio::select! {
+                biased;
+                signal = ctx.wait_for::<()>("go").into_future() => signal.map(|()| "signal")?,
+                long = ctx.sleep_for("long", hours(5)) => long.map(|()| "long")?,
+                short = ctx.sleep_for("short", hours(1)) => short.map(|()| "short")?,
+            }))
+        });
+        let id = rig.run(job("A")).await.work();
+        rig.stop().await;
+        rig.jump(signal_after).await.unwrap();
+        rig.signal(id, "go", ()).await.unwrap();
+        rig.start().await;
+        rig.pass(hours(9)).await;
+        assert_eq!(output(&rig, "A").await, json!(winner), "a signal after {signal_after:?}");
+    }
+}
