@@ -7,12 +7,12 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::Queue;
+use super::checked::{self, Apply, Checked};
 use crate::engine::Txn;
 use crate::host::lock;
 use crate::model::{
-    Backfill, Chain, Definition, DefinitionInfo, Filter, Json, Limit, Plan, Receipt, Retention,
-    RunId, Schedule, ScheduleInfo, Scope, Signal, Signalled, Updated, VersionDetail, Work, WorkId,
-    bounds, json, time,
+    Backfill, Chain, Definition, DefinitionInfo, Filter, Limit, Plan, Receipt, Retention, RunId,
+    Schedule, ScheduleInfo, Scope, Signal, Signalled, Updated, VersionDetail, Work, WorkId,
 };
 use crate::{Error, Result};
 
@@ -151,8 +151,7 @@ impl Batch {
 
     /// See [`Queue::send`].
     pub fn send(&mut self, signal: Signal) -> Deferred<Signalled> {
-        self.weight += signal.weight();
-        self.add(signal.validate().map(|()| signal), |txn, signal| txn.signal(signal))
+        self.add_checked(checked::send(signal))
     }
 
     /// See [`Queue::cancel`].
@@ -173,61 +172,43 @@ impl Batch {
 
     /// See [`Queue::update`].
     pub fn update(&mut self, id: WorkId, work: Work) -> Deferred<Updated> {
-        let plan = Plan::detached(work.clone().into(), "update");
-        self.weight += plan.as_ref().map_or(0, Plan::weight);
-        self.add(plan.map(|_| work), move |txn, work| txn.update(id, work))
+        self.add_checked(checked::update(id, work))
     }
 
     /// See [`Queue::pause`].
     pub fn pause(&mut self, scope: impl Into<Scope>) {
-        self.set_paused(scope.into(), true);
+        self.add_checked(checked::set_paused(scope.into(), true));
     }
 
     /// See [`Queue::resume`].
     pub fn resume(&mut self, scope: impl Into<Scope>) {
-        self.set_paused(scope.into(), false);
-    }
-
-    fn set_paused(&mut self, scope: Scope, paused: bool) {
-        let checked = match &scope {
-            Scope::Queue(name) => bounds::check_name("queue name", name),
-            _ => Ok(()),
-        };
-        self.add(checked, move |txn, ()| txn.set_paused(&scope, paused));
+        self.add_checked(checked::set_paused(scope.into(), false));
     }
 
     /// See [`Queue::set_limit`].
     pub fn set_limit(&mut self, queue: impl Into<String>, limit: Limit) {
-        let queue = queue.into();
-        let checked = bounds::check_name("queue name", &queue).and(limit.validate());
-        self.add(checked, move |txn, ()| txn.set_limit(&queue, limit));
+        self.add_checked(checked::set_limit(queue.into(), limit));
     }
 
     /// See [`Queue::set_retention`].
     pub fn set_retention(&mut self, retention: Retention) {
-        self.add(retention.validate(), move |txn, ()| txn.set_retention(retention));
+        self.add_checked(checked::set_retention(retention));
     }
 
     /// See [`Queue::keep_runs`].
     pub fn keep_runs(&mut self, label: impl Into<String>, at_least: Duration) {
-        let label = label.into();
-        let length = bounds::check_name("label", &label).and(time::millis("retention", at_least));
-        self.add(length, move |txn, &length| txn.keep_runs(&label, length));
+        self.add_checked(checked::keep_runs(label.into(), at_least));
     }
 
     /// See [`Queue::define`].
     pub fn define(&mut self, definition: Definition) -> Deferred<u32> {
-        let version = definition.into_version();
-        self.weight += version.as_ref().map_or(0, |&(.., weight)| weight);
-        self.add(version, |txn, (name, version, _)| txn.define(name, version))
+        self.add_checked(checked::define(definition))
     }
 
     /// Saves a definition as [`define`](Self::define) does, but always makes it the current version. That holds even if
     /// it equals the latest version and a rollback has made an earlier version current.
     pub fn define_as_current(&mut self, definition: Definition) -> Deferred<u32> {
-        let version = definition.into_version();
-        self.weight += version.as_ref().map_or(0, |&(.., weight)| weight);
-        self.add(version, |txn, (name, version, _)| txn.define_as_current(name, version))
+        self.add_checked(checked::define_as_current(definition))
     }
 
     /// See [`Queue::start`].
@@ -236,9 +217,7 @@ impl Batch {
         definition: impl Into<String>,
         params: impl Serialize,
     ) -> Deferred<Receipt> {
-        let (name, params) = (definition.into(), json::encode("the parameters", &params));
-        self.weight += params.iter().flatten().map(Json::len).sum::<usize>();
-        self.add(params, move |txn, params| txn.start_definition(&name, params.as_ref()))
+        self.add_checked(checked::start(definition.into(), checked::params(&params)))
     }
 
     /// See [`Queue::rollback`].
@@ -258,7 +237,7 @@ impl Batch {
 
     /// See [`Queue::rename_definition`].
     pub fn rename_definition(&mut self, definition: impl Into<String>, to: impl Into<String>) {
-        self.rename(definition.into(), to.into(), None);
+        self.add_checked(checked::rename_definition(definition.into(), to.into(), None));
     }
 
     /// See [`Queue::rename_definition_with`].
@@ -268,22 +247,12 @@ impl Batch {
         to: impl Into<String>,
         versions: Vec<VersionDetail>,
     ) {
-        self.weight += versions.iter().map(|version| version.0.plan.weight()).sum::<usize>();
-        self.rename(definition.into(), to.into(), Some(versions));
-    }
-
-    fn rename(&mut self, from: String, to: String, versions: Option<Vec<VersionDetail>>) {
-        let checked = bounds::check_name("definition name", &to);
-        self.add(checked, move |txn, ()| txn.rename_definition(&from, &to, versions.as_deref()));
+        self.add_checked(checked::rename_definition(definition.into(), to.into(), Some(versions)));
     }
 
     /// See [`Queue::schedule`].
     pub fn schedule(&mut self, schedule: Schedule) {
-        let checked = schedule.check();
-        self.weight += checked.as_ref().map_or(0, |(.., starts)| starts.weight());
-        self.add(checked, |txn, (name, rules, starts)| {
-            txn.save_schedule(name, rules, starts, None)
-        });
+        self.add_checked(checked::schedule(schedule));
     }
 
     /// See [`Queue::remove_schedule`].
@@ -298,12 +267,20 @@ impl Batch {
 
     /// See [`Queue::start_backfill`].
     pub fn start_backfill(&mut self, backfill: Backfill) -> Deferred<Vec<Receipt>> {
-        self.add(backfill.check(), |txn, request| txn.backfill(request))
+        self.add_checked(checked::start_backfill(backfill))
     }
 
     /// See [`Queue::cancel_backfill`].
     pub fn cancel_backfill(&mut self, run: RunId) -> Deferred<u64> {
         self.add(Ok(run), |txn, &run| txn.cancel_backfill(run))
+    }
+
+    fn add_checked<T: Send + 'static>(
+        &mut self,
+        change: Result<Checked<impl Apply<T>>>,
+    ) -> Deferred<T> {
+        self.weight += change.as_ref().map_or(0, |change| change.weight);
+        self.add(change, |txn, change| (change.apply)(txn))
     }
 
     fn add_filtered(

@@ -3,14 +3,12 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::Queue;
+use super::{Queue, checked};
 #[cfg(doc)]
 use crate::Error;
 use crate::Result;
 use crate::engine::{Control, PrunePass, look};
-use crate::model::{
-    Filter, Limit, Plan, Position, Retention, RunId, Scope, Updated, Work, WorkId, bounds, time,
-};
+use crate::model::{Filter, Limit, Position, Retention, RunId, Scope, Updated, Work, WorkId};
 
 /// How many jobs one transaction of a prune deletes.
 const PRUNED_AT_ONCE: usize = 4096;
@@ -76,7 +74,7 @@ impl Queue {
             let mut work = edit(stored);
             // A new input does not change how the parents' outputs are merged into it.
             work.own_fields_win |= own_fields_win && work.options.merger == merger;
-            let weight = Plan::detached(work.clone().into(), "update")?.weight();
+            let weight = checked::weight_of_update(&work)?;
             if let Some(updated) =
                 self.engine.write(weight, move |txn| txn.edit(id, updates, &work)).await?
             {
@@ -101,8 +99,7 @@ impl Queue {
     /// - gives an enqueued or running job a `when` that its parents do not meet;
     /// - changes the signal that a [`Work::signal`] job waits for.
     pub async fn update(&self, id: WorkId, work: Work) -> Result<Updated> {
-        let weight = Plan::detached(work.clone().into(), "update")?.weight();
-        self.engine.write(weight, move |txn| txn.update(id, &work)).await
+        self.make(checked::update(id, work)?).await
     }
 
     /// Moves a due job to another position among the due jobs of its named queue, even during a pause.
@@ -146,14 +143,10 @@ impl Queue {
     }
 
     async fn set_paused(&self, scope: Scope, paused: bool) -> Result<()> {
-        match &scope {
-            Scope::Run(run) => {
-                return self.engine.control(Control::SetPaused(*run, paused)).await.map(drop);
-            }
-            Scope::Queue(name) => bounds::check_name("queue name", name)?,
-            Scope::All => {}
+        match scope {
+            Scope::Run(run) => self.engine.control(Control::SetPaused(run, paused)).await.map(drop),
+            scope => self.make(checked::set_paused(scope, paused)?).await,
         }
-        self.engine.write(0, move |txn| txn.set_paused(&scope, paused)).await
     }
 
     /// Replaces the limits of a named queue. To remove them, pass [`Limit::new`].
@@ -161,10 +154,7 @@ impl Queue {
     /// # Errors
     /// Returns [`Error::Invalid`] if a count or a period is zero.
     pub async fn set_limit(&self, queue: impl Into<String>, limit: Limit) -> Result<()> {
-        let queue = queue.into();
-        bounds::check_name("queue name", &queue)?;
-        limit.validate()?;
-        self.engine.write(0, move |txn| txn.set_limit(&queue, limit)).await
+        self.make(checked::set_limit(queue.into(), limit)?).await
     }
 
     /// Returns the limits of a named queue.
@@ -178,8 +168,7 @@ impl Queue {
     /// # Errors
     /// Returns [`Error::Invalid`] if the duration is over 1,000 years.
     pub async fn set_retention(&self, retention: Retention) -> Result<()> {
-        retention.validate()?;
-        self.engine.write(0, move |txn| txn.set_retention(retention)).await
+        self.make(checked::set_retention(retention)?).await
     }
 
     /// Keeps the runs that have this [label](crate::Chain::label) for at least this long after they finish, even if the
@@ -191,9 +180,7 @@ impl Queue {
     /// # Errors
     /// Returns [`Error::Invalid`] if the duration is over 1,000 years.
     pub async fn keep_runs(&self, label: impl Into<String>, at_least: Duration) -> Result<()> {
-        let (label, length) = (label.into(), time::millis("retention", at_least)?);
-        bounds::check_name("label", &label)?;
-        self.engine.write(0, move |txn| txn.keep_runs(&label, length)).await
+        self.make(checked::keep_runs(label.into(), at_least)?).await
     }
 
     /// Returns the retention, which says how long finished runs are kept.

@@ -2,6 +2,7 @@
 
 mod batch;
 mod builder;
+mod checked;
 mod control;
 mod job_handle;
 mod progress;
@@ -26,6 +27,7 @@ pub use sqlx_transaction::SqlxTransaction;
 pub use wake_up::WakeUpInfo;
 pub use watch::Watch;
 
+use self::checked::{Apply, Checked};
 use crate::Result;
 use crate::engine::{CommitThread, Engine};
 use crate::model::{Chain, Plan, Receipt};
@@ -170,6 +172,11 @@ impl Queue {
         let stored =
             self.engine.write_on(CommitThread::Either, weight, move |txn| txn.enqueue(&plan));
         listeners.telling(stored.await)
+    }
+
+    /// Makes one change, and returns once it is committed.
+    async fn make<T: Send + 'static>(&self, change: Checked<impl Apply<T>>) -> Result<T> {
+        self.engine.write(change.weight, change.apply).await
     }
 
     /// For an enqueue within the application's own transaction.

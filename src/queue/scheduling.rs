@@ -5,11 +5,11 @@ use std::time::SystemTime;
 
 use serde::Serialize;
 
-use super::Queue;
+use super::{Queue, checked};
 use crate::engine::{define, look, rename};
 use crate::model::{
-    Backfill, Chain, Definition, DefinitionInfo, Json, Receipt, RunId, RunInfo, Schedule,
-    ScheduleInfo, VersionDetail, bounds, json, time,
+    Backfill, Chain, Definition, DefinitionInfo, Receipt, RunId, RunInfo, Schedule, ScheduleInfo,
+    VersionDetail, bounds, time,
 };
 use crate::{Error, Result, host};
 
@@ -26,8 +26,7 @@ impl Queue {
     /// Fails with the same errors as [`enqueue`](Self::enqueue). Returns [`Error::Invalid`] if the chain uses `unique`
     /// or `after`, or if a parameter is declared twice.
     pub async fn define(&self, definition: Definition) -> Result<u32> {
-        let (name, version, weight) = definition.into_version()?;
-        self.engine.write(weight, move |txn| txn.define(&name, &version)).await
+        self.make(checked::define(definition)?).await
     }
 
     /// Starts a run of a definition's current version. `params` must serialize to a JSON object, or be `()` for no
@@ -42,13 +41,12 @@ impl Queue {
         definition: impl Into<String>,
         params: impl Serialize,
     ) -> Result<Receipt> {
-        let (name, params) = (definition.into(), json::encode("the parameters", &params)?);
         if !self.middleware.is_empty() {
-            let chain = self.engine.read(move |store| define::chain(store, &name, params.as_ref()));
-            return self.enqueue(chain.await?).await;
+            let chain = self.chain_of_definition(definition, params).await?;
+            return self.enqueue(chain).await;
         }
-        let weight = params.as_ref().map_or(0, Json::len);
-        self.engine.write(weight, move |txn| txn.start_definition(&name, params.as_ref())).await
+        let change = checked::start(definition.into(), checked::params(&params))?;
+        self.make(change).await
     }
 
     /// Returns the chain that [`start`](Self::start) would store. You can give it a slot or a unique name before you
@@ -61,7 +59,7 @@ impl Queue {
         definition: impl Into<String>,
         params: impl Serialize,
     ) -> Result<Chain> {
-        let (name, params) = (definition.into(), json::encode("the parameters", &params)?);
+        let (name, params) = (definition.into(), checked::params(&params)?);
         self.engine.read(move |store| define::chain(store, &name, params.as_ref())).await
     }
 
@@ -145,7 +143,7 @@ impl Queue {
         definition: impl Into<String>,
         to: impl Into<String>,
     ) -> Result<()> {
-        self.rename(definition.into(), to.into(), None).await
+        self.make(checked::rename_definition(definition.into(), to.into(), None)?).await
     }
 
     /// Renames a definition whose versions contain its name, for example in their source.
@@ -162,20 +160,7 @@ impl Queue {
         to: impl Into<String>,
         versions: Vec<VersionDetail>,
     ) -> Result<()> {
-        self.rename(definition.into(), to.into(), Some(versions)).await
-    }
-
-    async fn rename(
-        &self,
-        from: String,
-        to: String,
-        versions: Option<Vec<VersionDetail>>,
-    ) -> Result<()> {
-        bounds::check_name("definition name", &to)?;
-        let weight = versions.iter().flatten().map(|version| version.0.plan.weight()).sum();
-        self.engine
-            .write(weight, move |txn| txn.rename_definition(&from, &to, versions.as_deref()))
-            .await
+        self.make(checked::rename_definition(definition.into(), to.into(), Some(versions))?).await
     }
 
     /// Saves a schedule under its name.
@@ -190,12 +175,7 @@ impl Queue {
     /// - [`Error::UnknownName`] if a time zone, weekday, month, definition or parameter is unknown.
     /// - Any error that [`enqueue`](Self::enqueue) would return for the schedule's chain.
     pub async fn schedule(&self, schedule: Schedule) -> Result<()> {
-        let (name, rules, scheduled) = schedule.check()?;
-        self.engine
-            .write(scheduled.weight(), move |txn| {
-                txn.save_schedule(&name, &rules, &scheduled, None)
-            })
-            .await
+        self.make(checked::schedule(schedule)?).await
     }
 
     /// Replaces this program's list of schedules, in one commit.
@@ -327,8 +307,7 @@ impl Queue {
     ///   missing, or if `at_once` is zero.
     /// - [`Error::TooLarge`] if there are more than 100,000 slots or 1,000,000 jobs, or if `at_once` is over 1,000.
     pub async fn start_backfill(&self, backfill: Backfill) -> Result<Vec<Receipt>> {
-        let request = backfill.check()?;
-        self.engine.write(0, move |txn| txn.backfill(&request)).await
+        self.make(checked::start_backfill(backfill)?).await
     }
 
     /// Returns the slots that [`start_backfill`](Self::start_backfill) would store runs for, but stores nothing.

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::Queue;
+use super::{Queue, checked};
 #[cfg(doc)]
 use crate::Error;
 use crate::Result;
@@ -36,9 +36,8 @@ impl Queue {
     /// # Errors
     /// Fails with the same errors as [`signal`](Self::signal).
     pub async fn send(&self, signal: Signal) -> Result<Signalled> {
-        signal.validate()?;
-        let weight = signal.weight();
-        self.engine.write_on(CommitThread::Either, weight, move |txn| txn.signal(&signal)).await
+        let change = checked::send(signal)?;
+        self.engine.write_on(CommitThread::Either, change.weight, change.apply).await
     }
 
     /// Sends a signal inside your application's transaction on the queue's SQLite file. The rules of
