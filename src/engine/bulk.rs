@@ -15,37 +15,13 @@ use super::cancel::Cancel;
 use super::marks::{Action, BulkRecord, DECIDE, INDIRECT, Mark, Marks, RECOUNT, REVIVED, TARGET};
 use super::retry_plan::{self, Revival};
 use super::rows::Rows;
-use super::{Engine, Txn, cancel};
+use super::{BulkSizes, Engine, Txn, cancel};
 use crate::model::{
     Decision, Edge, Filter, ParentStatus, Phase, RunId, RunRow, Scope, State, Tally, When, WorkId,
     WorkRow,
 };
 use crate::store::{ALL_IDS, LockKey, NO_LIMIT, Snapshot};
 use crate::{Error, Result};
-
-/// How much one transaction may do.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct BulkSizes {
-    /// A change that reads more jobs than this becomes a bulk change.
-    pub reads_at_once: usize,
-    pub works_in_step: usize,
-    /// How many children one visit tells of a change. It marks the others.
-    pub children_in_visit: usize,
-    /// Whether jobs are claimed between the steps.
-    pub claims_meanwhile: bool,
-}
-
-impl BulkSizes {
-    pub(crate) const USUAL: Self = Self {
-        reads_at_once: 4096,
-        works_in_step: 2048,
-        children_in_visit: 256,
-        claims_meanwhile: true,
-    };
-    /// For tests that take every change through the steps, and expect what one commit would give.
-    pub(crate) const SMALLEST: Self =
-        Self { reads_at_once: 0, works_in_step: 2, children_in_visit: 1, claims_meanwhile: false };
-}
 
 /// A step ends after this, however few jobs it has visited.
 const STEP_TIME: Duration = Duration::from_millis(15);

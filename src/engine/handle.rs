@@ -10,7 +10,7 @@ use tokio::sync::{Semaphore, oneshot, watch};
 use super::commit_thread::is_small_for_caller;
 use super::marks::Marks;
 use super::writer::{self, BulkWait, Call, Leave, LocalWorker, Message, Writer, WriterHandle};
-use super::{BulkSizes, CommitThread, Executor, Reporter, Scratch, Txn, WorkerConfig};
+use super::{BulkSizes, CommitThread, Config, Executor, Reporter, Scratch, Txn, WorkerConfig};
 use crate::host::{Clock, CoordinationDir, OpenDatabase, Process, lock};
 use crate::model::{Condition, Remaining, RunId, RunInfo, WorkerId, panic_message};
 use crate::store::{Admin, Database, Location, Snapshot, StoreOptions};
@@ -26,15 +26,6 @@ const DROP_WAIT: Duration = Duration::from_secs(2);
 const BULK_CHECK_PAUSE: Duration = Duration::from_secs(1);
 
 type Look = Arc<Mutex<dyn FnMut(&mut dyn Admin) -> Result<()> + Send>>;
-
-#[derive(Debug, Clone)]
-pub(crate) struct Config {
-    pub store_options: StoreOptions,
-    /// For jitter that is the same in every run of a test.
-    pub seed: Option<u64>,
-    pub scratch: Option<Arc<Scratch>>,
-    pub bulk_sizes: BulkSizes,
-}
 
 /// The writer stops when the last clone is dropped.
 #[derive(Clone)]
