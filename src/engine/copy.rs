@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::check::check;
-use super::handle::off_thread;
+use super::off_thread::off_thread;
 use super::workers::liveness;
 use super::{Engine, Txn, recover};
 use crate::host::{CoordinationDir, Liveness};

@@ -29,6 +29,7 @@ mod handle;
 mod keys;
 pub(crate) mod look;
 mod marks;
+mod off_thread;
 pub(crate) mod order;
 pub(crate) mod outputs;
 mod overlap;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::check::check;
-use super::handle::off_thread;
+use super::off_thread::off_thread;
 use super::wake_up_registration::registered_at;
 use super::{Config, Engine};
 use crate::store::{Database, Draft, Durability, Location, StoreOptions, Target};

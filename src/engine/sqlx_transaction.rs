@@ -23,7 +23,7 @@ impl Engine {
         let loan = database.borrow_from_sqlx(theirs).await?;
         let (engine, borrower) = (self.clone(), loan.borrower());
         let apply = move || borrower.with(|sqlite| engine.change_in(sqlite, &change));
-        let outcome = super::handle::off_thread(apply).await?;
+        let outcome = super::off_thread::off_thread(apply).await?;
         loan.keep().map(|()| outcome)
     }
 

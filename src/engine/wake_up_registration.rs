@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::Engine;
-use super::handle::off_thread;
+use super::off_thread::off_thread;
 use super::wake_up::{self, Occasion, WakeUpRecord};
 use crate::host::paths;
 use crate::host::service::Entry;
