@@ -30,8 +30,6 @@ pub(super) struct Committer {
     metrics: Metrics,
     clock_watch: ClockWatch,
     outage: Option<Outage>,
-    /// The thread of the current round.
-    runner: Runner,
 }
 
 /// The time since the last round that succeeded.
@@ -73,7 +71,6 @@ impl Committer {
             metrics: Metrics::default(),
             clock_watch: ClockWatch::default(),
             outage: None,
-            runner: Runner::Writer,
         }
     }
 
@@ -123,12 +120,11 @@ impl Committer {
     }
 
     /// Commits all that waits. Returns an error only if the queue can never be written again.
-    pub(super) fn run_round(&mut self, parts: &mut Parts, runner: Runner) -> Result<()> {
-        self.runner = runner;
+    pub(super) fn run_round(&mut self, parts: &mut Parts, mut runner: Runner) -> Result<()> {
         let mut outcome = parts.writes.resolve_unknown(|| self.connection.has_landed());
         for batch in parts.begin_round() {
             outcome = match outcome {
-                Ok(()) => self.commit_or_split(parts, batch),
+                Ok(()) => self.commit_or_split(parts, batch, &mut runner),
                 Err(error) => Err(parts.put_back(batch, error)),
             };
         }
@@ -142,18 +138,23 @@ impl Committer {
     }
 
     /// Returns an error that is the store's, and not that of one request or result.
-    fn commit_or_split(&mut self, parts: &mut Parts, mut batch: WriteBatch) -> Result<()> {
+    fn commit_or_split(
+        &mut self,
+        parts: &mut Parts,
+        mut batch: WriteBatch,
+        runner: &mut Runner,
+    ) -> Result<()> {
         // When two transactions wait for each other, one fails as busy, and the other is soon done.
         let (mut may_be_deadlock, mut refusals) = (batch.claims, 0);
         loop {
-            match self.commit(parts, &mut batch) {
+            match self.commit(parts, &mut batch, *runner) {
                 Ok(()) => return Ok(()),
                 Err(CommitError::LeftToWriter) => {
                     parts.leave_to_writer(batch);
                     return Ok(());
                 }
                 Err(CommitError::Refused) if refusals < MOST_REFUSALS => refusals += 1,
-                Err(CommitError::Refused) => return self.commit_one_by_one(parts, batch),
+                Err(CommitError::Refused) => return self.commit_one_by_one(parts, batch, runner),
                 Err(CommitError::Failed(Error::Busy)) if may_be_deadlock => may_be_deadlock = false,
                 Err(
                     CommitError::NotBegun(error)
@@ -163,28 +164,33 @@ impl Committer {
                 }
                 Err(CommitError::Failed(error)) => {
                     batch.skips_locks = matches!(error, Error::Busy);
-                    return self.commit_one_by_one(parts, batch);
+                    return self.commit_one_by_one(parts, batch, runner);
                 }
             }
         }
     }
 
     /// Gives each result and request a transaction of its own, so that a bad one fails alone.
-    fn commit_one_by_one(&mut self, parts: &mut Parts, mut batch: WriteBatch) -> Result<()> {
+    fn commit_one_by_one(
+        &mut self,
+        parts: &mut Parts,
+        mut batch: WriteBatch,
+        runner: &mut Runner,
+    ) -> Result<()> {
         // A result that is applied again changes nothing, but an enqueue would store its work twice.
         if let Some((error, before)) = batch.may_have_landed.take().filter(|_| batch.has_requests())
             && !self.connection.begin(false).is_ok_and(|store| store.version() == before)
         {
             batch.answer(Err(error));
         }
-        // The requests must keep their order, so none of them is left to the writer's thread.
-        self.runner = Runner::Writer;
+        // The requests must keep their order, so nothing more of this round is left to the writer's thread.
+        *runner = Runner::Writer;
         let mut outcome: Result<()> = Ok(());
         for mut single in batch.split() {
             let committed = match &outcome {
                 Err(error) if error.is_transient() => Err(CommitError::NotBegun(error.clone())),
-                _ => match self.commit(parts, &mut single) {
-                    Err(CommitError::Refused) => self.commit(parts, &mut single),
+                _ => match self.commit(parts, &mut single, *runner) {
+                    Err(CommitError::Refused) => self.commit(parts, &mut single, *runner),
                     committed => committed,
                 },
             };
@@ -201,8 +207,13 @@ impl Committer {
         outcome
     }
 
-    fn commit(&mut self, parts: &mut Parts, batch: &mut WriteBatch) -> Result<(), CommitError> {
-        let is_async = self.runner == Runner::AsyncCaller;
+    fn commit(
+        &mut self,
+        parts: &mut Parts,
+        batch: &mut WriteBatch,
+        runner: Runner,
+    ) -> Result<(), CommitError> {
+        let is_async = runner == Runner::AsyncCaller;
         let mut store = match self.connection.begin(batch.skips_locks || is_async) {
             Err(Error::Busy) if is_async => return Err(CommitError::LeftToWriter),
             begun => begun.map_err(CommitError::NotBegun)?,
@@ -225,7 +236,7 @@ impl Committer {
             Err(Error::TooLarge { .. }) if is_async => return Err(CommitError::LeftToWriter),
             changes => changes?.ok_or(CommitError::Refused)?,
         };
-        if changes.ends_a_worker() && self.runner != Runner::Writer {
+        if changes.ends_a_worker() && runner != Runner::Writer {
             return Err(CommitError::LeftToWriter);
         }
         let metrics = self.metrics.after(&mut txn, changes.ends_a_worker())?;
