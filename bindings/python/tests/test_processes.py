@@ -75,6 +75,10 @@ HANDLERS = """
         ("with queue: queue.run_until_idle(grace=3600)", signal.SIGINT, -signal.SIGINT),
         ("queue.worker(grace=3600).start(); handle.result()", signal.SIGINT, -signal.SIGINT),
         ("asyncio.run(main())", signal.SIGINT, -signal.SIGINT),
+        ("with queue.worker(grace=3600): handle.result()", signal.SIGTERM, -signal.SIGTERM),
+        ("queue.run_until_idle(grace=3600)", signal.SIGTERM, -signal.SIGTERM),
+        ("queue.worker(grace=3600).start(); handle.result()", signal.SIGTERM, -signal.SIGTERM),
+        ("asyncio.run(main())", signal.SIGTERM, -signal.SIGTERM),
     ],
 )
 def test_a_signal_stops_the_program_whatever_its_handlers_do_and_uses_no_attempt(
@@ -90,6 +94,46 @@ def test_a_signal_stops_the_program_whatever_its_handlers_do_and_uses_no_attempt
         jobs = [queue.get(job.id) for job in queue.list()]
     assert [(job.state, job.attempts) for job in jobs] == [("enqueued", 0)] * 3
     assert {attempt.end for job in jobs for attempt in job.history} <= {"interrupted"}
+
+
+@on_unix
+def test_a_worker_handles_sigterm_only_while_it_runs_and_only_if_the_program_does_not(program):
+    source = """
+        import signal
+        queue.job("job")(lambda ctx: None)
+
+        def is_default():
+            return signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+
+        with queue.worker():
+            queue.run_until_idle()
+            say(is_default())
+        say(is_default())
+
+        with queue.worker():
+            signal.signal(signal.SIGTERM, lambda *_: say("own"))
+        with queue.worker():
+            signal.raise_signal(signal.SIGTERM)
+    """
+    assert ended(program(source)) == "False\nTrue\nown\n"
+
+
+@on_unix
+def test_sigterm_ends_a_child_that_a_workers_process_has_just_forked(program):
+    source = """
+        import multiprocessing, signal, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        queue.job("job")(lambda ctx: None)
+
+        with queue.worker():
+            for _ in range(50):
+                child = multiprocessing.get_context("fork").Process(target=os.read, args=(os.pipe()[0], 1))
+                child.start()
+                child.terminate()
+                child.join()
+                say(child.exitcode)
+    """
+    assert ended(program(source)) == f"{-signal.SIGTERM}\n" * 50
 
 
 @on_unix

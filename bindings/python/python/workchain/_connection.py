@@ -15,7 +15,8 @@ from ._native import Object
 class Connection:
     def __init__(self, opening: Request, *, is_temporary: bool) -> None:
         self._opening, self._is_temporary = opening, is_temporary
-        self._lock, self._is_closed = threading.Lock(), False
+        # The handler of SIGTERM closes the queue, and can run on a thread that holds the lock.
+        self._lock, self._is_closed = threading.RLock(), False
         self._queue: Object | None = None
         self.replacement: Connection | None = None
         """A test's queue, which gets all requests in place of this one."""
@@ -42,7 +43,7 @@ class Connection:
         return request(queue, "close") if queue else None
 
     def _leave_to_parent(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         # Another temporary queue would be an empty one, so the library is left to refuse the parent's.
         if not self._is_temporary:
             self._queue = None

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import builtins
 import os
-import signal
-import threading
 from collections.abc import Callable, Coroutine, Iterable
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, TypeVar, overload
@@ -15,6 +13,7 @@ from ._chains import Chain, natives
 from ._connection import Connection
 from ._context import AsyncContext, Context
 from ._errors import InvalidInput
+from ._exiting import exit_at_sigterm
 from ._handlers import Handler
 from ._handles import Handle, Watch, detail, enqueueing, handles
 from ._jobs import Job
@@ -135,16 +134,8 @@ class Queue:
 
         Ctrl-C makes it raise `KeyboardInterrupt`, and SIGTERM makes it raise `SystemExit`.
         """
-        is_main = threading.current_thread() is threading.main_thread()
-        handles_sigterm = is_main and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
-        if handles_sigterm:
-            signal.signal(signal.SIGTERM, _exit)
-        try:
-            with self.worker(**options) as worker:
-                worker._request("stopped").call()
-        finally:
-            if handles_sigterm:
-                signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        with exit_at_sigterm(), self.worker(**options) as worker:
+            worker._request("stopped").call()
 
     def get(self, id: int) -> JobDetail:
         """Returns a stored job of any kind. Raises `NotFound` if no job has this id."""
@@ -312,7 +303,3 @@ class Queue:
 
 def _infos(reply: Reply) -> list[JobInfo]:
     return [viewed(JobInfo, view) for view in reply.value]
-
-
-def _exit(number: int, frame: object) -> None:
-    raise SystemExit(0)

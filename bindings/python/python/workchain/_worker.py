@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import atexit
-import os
-import sys
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from types import TracebackType
 from typing import TYPE_CHECKING
 
-from . import _attempts
+from . import _attempts, _exiting
 from ._calls import Request, request
-from ._connection import Connection, connections
+from ._connection import Connection
 from ._errors import Error, InvalidInput
 from ._handlers import Handler
 from ._native import Object
@@ -33,6 +30,9 @@ class Worker:
 
     Plain handlers run on threads. An `async` handler runs on your event loop if you start the worker with
     `async with` or `start_async`, and otherwise on a loop of the worker's own.
+
+    If you start it on the main thread, SIGTERM stops the worker before it ends the process. A program that
+    has its own handler for that signal keeps it.
     """
 
     def __init__(
@@ -66,10 +66,12 @@ class Worker:
         interruption does not count as a failed attempt.
         """
         self._request("shut_down", converted(wait)).call()
+        _exiting.unregister(self._stop_before_exit)
 
     async def stop_async(self, wait: Length = 0) -> None:
         """The async version of `stop`."""
         await self._request("shut_down", converted(wait)).start()
+        _exiting.unregister(self._stop_before_exit)
 
     def set_condition(self, condition: str, met: bool) -> None:
         """Sets whether this worker meets a condition.
@@ -127,10 +129,7 @@ class Worker:
 
     def _begin(self, native: Object) -> Self:
         self._native = native
-        _live.add(self)
-        # A child of `multiprocessing` ends without calling the functions of `atexit`.
-        if "multiprocessing.util" in sys.modules and sys.modules["multiprocessing"].parent_process():
-            sys.modules["multiprocessing.util"].Finalize(None, _before_exit, exitpriority=0)
+        _exiting.register(self._stop_before_exit)
         self._add_thread()
         return self
 
@@ -151,7 +150,7 @@ class Worker:
                     self._send_to_loop(handler, attempt)
                 else:
                     self._run_here(handler, attempt)
-        _live.discard(self)
+        _exiting.unregister(self._stop_before_exit)
         if self._loop and self._own_loop_end:
             with suppress(RuntimeError):
                 self._loop.call_soon_threadsafe(self._own_loop_end.cancel)
@@ -189,21 +188,6 @@ class Worker:
         with suppress(Error, TimeoutError):
             self._request("abandon").call(_SHORT_WAIT)
 
-
-_live: set[Worker] = set()
-
-
-@atexit.register
-def _before_exit() -> None:
-    """Stores the running jobs as interrupted, since the end of their threads would look like a crash."""
-    for worker in list(_live):
-        worker._interrupt()
-        worker._abandon()
-    for connection in connections():
-        if closing := connection.closing():
-            with suppress(Error, TimeoutError):
-                closing.call(4 * _SHORT_WAIT)
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_live.clear)
+    def _stop_before_exit(self) -> None:
+        self._interrupt()
+        self._abandon()
