@@ -1,5 +1,6 @@
 """Jobs, chains, retries, schedules and conditions."""
 
+import pickle
 from datetime import timedelta
 
 import pytest
@@ -24,6 +25,20 @@ def test_a_job_has_its_defaults_and_its_handle_gives_the_output(queue):
     queue.advance(timedelta(minutes=5))
     assert resize.handle(later.id).result() == 14
     assert [job.id for job in queue.list(tag="images", after=later.id)] == [now.id]
+
+
+def test_a_handle_that_is_pickled_or_given_to_a_job_says_to_pass_its_id(queue):
+    @queue.job("follow")
+    def follow(ctx, other=None):
+        pass
+
+    handle = follow.enqueue()
+    for local in (handle, follow, queue):
+        with pytest.raises(TypeError, match="pass a handle's `id`"):
+            pickle.dumps(local)
+    with pytest.raises(InvalidInput, match="pass the handle's `id`"):
+        follow.enqueue([handle])
+    assert queue.count() == 1
 
 
 def test_a_wrong_call_or_option_is_named_and_stores_nothing(queue):

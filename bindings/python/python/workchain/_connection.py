@@ -6,6 +6,7 @@ import os
 import threading
 import weakref
 from collections.abc import Sequence
+from typing import NoReturn
 
 from ._calls import Request, request
 from ._errors import Closed
@@ -41,6 +42,13 @@ class Connection:
         with self._lock:
             queue, self._queue, self._is_closed = self._queue, None, True
         return request(queue, "close") if queue else None
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a Queue, a Job or a Handle cannot be pickled, because it belongs to one process; "
+            "import the queue and its jobs in the other process, "
+            "and pass a handle's `id`, which `Job.handle` turns into a handle again"
+        )
 
     def _leave_to_parent(self) -> None:
         self._lock = threading.RLock()

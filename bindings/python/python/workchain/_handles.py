@@ -46,8 +46,11 @@ class Watch:
 class Handle(Generic[R_co]):
     """Refers to one stored job, so that you can wait for its result, follow it or cancel it.
 
-    To get a handle again later, keep its `id` and pass that to `Job.handle`.
+    A handle cannot be pickled or stored as a job's value. To get it again later or in another process, keep
+    its `id` and pass that to `Job.handle`.
     """
+
+    _workchain_refusal = "it has a Handle; pass the handle's `id`, which `Job.handle` turns into a handle again"
 
     def __init__(
         self, connection: Connection, id: int, run: int, was_kept: bool, read: Callable[[object], R_co]

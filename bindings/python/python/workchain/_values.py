@@ -37,6 +37,8 @@ def _simpler(value: object) -> object:
     if inspect.iscoroutine(value):
         value.close()
         raise TypeError("it is a coroutine, which only an `async` handler can await")
+    if refusal := getattr(type(value), "_workchain_refusal", None):
+        raise TypeError(refusal)
     import pydantic
     import pydantic_core
 
