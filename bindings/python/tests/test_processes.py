@@ -275,13 +275,15 @@ def test_the_command_runs_a_modules_jobs_or_says_what_is_wrong(program, tmp_path
         "queue = workchain.Queue('jobs.db')\n"
         "greet = queue.job('greet')(lambda ctx: print('hello'))\n"
     )
-    ended(program("import app; app.greet.enqueue()"))
+    ended(program("import app; app.greet.enqueue(); app.greet.options(requires=['gpu', 'eu']).enqueue()"))
 
     def worker(*arguments):
         command = [sys.executable, "-m", "workchain", *arguments]
         return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60, check=False)
 
     assert worker("app.py", "--until-idle").stdout == "hello\n"
+    assert worker("app", "--until-idle", "--condition", "gpu").stdout == ""
+    assert worker("app", "--until-idle", "--condition", "gpu", "--condition", "eu").stdout == "hello\n"
     for arguments, words in [
         (["ap"], "no module ap"),
         (["app:q"], "no Queue"),

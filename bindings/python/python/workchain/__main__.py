@@ -24,6 +24,12 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--queue", action="append", metavar="NAME", help="run only the jobs of these named queues"
     )
+    parser.add_argument(
+        "--condition",
+        action="append",
+        metavar="NAME",
+        help="a condition that this worker meets, such as gpu; those of the device, such as network, are detected",
+    )
     parser.add_argument("--until-idle", action="store_true", help="exit when no job can start now")
     return parser
 
@@ -59,6 +65,8 @@ def main() -> int:
         options["concurrency"] = arguments.concurrency
     if arguments.queue:
         options["queues"] = arguments.queue
+    if arguments.condition:
+        options["conditions"] = arguments.condition
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     try:
         if arguments.until_idle:
