@@ -252,25 +252,9 @@ class AsyncContext(_BaseContext):
         If the step is already recorded, this returns the stored result instead. If `code` returns an
         awaitable, the step awaits it.
         """
-        import asyncio
-
         hint, reply = _hint_of(code, returns), await self._unless_parked(self._request("step", name))
         if step := reply.made:
-            token = _current_step.set((self._attempt, step))
-            self._running_steps.add(running := asyncio.get_running_loop().create_future())
-            try:
-                value = code()
-                value = await value if inspect.isawaitable(value) else value
-                recording = _recording(step, name, value, hint)
-            except BaseException:
-                request(step, "fail").call()
-                raise
-            else:
-                reply = await recording.start()
-            finally:
-                _current_step.reset(token)
-                self._running_steps.remove(running)
-                running.set_result(None)
+            reply = await self._as_running_step(self._run_and_record(step, name, code, hint))
         return decode(reply.value, hint, "result")
 
     async def sleep_for(self, name: str, length: Length) -> None:
@@ -308,19 +292,36 @@ class AsyncContext(_BaseContext):
         works = list(works)
         return _outputs(works, await self._unless_parked(self._request("call", name, natives(*works))))
 
+    async def _run_and_record(self, step: Object, name: str, code: Callable[[], object], hint: Any) -> Reply:
+        token = _current_step.set((self._attempt, step))
+        try:
+            value = code()
+            value = await value if inspect.isawaitable(value) else value
+            recording = _recording(step, name, value, hint)
+        except BaseException:
+            request(step, "fail").call()
+            raise
+        finally:
+            _current_step.reset(token)
+        return await recording.start()
+
+    async def _as_running_step(self, reply: Awaitable[Reply]) -> Reply:
+        """Awaits a step's reply. Until it has come, the job waits before it parks or fails."""
+        import asyncio
+
+        self._running_steps.add(running := asyncio.get_running_loop().create_future())
+        try:
+            return await reply
+        finally:
+            self._running_steps.remove(running)
+            running.set_result(None)
+
     async def _unless_parked(self, step: Request) -> Reply:
         """Makes the request. `Parked` ends the attempt, so any other running steps are recorded first."""
         import asyncio
 
-        # It counts as running until it has its answer, or the job could park without waiting for it.
-        running = asyncio.get_running_loop().create_future()
-        self._running_steps.add(running)
         try:
-            try:
-                return await step.start()
-            finally:
-                self._running_steps.remove(running)
-                running.set_result(None)
+            return await self._as_running_step(step.start())
         except Parked as parked:
             self._parked = parked
             while self._running_steps and not _current_step.get():
