@@ -50,7 +50,9 @@ class Handle(Generic[R_co]):
     its `id` and pass that to `Job.handle`.
     """
 
-    _workchain_refusal = "it has a Handle; pass the handle's `id`, which `Job.handle` turns into a handle again"
+    _workchain_refusal = (
+        "it has a Handle; pass the handle's `id`, which `Job.handle` turns into a handle again"
+    )
 
     def __init__(
         self, connection: Connection, id: int, run: int, was_kept: bool, read: Callable[[object], R_co]
