@@ -14,8 +14,8 @@ export interface JobTypes {
   signals?: object;
 }
 
-/** A stored job. Its times are in milliseconds since 1970, as `new Date` takes them. */
-export interface Job<T extends JobTypes> {
+/** A stored job. */
+export interface JobInfo<T extends JobTypes> {
   id: number;
   state: State;
   /** The name to show for the job. The default is its kind. */
@@ -28,23 +28,27 @@ export interface Job<T extends JobTypes> {
   progress: T["progress"] | null;
   /** Why the latest attempt failed or was interrupted. */
   error: string | null;
-  createdAt: number;
-  dueAt: number | null;
-  finishedAt: number | null;
+  createdAt: Date;
+  dueAt: Date | null;
+  finishedAt: Date | null;
 }
 
-export interface JobDetail<T extends JobTypes> extends Job<T> {
+export interface JobDetail<T extends JobTypes> extends JobInfo<T> {
   input: T["input"];
   /** The handler's output, which is null until the job has succeeded. */
   output: T["output"] | null;
 }
+
+/** What an enqueue does if an unfinished job already has the same unique name. */
+export type Existing = "keep" | "replace" | "append" | "append-or-replace" | "coalesce";
 
 export interface EnqueueOptions {
   label?: string;
   tags?: string[];
   /** Jobs with a higher priority start first. */
   priority?: number;
-  delayMs?: number;
+  /** How many milliseconds the job waits before it can start. */
+  delay?: number;
   /**
    * A unique name, which prevents duplicates among the jobs of this kind. Rust code sees it as `kind:name`.
    */
@@ -53,21 +57,22 @@ export interface EnqueueOptions {
    * What happens if an unfinished job already has the unique name. The default is `keep`, which stores
    * nothing and returns the id of that job.
    */
-  existing?: "keep" | "replace" | "append" | "appendOrReplace" | "coalesce";
+  existing?: Existing;
 }
 
 /** A filter for jobs. A job must match every field that is given. */
 export interface Selection {
   id?: number;
-  states?: State[];
+  /** The job's state, or several of which it must have one. */
+  state?: State | State[];
   tag?: string;
 }
 
-export interface ListOptions extends Selection {
+export interface Listing extends Selection {
   /** The most jobs on the page. The default is 100. */
   limit?: number;
   /** Where to continue: the id of the last job of the previous page. */
-  before?: number;
+  after?: number;
 }
 
 export interface WatchOptions extends Selection {
@@ -87,7 +92,7 @@ export class WorkchainError extends Error {
 }
 
 type Refusal = { kind: string; message: string };
-type Change<T extends JobTypes> = { job: Job<T> } | { end: Refusal | null };
+type Change<T extends JobTypes> = { job: JobInfo<T> } | { end: Refusal | null };
 
 async function call<Answer>(command: string, args: Record<string, unknown>): Promise<Answer> {
   try {
@@ -98,6 +103,17 @@ async function call<Answer>(command: string, args: Record<string, unknown>): Pro
     if (typeof error === "string") throw new WorkchainError("Other", error);
     throw new WorkchainError((error as Refusal).kind, (error as Refusal).message);
   }
+}
+
+/** The plug-in takes the states as a list. */
+function toPlugin({ state = [], ...selection }: Selection): object {
+  return { ...selection, state: [state].flat() };
+}
+
+/** The plug-in sends times as milliseconds since 1970. */
+function withDates<Job extends JobInfo<JobTypes>>(job: Job): Job {
+  const dateOf = (time: Date | null) => (time === null ? null : new Date(time));
+  return { ...job, createdAt: dateOf(job.createdAt), dueAt: dateOf(job.dueAt), finishedAt: dateOf(job.finishedAt) };
 }
 
 /** Gives a page access to the jobs of one kind. The window's permissions must allow that kind. */
@@ -113,13 +129,15 @@ export class Jobs<T extends JobTypes> {
     return call("enqueue", { kind: this.kind, input: input ?? null, options });
   }
 
-  get(id: number): Promise<JobDetail<T> | null> {
-    return call("get", { kind: this.kind, id });
+  async get(id: number): Promise<JobDetail<T> | null> {
+    const job = await call<JobDetail<T> | null>("get", { kind: this.kind, id });
+    return job && withDates(job);
   }
 
   /** Returns one page of the matching jobs, newest first. */
-  list({ limit, before, ...selection }: ListOptions = {}): Promise<Job<T>[]> {
-    return call("list", { kind: this.kind, selection, limit, before });
+  async list({ limit, after, ...selection }: Listing = {}): Promise<JobInfo<T>[]> {
+    const jobs = await call<JobInfo<T>[]>("list", { kind: this.kind, selection: toPlugin(selection), limit, after });
+    return jobs.map(withDates);
   }
 
   /** Cancels a job and its dependents. Returns false if the job had already finished. */
@@ -145,17 +163,17 @@ export class Jobs<T extends JobTypes> {
    * loop is slow, it gets only the latest state of each job. A watch of one id ends when that job has
    * finished.
    */
-  async *watch({ signal, ...selection }: WatchOptions = {}): AsyncGenerator<Job<T>, void> {
-    const changed = new Map<number, Job<T>>();
+  async *watch({ signal, ...selection }: WatchOptions = {}): AsyncGenerator<JobInfo<T>, void> {
+    const changed = new Map<number, JobInfo<T>>();
     let end: { error: Refusal | null } | undefined;
     let wake = () => {};
     const onAbort = () => wake();
     const channel = new Channel<Change<T>>((change) => {
-      if ("job" in change) changed.set(change.job.id, change.job);
+      if ("job" in change) changed.set(change.job.id, withDates(change.job));
       else end = { error: change.end };
       wake();
     });
-    await call("watch", { kind: this.kind, selection, channel });
+    await call("watch", { kind: this.kind, selection: toPlugin(selection), channel });
     signal?.addEventListener("abort", onAbort);
     try {
       while (!signal?.aborted) {

@@ -6,7 +6,7 @@ use tauri::{Runtime, State, Webview, command};
 use workchain::{ErrorKind, Filter, Listing, Queue, Signalled, Watch, WorkId};
 
 use crate::error::Error;
-use crate::forms::{Change, EnqueueOptions, Job, JobDetail, Selection};
+use crate::forms::{Change, EnqueueOptions, JobDetail, JobInfo, Selection};
 use crate::scope::Scope;
 use crate::state::Shared;
 
@@ -55,13 +55,13 @@ pub(crate) async fn list(
     scope: Scope,
     kind: String,
     selection: Selection,
-    before: Option<WorkId>,
+    after: Option<WorkId>,
     limit: Option<usize>,
-) -> Result<Vec<Job>, Error> {
+) -> Result<Vec<JobInfo>, Error> {
     let listing = Listing::new(selection.within(scope.work_of(&kind)?)).newest_first();
     let listing =
-        limit.into_iter().fold(before.into_iter().fold(listing, Listing::after), Listing::limit);
-    shared.queue.list(listing).await?.iter().map(Job::of).collect()
+        limit.into_iter().fold(after.into_iter().fold(listing, Listing::after), Listing::limit);
+    shared.queue.list(listing).await?.iter().map(JobInfo::of).collect()
 }
 
 #[command]
@@ -85,7 +85,7 @@ pub(crate) async fn watch<R: Runtime>(
 
 async fn forward(mut changes: Watch, channel: &Channel<Change>) -> Result<(), Error> {
     while let Some(work) = changes.try_next().await?
-        && channel.send(Change::Job(Job::of(&work)?)).is_ok()
+        && channel.send(Change::Job(JobInfo::of(&work)?)).is_ok()
     {}
     Ok(())
 }

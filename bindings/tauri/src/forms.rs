@@ -1,4 +1,6 @@
 //! What goes to and from a page. `guest-js/index.ts` has the same as types, and says what each field means.
+//!
+//! The names are those of the package for Node.js. Times and their lengths are in milliseconds.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -14,20 +16,9 @@ pub(crate) struct EnqueueOptions {
     label: Option<String>,
     tags: Vec<String>,
     priority: Option<i32>,
-    delay_ms: Option<u64>,
+    delay: Option<u64>,
     unique: Option<String>,
-    existing: Policy,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-enum Policy {
-    #[default]
-    Keep,
-    Replace,
-    Append,
-    AppendOrReplace,
-    Coalesce,
+    existing: Option<Existing>,
 }
 
 impl EnqueueOptions {
@@ -35,14 +26,8 @@ impl EnqueueOptions {
         let work =
             self.tags.into_iter().fold(self.label.into_iter().fold(work, Work::label), Work::tag);
         let work = self.priority.into_iter().fold(work, Work::priority);
-        let work = self.delay_ms.map(Duration::from_millis).into_iter().fold(work, Work::delay);
-        let existing = match self.existing {
-            Policy::Keep => Existing::Keep,
-            Policy::Replace => Existing::Replace,
-            Policy::Append => Existing::Append,
-            Policy::AppendOrReplace => Existing::AppendOrReplace,
-            Policy::Coalesce => Existing::Coalesce,
-        };
+        let work = self.delay.map(Duration::from_millis).into_iter().fold(work, Work::delay);
+        let existing = self.existing.unwrap_or(Existing::Keep);
         match self.unique {
             // With the kind in the name, a page cannot replace a job that is outside its scope.
             Some(name) => work.unique(format!("{kind}:{name}"), existing),
@@ -55,20 +40,21 @@ impl EnqueueOptions {
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Selection {
     id: Option<WorkId>,
-    states: Vec<State>,
+    /// A job can be in any of these.
+    state: Vec<State>,
     tag: Option<String>,
 }
 
 impl Selection {
     pub(crate) fn within(self, filter: Filter) -> Filter {
         let filter = self.id.into_iter().fold(filter, Filter::id);
-        self.states.into_iter().fold(self.tag.into_iter().fold(filter, Filter::tag), Filter::state)
+        self.state.into_iter().fold(self.tag.into_iter().fold(filter, Filter::tag), Filter::state)
     }
 }
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Job {
+pub(crate) struct JobInfo {
     id: WorkId,
     state: State,
     label: String,
@@ -81,7 +67,7 @@ pub(crate) struct Job {
     finished_at: Option<u128>,
 }
 
-impl Job {
+impl JobInfo {
     pub(crate) fn of(work: &WorkInfo) -> Result<Self, Error> {
         let millis =
             |time: SystemTime| time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
@@ -103,7 +89,7 @@ impl Job {
 #[derive(Debug, Serialize)]
 pub(crate) struct JobDetail {
     #[serde(flatten)]
-    job: Job,
+    job: JobInfo,
     input: Value,
     output: Value,
 }
@@ -111,7 +97,7 @@ pub(crate) struct JobDetail {
 impl JobDetail {
     pub(crate) fn of(work: &WorkDetail) -> Result<Self, Error> {
         let output = if work.state() == State::Succeeded { work.output()? } else { Value::Null };
-        Ok(Self { job: Job::of(work)?, input: work.input()?, output })
+        Ok(Self { job: JobInfo::of(work)?, input: work.input()?, output })
     }
 }
 
@@ -119,7 +105,7 @@ impl JobDetail {
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Change {
-    Job(Job),
+    Job(JobInfo),
     /// The last message. It has the error, if there was one.
     End(Option<Error>),
 }

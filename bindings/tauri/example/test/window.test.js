@@ -117,7 +117,7 @@ test("the JavaScript API gives results, typed errors and watches that end", asyn
     `const uploads = new api.Jobs("upload");
     const kindOf = (promise) => promise.then(() => "no error", (error) => error instanceof api.WorkchainError && error.kind);
     const id = await uploads.enqueue({ path: ${JSON.stringify(path)} });
-    const later = await uploads.enqueue({ path: "later" }, { delayMs: 3600000, tags: ["later"] });
+    const later = await uploads.enqueue({ path: "later" }, { delay: 3600000, tags: ["later"] });
     const stop = new AbortController();
     const seen = [];
     for await (const job of uploads.watch({ tag: "later", signal: stop.signal })) {
@@ -128,7 +128,7 @@ test("the JavaScript API gives results, typed errors and watches that end", asyn
     return [
       await uploads.result(id),
       seen,
-      (await uploads.list({ states: ["cancelled"] })).map((job) => job.id === later),
+      (await uploads.list({ state: "cancelled" })).map((job) => job.id === later && job.finishedAt instanceof Date),
       await kindOf(uploads.result(later)),
       await kindOf(uploads.result(9999)),
       await kindOf(uploads.enqueue({ path: 1 })),

@@ -101,6 +101,23 @@ fn a_page_enqueues_with_the_jobs_defaults_and_signals_it() {
 }
 
 #[test]
+fn a_page_spells_its_options_as_the_package_for_node_does() {
+    let app = app();
+    let page = window(&app, "page", "workchain:default", &["order"], &[]);
+    let mut later = tea();
+    later["options"] =
+        json!({ "delay": 3_600_000, "unique": "tea", "existing": "append-or-replace" });
+    let first = call(&page, "enqueue", later.clone()).unwrap();
+    let second = call(&page, "enqueue", later).unwrap();
+
+    let selection = json!({ "state": ["enqueued", "blocked"] });
+    let listing = json!({ "kind": "order", "selection": selection, "after": second });
+    let listed = call(&page, "list", listing).unwrap();
+    assert_eq!(listed.as_array().unwrap().len(), 1);
+    assert_eq!(listed[0]["id"], first);
+}
+
+#[test]
 fn a_window_can_do_only_what_its_own_permissions_name() {
     let app = app();
     let list = json!({ "kind": "order", "selection": {} });

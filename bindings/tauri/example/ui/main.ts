@@ -1,5 +1,5 @@
 import { getCurrentWebview } from "@tauri-apps/api/webview";
-import { type Job, Jobs } from "tauri-plugin-workchain-api";
+import { type JobInfo, Jobs } from "tauri-plugin-workchain-api";
 
 interface Upload {
   input: { path: string };
@@ -24,7 +24,7 @@ function newRow(id: string): HTMLElement {
   return document.querySelector("ul")!.appendChild(row);
 }
 
-function show(job: Job<Upload>): void {
+function show(job: JobInfo<Upload>): void {
   const row = document.getElementById(`job-${job.id}`) ?? newRow(`job-${job.id}`);
   const done = job.state === "succeeded" ? 1 : job.progress ? job.progress.sent / job.progress.size : 0;
   const state = job.state === "running" ? `${Math.round(100 * done)}%` : job.state;
