@@ -6,6 +6,7 @@ import os
 import threading
 import weakref
 from collections.abc import Sequence
+from typing import NoReturn
 
 from ._calls import Request, request
 from ._errors import Closed
@@ -15,7 +16,8 @@ from ._native import Object
 class Connection:
     def __init__(self, opening: Request, *, is_temporary: bool) -> None:
         self._opening, self._is_temporary = opening, is_temporary
-        self._lock, self._is_closed = threading.Lock(), False
+        # The handler of SIGTERM closes the queue, and can run on a thread that holds the lock.
+        self._lock, self._is_closed = threading.RLock(), False
         self._queue: Object | None = None
         self.replacement: Connection | None = None
         """A test's queue, which gets all requests in place of this one."""
@@ -41,8 +43,15 @@ class Connection:
             queue, self._queue, self._is_closed = self._queue, None, True
         return request(queue, "close") if queue else None
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a Queue, a Job or a Handle cannot be pickled, because it belongs to one process; "
+            "import the queue and its jobs in the other process, "
+            "and pass a handle's `id`, which `Job.handle` turns into a handle again"
+        )
+
     def _leave_to_parent(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         # Another temporary queue would be an empty one, so the library is left to refuse the parent's.
         if not self._is_temporary:
             self._queue = None
