@@ -163,6 +163,14 @@ impl Txn<'_> {
         let receipt = self.store_run(&template.plan, template.placement())?;
         self.keep_within_bounds(&template.plan, receipt)
     }
+
+    pub(crate) fn chain_of_definition(
+        &mut self,
+        name: &str,
+        params: Option<&Json>,
+    ) -> Result<Chain> {
+        chain(self.store, name, params)
+    }
 }
 
 pub(crate) fn chain(store: &mut dyn Snapshot, name: &str, params: Option<&Json>) -> Result<Chain> {

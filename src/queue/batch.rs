@@ -1,5 +1,7 @@
 //! Several changes in one commit.
 
+use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -11,8 +13,8 @@ use super::checked::{self, Apply, Checked};
 use crate::engine::Txn;
 use crate::host::lock;
 use crate::model::{
-    Backfill, Chain, Definition, DefinitionInfo, Filter, Limit, Plan, Receipt, Retention, RunId,
-    Schedule, ScheduleInfo, Scope, Signal, Signalled, Updated, VersionDetail, Work, WorkId,
+    Backfill, Chain, Definition, DefinitionInfo, Filter, Json, Limit, Plan, Receipt, Retention,
+    RunId, Schedule, ScheduleInfo, Scope, Signal, Signalled, Updated, VersionDetail, Work, WorkId,
 };
 use crate::{Error, Result};
 
@@ -45,6 +47,8 @@ pub struct Batch {
     /// The runs to enqueue. They are kept apart because middleware sees them first, and the changes refer to them by
     /// index.
     plans: Vec<Plan>,
+    /// The number of runs of definitions that it starts.
+    starts: usize,
     /// Roughly the memory that the changes hold, in bytes.
     pub(super) weight: usize,
     has_cancel: bool,
@@ -61,7 +65,39 @@ type Change =
 /// The runs of a batch, and the receipts of those that the current transaction has stored.
 struct Enqueues {
     plans: Vec<Plan>,
-    receipts: Vec<Receipt>,
+    /// By the index of the plan.
+    receipts: BTreeMap<usize, Receipt>,
+    starts: Starts,
+}
+
+/// How the batch starts runs of definitions.
+enum Starts {
+    /// There is no middleware, so they are stored directly.
+    Direct,
+    /// In a trial, their plans are collected for the middleware.
+    Collected(Vec<Plan>),
+    /// The middleware has seen their plans, and the first one has this index.
+    Planned(usize),
+}
+
+impl Enqueues {
+    fn store(&mut self, txn: &mut Txn<'_>, place: usize) -> Result<Receipt> {
+        txn.enqueue(&self.plans[place]).inspect(|&receipt| _ = self.receipts.insert(place, receipt))
+    }
+}
+
+/// A batch that is being committed.
+struct Commit {
+    preconditions: Vec<Precondition>,
+    changes: Vec<Change>,
+    enqueues: Enqueues,
+}
+
+impl Commit {
+    fn apply(&mut self, txn: &mut Txn<'_>) -> Result<Vec<Box<dyn FnOnce() + Send>>> {
+        self.preconditions.iter().try_for_each(|check| check(txn))?;
+        self.changes.iter_mut().map(|change| change(txn, &mut self.enqueues)).collect()
+    }
 }
 
 /// The result of one change of a [`Batch`], which is available after the commit.
@@ -85,26 +121,53 @@ impl Queue {
     /// Returns [`Error::Changed`] if a precondition does not hold. Otherwise it returns the error of the first change
     /// that is refused.
     pub async fn commit(&self, batch: Batch) -> Result<()> {
-        let Batch { preconditions, mut changes, mut plans, weight, has_cancel, error } = batch;
+        let Batch { preconditions, changes, plans, starts, mut weight, has_cancel, error } = batch;
         error.map_or(Ok(()), Err)?;
         if has_cancel {
             // A job whose worker has died would otherwise show as stopping until a worker starts.
             self.engine.look_for_dead_workers();
         }
-        let listeners = self.middleware.before_enqueues(&mut plans)?;
-        let mut enqueues = Enqueues { plans, receipts: Vec::new() };
+        let enqueues = Enqueues { plans, receipts: BTreeMap::new(), starts: Starts::Direct };
+        let mut commit = Commit { preconditions, changes, enqueues };
+        if starts > 0 && !self.middleware.is_empty() {
+            let started;
+            (commit, started) = self.plan_starts(commit, weight).await?;
+            weight += started.iter().map(Plan::weight).sum::<usize>();
+            commit.enqueues.starts = Starts::Planned(commit.enqueues.plans.len());
+            commit.enqueues.plans.extend(started);
+        }
+        let listeners = self.middleware.before_enqueues(&mut commit.enqueues.plans)?;
         let committed = self.engine.write(weight, move |txn| {
-            preconditions.iter().try_for_each(|check| check(txn))?;
-            enqueues.receipts.clear();
-            let results = changes.iter_mut().map(|change| change(txn, &mut enqueues));
-            Ok((results.collect::<Result<Vec<_>>>()?, std::mem::take(&mut enqueues.receipts)))
+            Ok((commit.apply(txn)?, std::mem::take(&mut commit.enqueues.receipts)))
         });
         let committed = committed.await;
         for (place, listeners) in listeners.into_iter().enumerate() {
-            listeners.tell(committed.as_ref().map(|(_, receipts)| &receipts[place]));
+            listeners.tell(committed.as_ref().map(|(_, receipts)| &receipts[&place]));
         }
         committed?.0.into_iter().for_each(|hand_over| hand_over());
         Ok(())
+    }
+
+    /// Returns the plans of the runs that the batch starts, which middleware must see before they are stored. They
+    /// depend on the changes before them, so the batch is tried in a transaction that is rolled back.
+    async fn plan_starts(&self, commit: Commit, weight: usize) -> Result<(Commit, Vec<Plan>)> {
+        let shared = Arc::new(Mutex::new((Some(commit), None)));
+        let trial = shared.clone();
+        let outcome = self.engine.write(weight, move |txn| {
+            let (commit, started) = &mut *lock(&trial);
+            *started = None;
+            if let Some(commit) = commit {
+                commit.enqueues.starts = Starts::Collected(Vec::new());
+                commit.apply(txn)?;
+                if let Starts::Collected(plans) = &mut commit.enqueues.starts {
+                    *started = Some(std::mem::take(plans));
+                }
+            }
+            Err::<Infallible, _>(Error::invalid("batch", "this was only a trial"))
+        });
+        let Err(error) = outcome.await;
+        let (commit, started) = std::mem::take(&mut *lock(&shared));
+        commit.zip(started).ok_or(error)
     }
 }
 
@@ -144,9 +207,7 @@ impl Batch {
             self.plans.push(plan);
             self.plans.len() - 1
         });
-        self.add_with_runs(place, |txn, &place, enqueues| {
-            txn.enqueue(&enqueues.plans[place]).inspect(|&receipt| enqueues.receipts.push(receipt))
-        })
+        self.add_with_runs(place, |txn, &place, enqueues| enqueues.store(txn, place))
     }
 
     /// See [`Queue::send`].
@@ -217,7 +278,19 @@ impl Batch {
         definition: impl Into<String>,
         params: impl Serialize,
     ) -> Deferred<Receipt> {
-        self.add_checked(checked::start(definition.into(), checked::params(&params)))
+        let (name, params, number) = (definition.into(), checked::params(&params), self.starts);
+        self.starts += 1;
+        self.weight += params.iter().flatten().map(Json::len).sum::<usize>();
+        self.add_with_runs(params, move |txn, params, enqueues| {
+            match &mut enqueues.starts {
+                Starts::Direct => {}
+                Starts::Collected(plans) => {
+                    plans.push(Plan::new(txn.chain_of_definition(&name, params.as_ref())?)?);
+                }
+                &mut Starts::Planned(first) => return enqueues.store(txn, first + number),
+            }
+            txn.start_definition(&name, params.as_ref())
+        })
     }
 
     /// See [`Queue::rollback`].

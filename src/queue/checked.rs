@@ -80,16 +80,6 @@ pub(super) fn params(params: &impl Serialize) -> Result<Option<Json>> {
     json::encode("the parameters", params)
 }
 
-/// It takes what [`params`] has returned.
-pub(super) fn start(
-    name: String,
-    params: Result<Option<Json>>,
-) -> Result<Checked<impl Apply<Receipt>>> {
-    let params = params?;
-    let weight = params.as_ref().map_or(0, Json::len);
-    checked(weight, move |txn| txn.start_definition(&name, params.as_ref()))
-}
-
 pub(super) fn rename_definition(
     from: String,
     to: String,

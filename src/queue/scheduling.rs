@@ -8,8 +8,8 @@ use serde::Serialize;
 use super::{Queue, checked};
 use crate::engine::{define, look, rename};
 use crate::model::{
-    Backfill, Chain, Definition, DefinitionInfo, Receipt, RunId, RunInfo, Schedule, ScheduleInfo,
-    VersionDetail, bounds, time,
+    Backfill, Chain, Definition, DefinitionInfo, Json, Receipt, RunId, RunInfo, Schedule,
+    ScheduleInfo, VersionDetail, bounds, time,
 };
 use crate::{Error, Result, host};
 
@@ -45,8 +45,9 @@ impl Queue {
             let chain = self.chain_of_definition(definition, params).await?;
             return self.enqueue(chain).await;
         }
-        let change = checked::start(definition.into(), checked::params(&params))?;
-        self.make(change).await
+        let (name, params) = (definition.into(), checked::params(&params)?);
+        let weight = params.as_ref().map_or(0, Json::len);
+        self.engine.write(weight, move |txn| txn.start_definition(&name, params.as_ref())).await
     }
 
     /// Returns the chain that [`start`](Self::start) would store. You can give it a slot or a unique name before you

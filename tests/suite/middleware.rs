@@ -91,6 +91,37 @@ async fn every_way_to_enqueue_passes_through_it() {
 }
 
 #[tokio::test]
+async fn it_sees_the_runs_that_a_batch_starts_as_the_batch_has_defined_them() {
+    let (rig, notes) = (Rig::idle().await, Notes::default());
+    rig.add_middleware(Noting("a", notes.clone()));
+    let starting = |kinds: [&str; 2]| {
+        let mut batch = Batch::new();
+        let receipts = kinds.map(|kind| {
+            batch.define(Definition::new("defined", Work::named(kind)));
+            batch.start("defined", ())
+        });
+        batch.enqueue(Work::named("enqueued"));
+        (batch, receipts)
+    };
+    assert_says(rig.commit(starting(["first", "a"]).0).await, "refused: not that kind");
+    assert!(rig.definition("defined").await.unwrap().is_none());
+    notes.take();
+
+    let (batch, receipts) = starting(["first", "second"]);
+    rig.commit(batch).await.unwrap();
+    assert_eq!(notes.take(), ["a Ok(Stored)"; 3].join(", "));
+    assert_eq!(rig.all(Filter::all()).await.len(), 3);
+    for (receipt, kind) in receipts.into_iter().zip(["first", "second"]) {
+        let work = rig.get(receipt.take().unwrap().work()).await.unwrap().unwrap();
+        assert_eq!((work.kind(), &*work.metadata()["path"]), (kind, "a"));
+    }
+
+    let mut batch = Batch::new();
+    batch.start("undefined", ());
+    assert_says(rig.commit(batch).await, "undefined");
+}
+
+#[tokio::test]
 async fn it_sees_the_handlers_own_error_and_can_change_the_result() {
     struct Judging;
     impl Middleware for Judging {
