@@ -47,6 +47,16 @@ pub(crate) fn parse_yaml(source: &str, aliased: &mut usize) -> Result<Node, Mist
         let done = match &event {
             Event::Scalar { value, style, tag, .. } => {
                 let is_quoted = !matches!(style, ScalarStyle::Plain { .. }) || tag.is_some();
+                let starts_line = || {
+                    let before = source.get(..span.start).unwrap_or_default();
+                    matches!(before.trim_end_matches([' ', '-']).chars().last(), None | Some('\n'))
+                };
+                if !is_quoted
+                    && let Some(mistake) = unusual_space(value, span.start)
+                    && starts_line()
+                {
+                    return Err(mistake);
+                }
                 let is_omitted = matches!(style, ScalarStyle::Plain { implicit: true, .. });
                 let form = match &**value {
                     _ if is_omitted => Form::Empty,
@@ -166,10 +176,29 @@ fn reserved_start(word: &str) -> Option<char> {
     word.chars().next().filter(|&first| "*@`%".contains(first) && !is_alias)
 }
 
+/// Finds a character that only looks like a space, such as the no-break space of text that was copied from a web
+/// page, in a place where YAML needs a real one. `line` is the text from the offset `start` of the file.
+fn unusual_space(line: &str, start: usize) -> Option<Mistake> {
+    let rest = line.trim_start_matches([' ', '-']);
+    let after_key = rest.trim_start_matches(|it: char| it.is_alphanumeric() || it == '_');
+    let rest = after_key.strip_prefix(':').unwrap_or(rest);
+    let space = rest.chars().next().filter(|it| it.is_whitespace() && !it.is_ascii())?;
+    let at = start + line.len() - rest.len();
+    let message = format!("this looks like a space, but is the character U+{:04X}", space as u32);
+    Some(Mistake::new(message).help("replace it with a plain space").at(at..at + space.len_utf8()))
+}
+
 fn not_yaml(error: &ScanError, source: &str) -> Mistake {
     let at = source.floor_char_boundary(error.marker().byte_offset().unwrap_or(0));
-    let line =
-        source[source[..at].rfind('\n').map_or(0, |end| end + 1)..].lines().next().unwrap_or("");
+    let start_of_line = |at: usize| source[..at].rfind('\n').map_or(0, |end| end + 1);
+    let start = start_of_line(at);
+    // The parser often fails only on the line after such a space.
+    for start in [start_of_line(source[..start].trim_ascii_end().len()), start] {
+        if let Some(mistake) = unusual_space(&source[start..], start) {
+            return mistake;
+        }
+    }
+    let line = source[start..].lines().next().unwrap_or("");
     let mistake = Mistake::new(format!("this is not valid YAML: {}", error.info())).at(at..at);
     if line.trim_start_matches(' ').starts_with('\t') {
         mistake.help("indent with spaces, not tabs")

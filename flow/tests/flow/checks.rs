@@ -138,6 +138,10 @@ fn each_kind_of_mistake_names_its_cause() {
         ("sources: { main: 'postgress://h' }", "did you mean `postgres`?"),
         ("name: a\n---\nname: b", "second document"),
         ("params:\n\ta: 1", "spaces, not tabs"),
+        ("params:\n\u{a0}\u{a0}a: 1", "U+00A0"),
+        ("params:\n  a:\u{a0}1", "U+00A0"),
+        ("params:\n  a:\u{3000}1\n  b: 2", "U+3000"),
+        ("dotenv:\n  -\u{a0}a", "U+00A0"),
     ] {
         assert_contains(refusal(&format!("{start}\ntasks: {{ a: {{ shell: x }} }}")), words);
     }
