@@ -2,6 +2,7 @@
 
 mod cells;
 mod columns;
+mod footer;
 mod header;
 mod records;
 mod rows;

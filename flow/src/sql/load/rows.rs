@@ -2,6 +2,7 @@
 
 use super::cells::{Spelling, could_be_thousands};
 use super::columns::Kind;
+use super::footer::Footer;
 use super::header::{Header, Target};
 use super::records::{Fault, Record, Records};
 use crate::run::Bound;
@@ -32,6 +33,7 @@ pub(super) struct Rows {
     /// The fault of the first number whose point may be a thousands separator. It counts if the
     /// rest of the file does not settle that.
     doubt: Option<Fault>,
+    footer: Footer,
 }
 
 impl Rows {
@@ -49,6 +51,7 @@ impl Rows {
             count: 0,
             has_decimal_points,
             doubt: None,
+            footer: Footer::default(),
         }
     }
 
@@ -67,6 +70,7 @@ impl Rows {
                 totals = Some(record.line);
                 break;
             }
+            self.footer.see(&record);
             bytes += record.cells.as_slice().len();
             batch.push(self.row(&record)?);
             if batch.len() * self.sums.len() >= BATCH_VALUES || bytes >= BATCH_BYTES {
@@ -79,6 +83,7 @@ impl Rows {
         if let Some(doubt) = self.doubt.filter(|_| !self.has_decimal_points) {
             return Err(doubt);
         }
+        self.footer.refuse()?;
         if !batch.is_empty() {
             take(batch);
         }

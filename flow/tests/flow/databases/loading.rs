@@ -117,6 +117,10 @@ async fn files_as_people_save_them_give_the_same_rows(url: &str) {
     }
     sales.load("price;code\n1.234;a\n0.5;b\n", "replace: true").await.succeeded().await;
     assert_eq!(sales.rows().await, "a|-|1.234|- / b|-|0.5|-");
+    for rows in ["a,1\nb,2\nc d,\n", "a,1\nb c d e,\nf,2\n", "a,\nb,1\nc d e f,\n"] {
+        let run = sales.load(format!("code,price\n{rows}"), "replace: true").await;
+        assert_eq!(run.shown_outputs("a").await, "row_count=3", "{rows}");
+    }
 }
 
 async fn what_is_unclear_is_refused_and_nothing_is_loaded(url: &str) {
@@ -143,6 +147,8 @@ async fn what_is_unclear_is_refused_and_nothing_is_loaded(url: &str) {
         ("x,1,1,\"\ny,1,1,", "quote", "never closed"),
         ("\"5\" nail,1,1,", "closing quote", "twice"),
         (HEADER.trim(), "header", "second time"),
+        ("Made on 31 January,,,", "one value", "a note"),
+        ("Source: the shop,,,\nPrivate,,,", "one value", "a note"),
     ] {
         let file = format!("{HEADER}\"a\nb\",1,1,\n\n{row}\n").replace('\n', "\r\n");
         refuses(file.as_bytes(), &["a.csv, line 5: ", value, fix]).await;
