@@ -21,6 +21,7 @@ mod imports;
 #[cfg(unix)]
 mod logic;
 mod near_misses;
+mod passwords;
 #[cfg(unix)]
 mod planning;
 #[cfg(unix)]
