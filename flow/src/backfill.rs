@@ -9,6 +9,7 @@ use workchain::{Backfill, Batch, Queue, Receipt, Schedule};
 
 use crate::deployed::check_given;
 use crate::deployment::{read_definition, retry_on_conflict};
+use crate::load::zone_name;
 use crate::text::system_time;
 use crate::{Flow, Mistake, Moment, Result};
 
@@ -61,7 +62,8 @@ impl Flow {
     /// time zone. A definition with no schedule has a slot each midnight.
     ///
     /// # Errors
-    /// [`Error::Invalid`](crate::Error::Invalid) if the range has no slot. Also the errors of
+    /// [`Error::Invalid`](crate::Error::Invalid) if the range has no slot, or if the midnights are
+    /// those of this machine's time zone and that has no name. Also the errors of
     /// [`Queue::slots_of_backfill`] and [`Workflow::check_params`](crate::Workflow::check_params).
     pub async fn plan_backfill(
         &self,
@@ -92,7 +94,9 @@ impl Flow {
         let backfill = match schedule {
             Some(_) => Backfill::new(name, from, to),
             None => {
-                let midnights = Schedule::cron(name, "@daily", zone.iana_name().unwrap_or("UTC"));
+                let help = "give the workflow a `zone`, or set TZ to a name such as Europe/Berlin";
+                let zone = zone_name(&zone).map_err(|mistake| mistake.help(help))?;
+                let midnights = Schedule::cron(name, "@daily", zone);
                 Backfill::of_unsaved(midnights.definition(name, ()), from, to)
             }
         };

@@ -63,6 +63,16 @@ fn a_backfill_has_both_days_in_the_schedules_zone_and_runs_in_order() {
 }
 
 #[test]
+fn a_backfill_of_midnights_is_refused_in_a_zone_that_has_no_name() {
+    let home = Home::with("tasks: { a: { shell: 'true' } }").env("TZ", "JST-9");
+    let backfill = "backfill w --from 2026-03-28 --to 2026-03-30";
+    home.ok("deploy w.yaml");
+    home.refuses(backfill, "time zone has no name; give the workflow a `zone`");
+    assert_eq!(home.json("list"), json!([]));
+    assert_contains(home.env("TZ", "Asia/Tokyo").ok(backfill), "from 2026-03-28 00:00:00 JST");
+}
+
+#[test]
 fn another_projects_workflow_is_not_replaced_by_chance() {
     let home = Home::new();
     ["one", "two"].iter().for_each(|it| {
