@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
 use workchain::{EncryptionKey, Queue, QueueBuilder, State};
+use workchain_flow::native_quoted;
 use workchain_flow::operations::Operations;
 
 use crate::output::Output;
@@ -171,15 +172,4 @@ impl App {
 /// Returns the path of the queue that is used if none is named. It needs a home folder.
 pub fn default_queue() -> Option<PathBuf> {
     workchain::data_folder().map(|folder| folder.join("queue.db"))
-}
-
-/// Quotes one word for this system's own shell, which on Windows is cmd or PowerShell.
-pub fn native_quoted(word: &str) -> String {
-    // cmd knows no single quotes, and neither it nor PowerShell gives a backslash a meaning.
-    let is_plain = |it: char| it.is_alphanumeric() || r"\/:._-".contains(it);
-    match cfg!(windows) {
-        true if word.chars().all(is_plain) => word.to_owned(),
-        true => format!("\"{word}\""),
-        false => shlex::try_quote(word).unwrap_or_default().into_owned(),
-    }
 }

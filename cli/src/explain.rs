@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 use workchain::{Filter, Listing, Queue, RunInfo, State, Waiting, WorkInfo};
-use workchain_flow::Role;
 use workchain_flow::operations::is_shown;
+use workchain_flow::{Role, native_quoted};
 
 use crate::app::App;
-use crate::output::{counted, one_line, posix_quoted};
+use crate::output::{counted, one_line};
 
 const MAX_CLAUSES: usize = 3;
 
@@ -58,7 +58,7 @@ async fn clause(app: &App, queue: &Queue, work: &WorkInfo) -> Result<String> {
         let command = app.command(format_args!(
             "approve {} {}{fields}",
             work.run(),
-            posix_quoted(work.label())
+            native_quoted(work.label())
         ));
         why += &format!(" (`{command}`, or `reject`)");
     }

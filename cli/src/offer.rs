@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use workchain::{Queue, Service, ServiceManager};
+use workchain_flow::native_quoted;
 
-use crate::app::{App, default_queue, native_quoted};
+use crate::app::{App, default_queue};
 
 /// What a service is called unless it is given a `--name`.
 pub const DEFAULT_SERVICE: &str = "workchain";

@@ -4,11 +4,10 @@ use std::path::Path;
 
 use anyhow::Result;
 use workchain::{DefinitionInfo, Queue, RunInfo};
-use workchain_flow::Changes;
 use workchain_flow::operations::Time;
+use workchain_flow::{Changes, native_quoted};
 
 use crate::app::App;
-use crate::output::posix_quoted;
 
 /// Prints a note if the file or the definition has changed since the run was stored.
 pub async fn note_if_run_outdated(app: &App, queue: &Queue, run: &RunInfo) -> Result<()> {
@@ -17,7 +16,7 @@ pub async fn note_if_run_outdated(app: &App, queue: &Queue, run: &RunInfo) -> Re
     // The suggested run must have the same logical time.
     let at =
         run.scheduled_for().map(|at| format!(" --at {}", Time::from(at).0)).unwrap_or_default();
-    let start = |workflow: &str| app.command(format_args!("run {}{at}", posix_quoted(workflow)));
+    let start = |workflow: &str| app.command(format_args!("run {}{at}", native_quoted(workflow)));
     let (cause, remedy) = match (file, definition) {
         (Some((own, changed)), None) => (differs(&changed), start(&own.to_string_lossy())),
         (Some((own, changed)), Some((name, _))) => {
@@ -57,5 +56,5 @@ fn differs(file: &Path) -> String {
 }
 
 fn deploy(app: &App, file: &Path) -> String {
-    app.command(format_args!("deploy {}", posix_quoted(&file.to_string_lossy())))
+    app.command(format_args!("deploy {}", native_quoted(&file.to_string_lossy())))
 }

@@ -11,7 +11,7 @@ use workchain::{Batch, Chain, Queue, Schedule, Work, WorkDetail};
 use crate::file::{Edition, Environment, RunContext, Settings, Step, kind_of};
 use crate::load::{check_name, zone_name, zone_named};
 use crate::run::{Entry, Registry, looks_secret};
-use crate::text::Template;
+use crate::text::{Template, native_command};
 use crate::{Mistake, Result, Role};
 
 /// The task type under which every added command is stored, even a line for the shell. Types take
@@ -51,7 +51,7 @@ impl Added {
     /// # Errors
     /// The same as for [`Queue::params`].
     pub async fn of(queue: &Queue, task: &WorkDetail) -> Result<Option<Self>> {
-        let (Role::Task(task_type), Ok(step)) = (Role::of(task), task.input::<Step>()) else {
+        let (Role::Task(COMMAND), Ok(step)) = (Role::of(task), task.input::<Step>()) else {
             return Ok(None);
         };
         let RunContext { settings, within, .. } = queue.params(task.run()).await?;
@@ -59,11 +59,7 @@ impl Added {
         let Some(dir) = within.dir.filter(|_| settings.dir.as_os_str().is_empty()) else {
             return Ok(None);
         };
-        let line = match task_type {
-            COMMAND => line_in(&step.spec).map(|(_, line)| line),
-            "shell" | "powershell" => Some(&step.spec),
-            _ => return Ok(None),
-        };
+        let line = line_in(&step.spec).map(|(_, line)| line);
         let words = match line {
             Some(line) => Vec::from_iter(line.as_str().map(str::to_owned)),
             None => {
@@ -82,20 +78,7 @@ impl Added {
     /// Puts this command's words into `work`, which describes the job `stored`. Call this within
     /// [`Queue::edit`]. The stored folder and environment do not change.
     pub fn rewrite(&self, stored: &WorkDetail, work: Work) -> Work {
-        let spec = match Role::of(stored) {
-            Role::Task(COMMAND) => self.spec(),
-            // An earlier version stored a line as a task of the shell's own type, which it keeps.
-            _ if self.is_shell_line => self.words.join(" ").into(),
-            Role::Task("powershell") => {
-                let quoted = self.words.iter().map(|it| format!(" '{}'", it.replace('\'', "''")));
-                format!("&{}", String::from_iter(quoted)).into()
-            }
-            _ => {
-                let quoted = self.words.iter().map(|it| format!("'{}'", it.replace('\'', r"'\''")));
-                Vec::from_iter(quoted).join(" ").into()
-            }
-        };
-        work.input(Step { spec, ..stored.input().unwrap_or_default() })
+        work.input(Step { spec: self.spec(), ..stored.input().unwrap_or_default() })
     }
 
     fn spec(&self) -> Value {
@@ -160,7 +143,13 @@ impl Added {
         Chain::from(options(work)).label(name).params(run_context)
     }
 
-    /// Returns the whole command, as you would type it into a shell.
+    /// Returns the whole command, as you would type it into this system's shell.
+    pub(crate) fn native_line(&self) -> String {
+        if self.is_shell_line { self.words.join(" ") } else { native_command(&self.words) }
+    }
+
+    /// Returns the whole command as a text to edit. No shell reads the words of a program, so they
+    /// have POSIX quotes on every system, by which the edited text can be split into words again.
     pub fn line(&self) -> String {
         let quoted = shlex::try_join(self.words.iter().map(String::as_str)).ok();
         quoted.filter(|_| !self.is_shell_line).unwrap_or_else(|| self.words.join(" "))

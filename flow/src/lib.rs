@@ -98,7 +98,9 @@ pub use run::{
 pub use schemars;
 pub use start::{Action, Plan, Start, TaskPreview};
 pub use stored::{Role, outputs_of, params_of};
-pub use text::{Expression, JsonTemplate, Length, Mistake, Moment, Piece, SourceName, Template};
+pub use text::{
+    Expression, JsonTemplate, Length, Mistake, Moment, Piece, SourceName, Template, native_quoted,
+};
 pub use triggers::{Delivery, Trigger, Triggers, Webhook, WebhookRefusal};
 /// The URL type that [`ResourceStore::fetch`] receives.
 pub use url::Url;

@@ -8,10 +8,10 @@ use anyhow::{Result, bail};
 use serde_json::json;
 use workchain::Queue;
 use workchain_flow::operations::Time;
-use workchain_flow::{Deployment, Flow, Predecessor, Relation, Trigger, Workflow};
+use workchain_flow::{Deployment, Flow, Predecessor, Relation, Trigger, Workflow, native_quoted};
 
 use crate::app::{App, Exit};
-use crate::output::{counted, one_line, posix_quoted, zoned_time};
+use crate::output::{counted, one_line, zoned_time};
 
 /// How often a deploy starts over because another process changed the same workflows.
 const MAX_CONFLICTS: usize = 20;
@@ -82,8 +82,10 @@ async fn follow_moves(
             _ => format!("`{of}` looks like `{name}`, whose file {path} is gone"),
         };
         let remedy = match queue.definition(of).await? {
-            Some(_) => app.command(format_args!("remove {}", posix_quoted(name))),
-            None => app.command(format_args!("rename {} {}", posix_quoted(name), posix_quoted(of))),
+            Some(_) => app.command(format_args!("remove {}", native_quoted(name))),
+            None => {
+                app.command(format_args!("rename {} {}", native_quoted(name), native_quoted(of)))
+            }
         };
         if slots.contains_key(name) || triggers.iter().any(|it| it.workflow == *name && it.enabled)
         {
@@ -92,7 +94,7 @@ async fn follow_moves(
                 "{similarity}, and the {what} of `{name}` would go on firing; if they are one workflow, first run `{remedy}`; to keep both, give `--force`"
             );
         }
-        let removal = app.command(format_args!("remove {}", posix_quoted(name)));
+        let removal = app.command(format_args!("remove {}", native_quoted(name)));
         notes.push(format!("note: {similarity}; `{name}` stays until `{removal}`"));
     }
     Ok(notes)

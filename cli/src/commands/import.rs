@@ -6,10 +6,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail};
 use serde_json::json;
-use workchain_flow::{CrontabForm, Flow, Imported};
+use workchain_flow::{CrontabForm, Flow, Imported, native_quoted};
 
 use crate::app::{App, Exit};
-use crate::output::posix_quoted;
 
 const MAX_BYTES: u64 = 256 << 20;
 
@@ -105,7 +104,7 @@ impl Arguments {
             for note in notes.iter().filter(|note| !is_crontab || shown.insert(*note)) {
                 app.out.line(format_args!("  {note}"));
             }
-            files.push(posix_quoted(&file).into_owned());
+            files.push(native_quoted(&file));
             written.push(json!({ "name": name, "file": file, "notes": notes }));
         }
         if is_crontab {

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result, bail};
 use serde_json::json;
 use workchain::{Service, ServiceManager};
+use workchain_flow::native_quoted;
 
-use crate::app::{App, Exit, KEY_VARIABLE, native_quoted};
+use crate::app::{App, Exit, KEY_VARIABLE};
 use crate::offer::{DEFAULT_SERVICE, start_command};
 use crate::worker_options::WorkerOptions;
 

@@ -79,7 +79,7 @@ impl Operations {
             [only] => self.added(only.id()).await,
             _ => None,
         };
-        let command = added.as_ref().map(|added| without_passwords(&added.line()));
+        let command = added.as_ref().map(|added| without_passwords(&added.native_line()));
         let dir = added.map(|added| added.dir.to_string_lossy().into_owned());
         let run = self.run(run).await?;
         Ok(RunReport { run, params, defaults, builds_on, command, dir, tasks })
