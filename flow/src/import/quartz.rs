@@ -26,11 +26,26 @@ pub(super) fn convert(quartz: &str) -> ConversionResult<Crontab> {
             .ok_or_else(|| refusal(&format!("`{field}`, which a crontab cannot say")))?;
         Ok::<_, String>(written(field, &values, bounds, names))
     };
-    let day_field = |field: &str, relative: fn(&str) -> Option<String>, bounds, names| {
-        if field.contains(',') && field.split(',').any(|part| relative(part).is_some()) {
-            return Err(refusal(&format!("`{field}`, a list with `L`, `W` or `#` in it")));
+    let unclear = |field: &str, sign: &str| {
+        refusal(&format!("`{field}`, a list with {sign} that Quartz may not run as it is written"))
+    };
+    let days = if day.contains(',') && day.contains('w') && !day.contains('l') {
+        // Older versions of Quartz run only the earliest day of such a list.
+        return Err(unclear(day, "`W`"));
+    } else if day.contains(['l', 'w']) {
+        // The versions that accept `L` in a list run each of its items.
+        let item = |item: &str| relative_day(item).map_or_else(|| plain(item, (1, 31), &[]), Ok);
+        items(day).map(item).collect::<ConversionResult<Vec<_>>>()?.join(",")
+    } else {
+        plain(day, (1, 31), &[])?
+    };
+    // Quartz numbers Sunday 1, so the day is written by its name.
+    let weekdays = match weekday {
+        "l" => "sat".to_owned(),
+        _ if weekday.contains(',') && weekday.contains(['l', '#']) => {
+            return Err(unclear(weekday, "`L` or `#`"));
         }
-        relative(field).map_or_else(|| plain(field, bounds, names), Ok)
+        _ => relative_weekday(weekday).map_or_else(|| plain(weekday, (1, 7), &WEEKDAYS), Ok)?,
     };
     let years = match year {
         [] | ["*" | "?"] => None,
@@ -50,17 +65,16 @@ pub(super) fn convert(quartz: &str) -> ConversionResult<Crontab> {
         plain(second, (0, 59), &[])?,
         plain(minute, (0, 59), &[])?,
         plain(hour, (0, 23), &[])?,
-        day_field(day, relative_day, (1, 31), &[])?,
+        days,
         plain(month, (1, 12), &MONTHS)?,
-        // Quartz numbers Sunday 1, so the day is written by its name.
-        day_field(
-            if weekday == "l" { "sat" } else { weekday },
-            relative_weekday,
-            (1, 7),
-            &WEEKDAYS,
-        )?,
+        weekdays,
     ];
     Ok(Crontab { cron: fields[usize::from(fields[0] == "0")..].join(" "), years })
+}
+
+/// The items of a list. Quartz passes over an empty one.
+fn items(field: &str) -> impl Iterator<Item = &str> {
+    field.split(',').filter(|item| !item.is_empty())
 }
 
 /// `L`, `L-3`, `LW`, `L-3W` or `15W`, which mean the same here.
@@ -93,7 +107,7 @@ fn values(field: &str, (least, most): (u32, u32), names: &[&str]) -> Option<Vec<
     let value =
         |word: &str| by_name(word).or(word.parse().ok()).filter(|it| (least..=most).contains(it));
     let mut all = Vec::new();
-    for part in field.split(',') {
+    for part in items(field) {
         let (range, step) =
             part.split_once('/').map_or((part, None), |(range, step)| (range, Some(step)));
         // Quartz ignores a step after a name.
@@ -110,7 +124,7 @@ fn values(field: &str, (least, most): (u32, u32), names: &[&str]) -> Option<Vec<
     }
     all.sort_unstable();
     all.dedup();
-    Some(all)
+    (!all.is_empty()).then_some(all)
 }
 
 fn written(field: &str, values: &[u32], (least, most): (u32, u32), names: &[&str]) -> String {
@@ -140,6 +154,27 @@ fn written(field: &str, values: &[u32], (least, most): (u32, u32), names: &[&str
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_list_of_days_is_converted_item_by_item_or_refused_with_the_cause() {
+        for (quartz, expected) in [
+            ("0 0 0 15,L * ?", "0 0 15,L * *"),
+            ("0 0 0 1/10,15W,L-2,LW * ?", "0 0 1,11,21,31,15W,L-2,LW * *"),
+            ("0 0 0 L, * ?", "0 0 L * *"),
+            ("0 0 6, 1,,15 * ?", "0 6 1,15 * *"),
+        ] {
+            assert_eq!(convert(quartz).unwrap().cron, expected, "{quartz}");
+        }
+        for (quartz, cause) in [
+            ("0 0 0 1,15W * ?", "`1,15w`, a list with `W`"),
+            ("0 0 0 1,L-31 * ?", "`l-31`, which"),
+            ("0 0 0 ? * 2,L", "`2,l`, a list with `L` or `#`"),
+            ("0 0 0 ? * 2#1,6#3", "a list with `L` or `#`"),
+            ("0 0 0 , * ?", "`,`, which"),
+        ] {
+            assert!(convert(quartz).unwrap_err().contains(cause), "{quartz}");
+        }
+    }
 
     #[test]
     fn weekdays_are_renumbered_and_what_a_crontab_lacks_is_refused() {
