@@ -5,7 +5,7 @@
 
 import { merge, replaceIn } from "./lines.js";
 import { byId, localise, morph, revealChosen, say, scaleGraph } from "./page.js";
-import { Unanswered, post } from "./server.js";
+import { Refused, Unanswered, post } from "./server.js";
 
 /**
  * @typedef {HTMLInputElement | HTMLTextAreaElement | HTMLSelectElement} Control
@@ -139,7 +139,8 @@ async function work() {
         await new Promise((resolve) => setTimeout((retryNow = () => resolve(null)), RETRY_MS));
         continue;
       }
-      refuse(step, error instanceof Error ? error.message.replace(/^edit: /, "") : "");
+      if (error instanceof Refused) refuse(step, error.reason);
+      else refuse(step, error instanceof Error ? error.message : "");
     }
     // More may have been typed while somebody waited.
     if (waiting.length > 0) commitAll();

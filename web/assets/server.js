@@ -15,9 +15,10 @@ export class Unanswered extends Error {}
 
 /** The server will not do it, or not without the fields in `confirm`. */
 export class Refused extends Error {
-  /** @param {{ error: string, confirm?: object }} refusal */
-  constructor({ error, confirm }) {
+  /** @param {{ error: string, reason?: string, confirm?: object }} refusal */
+  constructor({ error, reason, confirm }) {
     super(error);
+    this.reason = reason ?? error;
     this.confirm = confirm;
   }
 }
@@ -84,7 +85,7 @@ export async function postConfirmed(path, body) {
     return await post(path, body);
   } catch (error) {
     if (!(error instanceof Refused) || !error.confirm) throw error;
-    const effect = error.message.replace(/^\w+: /, "").replace(/^this /, "This ");
+    const effect = error.reason.charAt(0).toUpperCase() + error.reason.slice(1);
     return confirm(`${effect}. Go on?`) ? postConfirmed(path, { ...body, ...error.confirm }) : undefined;
   }
 }

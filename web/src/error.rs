@@ -19,30 +19,38 @@ pub(crate) struct ApiError {
     pub status: StatusCode,
     /// The error message. It names the field, parameter or header that is wrong.
     pub error: String,
+    /// Set if `error` begins with the name of a field. It is the message without that name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
     /// Set if the request only lacks a confirmation. To confirm, send the request again with these
     /// fields added.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Object>)]
-    pub confirm: Option<Value>,
+    pub confirm: Option<Box<Value>>,
 }
 
 impl ApiError {
     pub(crate) fn new(status: StatusCode, error: impl ToString) -> Self {
-        Self { status, error: error.to_string(), confirm: None }
+        Self { status, error: error.to_string(), reason: None, confirm: None }
+    }
+
+    fn of_field(status: StatusCode, field: &str, why: impl std::fmt::Display) -> Self {
+        Self { reason: Some(why.to_string()), ..Self::new(status, format!("{field}: {why}")) }
     }
 
     pub(crate) fn conflict(field: &str, why: impl std::fmt::Display) -> Self {
-        Self::new(StatusCode::CONFLICT, format!("{field}: {why}"))
+        Self::of_field(StatusCode::CONFLICT, field, why)
     }
 
     /// The error for a request that will be carried out if it is sent again with this value of
     /// `field`.
     pub(crate) fn unconfirmed(field: &str, value: impl Into<Value>, effect: String) -> Self {
-        Self { confirm: Some(json!({ field: value.into() })), ..Self::conflict(field, effect) }
+        let confirm = Some(Box::new(json!({ field: value.into() })));
+        Self { confirm, ..Self::conflict(field, effect) }
     }
 
     pub(crate) fn invalid(field: &str, why: impl std::fmt::Display) -> Self {
-        Self::new(StatusCode::BAD_REQUEST, format!("{field}: {why}"))
+        Self::of_field(StatusCode::BAD_REQUEST, field, why)
     }
 
     pub(crate) fn forbidden(error: impl ToString) -> Self {
@@ -59,9 +67,8 @@ impl ApiError {
 
     /// Prefixes the error with the field's name, if the request was at fault.
     pub(crate) fn of(self, field: &str) -> Self {
-        let is_named = self.error.starts_with(&format!("invalid {field}"));
         match self.status {
-            StatusCode::BAD_REQUEST if !is_named => Self::invalid(field, self.error),
+            StatusCode::BAD_REQUEST => Self::invalid(field, self.error),
             _ => self,
         }
     }

@@ -105,7 +105,7 @@ impl RunAction {
                 (true, queue.resume(run.id()).await.map(|()| format!("Run {id} is resumed."))?)
             }
             Self::CancelBackfill => match app.operations.cancel_backfill(run.id()).await? {
-                0 => (false, "That backfill has finished.".into()),
+                0 => (false, format!("The backfill of run {id} has finished.")),
                 runs => (true, format!("Cancelled {} of the backfill.", counted(runs, "run"))),
             },
             Self::Rerun => {
@@ -198,7 +198,7 @@ pub(super) async fn act_on_runs(
     if !(1..=MAX_AT_ONCE).contains(&runs.len()) {
         return Err(ApiError::invalid("runs", format!("give from 1 to {MAX_AT_ONCE}")));
     }
-    let (mut acted, mut refused) = (Vec::new(), Vec::new());
+    let (mut acted, mut refused, mut first_refusal) = (Vec::new(), Vec::new(), None);
     let stored = app.queue.get_runs(runs.iter().map(|&run| run.into())).await?;
     let changed = &action.apply_together(&app, &stored).await?;
     let stored = HashMap::<i64, _>::from_iter(stored.iter().map(|run| (run.id().into(), run)));
@@ -216,20 +216,21 @@ pub(super) async fn act_on_runs(
         for (&run, outcome) in chunk.iter().zip(join_all(chunk.iter().copied().map(apply)).await) {
             match outcome {
                 Ok(one) if one.changed => acted.push(one),
-                Ok(one) => refused.push(RefusedRun { run, error: one.done }),
-                Err(api_error) => refused.push(RefusedRun { run, error: api_error.error }),
+                Ok(Acted { done, .. }) => {
+                    first_refusal.get_or_insert_with(|| done.clone());
+                    refused.push(RefusedRun { run, error: done });
+                }
+                Err(ApiError { error, .. }) => {
+                    first_refusal.get_or_insert_with(|| format!("Run {run}: {error}"));
+                    refused.push(RefusedRun { run, error });
+                }
             }
         }
     }
     let (verb, all) = (action.past_tense(), counted(runs.len() as u64, "run"));
-    let done = match refused.first() {
+    let done = match first_refusal {
         None => format!("{verb} {all}."),
-        Some(RefusedRun { run, error }) => {
-            let subject = format!("Run {run}");
-            let why =
-                if error.starts_with(&subject) { error } else { &format!("{subject}: {error}") };
-            format!("{verb} {} of {all}. {why}", acted.len())
-        }
+        Some(why) => format!("{verb} {} of {all}. {why}", acted.len()),
     };
     Ok(Json(ActedOnMany { done, acted, refused }))
 }

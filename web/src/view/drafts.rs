@@ -257,8 +257,8 @@ async fn save_problem(
         Ok(()) => match refuse_if_stale(app, workflow.name(), base).await {
             Ok(()) => return Ok(None),
             Err(api_error) if api_error.status.is_server_error() => return Err(api_error),
-            Err(ApiError { error, .. }) => {
-                Mistake::new(error.split_once(": ").map_or(&*error, |(_, why)| why)).under("name")
+            Err(ApiError { error, reason, .. }) => {
+                Mistake::new(reason.unwrap_or(error)).under("name")
             }
         },
     };

@@ -356,3 +356,13 @@ async fn a_start_on_a_full_queue_is_refused_until_there_is_room() {
     site.work().await;
     site.post("/api/definitions/small/start", None).await;
 }
+
+#[tokio::test]
+async fn an_error_about_a_field_also_gives_its_reason_alone() {
+    let site = Site::new().await;
+    let none = json!({ "action": "retry", "runs": [] });
+    assert_eq!(
+        site.call("POST", "/api/bulk/runs", Some(none)).await.json(),
+        json!({ "error": "runs: give from 1 to 1000", "reason": "give from 1 to 1000" })
+    );
+}
