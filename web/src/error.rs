@@ -1,7 +1,5 @@
 //! Why a request was not done.
 
-use std::error::Error as _;
-
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
@@ -104,8 +102,7 @@ impl From<Error> for ApiError {
             Error::Busy | Error::Unreachable { .. } => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
-        let causes = std::iter::successors(error.source(), |cause| (*cause).source());
-        Self::new(status, causes.fold(error.to_string(), |all, cause| format!("{all}: {cause}")))
+        Self::new(status, with_causes(error))
     }
 }
 
@@ -121,7 +118,7 @@ impl From<workchain_flow::Error> for ApiError {
             error @ workchain_flow::Error::NotAsking { .. } => {
                 Self::new(StatusCode::CONFLICT, error)
             }
-            error @ workchain_flow::Error::Io { .. } => Self::internal(error),
+            error @ workchain_flow::Error::Io { .. } => Self::internal(with_causes(error)),
             other => Self::new(StatusCode::BAD_REQUEST, other),
         }
     }
@@ -131,4 +128,8 @@ impl From<askama::Error> for ApiError {
     fn from(error: askama::Error) -> Self {
         Self::internal(error)
     }
+}
+
+fn with_causes(error: impl Into<anyhow::Error>) -> String {
+    format!("{:#}", error.into())
 }
