@@ -3,9 +3,8 @@
 use std::collections::HashMap;
 
 use anyhow::{Context as _, Result};
-use workchain::{Listing, Queue};
-use workchain_flow::operations::Task;
-use workchain_flow::{Flow, Role, Workflow};
+use workchain_flow::operations::LinkedTask;
+use workchain_flow::{Flow, Workflow};
 
 use crate::app::{App, Exit};
 use crate::draw::{self, Vertex};
@@ -34,7 +33,7 @@ impl Arguments {
         let graph = if is_file(name) {
             of_workflow(&flow.load(name)?)
         } else if let Ok(id) = name.parse() {
-            of_run(&app.open_to_read().await?, id).await?
+            of_run(app, id).await?
         } else {
             let queue = app.open_to_read().await?;
             let workflow =
@@ -64,30 +63,16 @@ fn of_workflow(workflow: &Workflow) -> Vec<Vertex> {
         .collect()
 }
 
-/// The graph of a stored run. A job that a task has added is drawn as depending on that task.
-async fn of_run(queue: &Queue, id: i64) -> Result<Vec<Vertex>> {
-    let run = Target::find(queue, id, None).await?.run;
-    // Maps each job to its vertex, or a hidden job to the vertices of what it depends on.
-    let (mut graph, mut indexes) = (Vec::new(), HashMap::<_, Vec<usize>>::new());
-    for work in queue.list_linked(Listing::new(run.id()).limit(usize::MAX)).await? {
-        let container = work.expanded_from().filter(|_| work.parents().is_empty());
-        let mut needs: Vec<usize> = work
-            .parents()
-            .iter()
-            .chain(&container)
-            .filter_map(|id| indexes.get(id))
-            .flatten()
-            .copied()
-            .collect();
-        needs.sort_unstable();
-        needs.dedup();
-        if Role::of(&work) == Role::Plumbing {
-            indexes.insert(work.id(), needs);
-        } else {
-            indexes.insert(work.id(), vec![graph.len()]);
-            let Task { name, task_type, state, .. } = Task::of(&work);
-            graph.push(Vertex { name, task_type, state: Some(state), needs });
-        }
-    }
-    Ok(graph)
+async fn of_run(app: &App, id: i64) -> Result<Vec<Vertex>> {
+    let queue = app.open_to_read().await?;
+    let run = Target::find(&queue, id, None).await?.run;
+    let tasks = app.operations(&queue).run_graph(run.id()).await?;
+    let indexes = HashMap::<_, usize>::from_iter(tasks.iter().map(|it| it.task.id).zip(0..));
+    let vertex = |LinkedTask { task, needs, .. }| Vertex {
+        name: task.name,
+        task_type: task.task_type,
+        state: Some(task.state),
+        needs: needs.iter().filter_map(|need| indexes.get(need).copied()).collect(),
+    };
+    Ok(tasks.into_iter().map(vertex).collect())
 }

@@ -240,6 +240,20 @@ fn a_backup_opens_and_the_doctor_finds_damage_without_touching_the_file() {
 }
 
 #[test]
+fn the_graph_of_a_run_has_nested_tasks_between_their_container_and_its_dependents() {
+    let home = Home::with(
+        "tasks:\n  each: { for_each: { items: [a, b], do: { wait: 0s } } }\n  last: { needs: each, wait: 0s }",
+    );
+    home.ok("run w.yaml");
+    let graph = home.json("graph 1");
+    let tasks = graph.as_array().unwrap().iter().map(|it| json!([it["name"], it["needs"]]));
+    assert_eq!(
+        Value::from_iter(tasks),
+        json!([["each", []], ["each[a]/do", [0]], ["each[b]/do", [0]], ["last", [1, 2]]])
+    );
+}
+
+#[test]
 fn a_graph_is_drawn_three_ways_and_names_stay_text() {
     let home = Home::with(
         "tasks:\n  a: { shell: x }\n  'b\"<i>': { needs: a, wait: 1s }\n  c: { needs: a, shell: x }\n  d: { needs: ['b\"<i>', c], shell: x }",

@@ -3,10 +3,10 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use serde::Serialize;
-use workchain::{LinkedWork, WorkId};
+use workchain::{LinkedWork, Listing, RunId, WorkId};
 
-use super::{Task, is_shown};
-use crate::Role;
+use super::{Operations, Task, is_shown};
+use crate::{Result, Role};
 
 /// A task with its dependencies in its run's graph.
 #[derive(Debug, Clone, Serialize)]
@@ -28,8 +28,22 @@ struct Links<'a> {
     ends: HashMap<WorkId, BTreeSet<i64>>,
 }
 
+enum Visit<'a> {
+    Enter(&'a LinkedWork),
+    Leave(WorkId),
+}
+
+impl Operations {
+    /// Returns all the tasks of a run, however many there are. The oldest comes first, except that
+    /// nested tasks directly follow the task that contains them.
+    pub async fn run_graph(&self, run: RunId) -> Result<Vec<LinkedTask>> {
+        Ok(LinkedTask::all(&self.queue.list_linked(Listing::new(run).limit(usize::MAX)).await?))
+    }
+}
+
 impl LinkedTask {
-    /// Leaves out the internal jobs, and connects the tasks around them.
+    /// Leaves out the internal jobs, and connects the tasks around them. The order is that of
+    /// [`Operations::run_graph`].
     pub(super) fn all(works: &[LinkedWork]) -> Vec<Self> {
         let by_id = works.iter().map(|work| (work.id(), work)).collect();
         let mut links = Links { works: by_id, last_nested: HashMap::new(), ends: HashMap::new() };
@@ -39,11 +53,27 @@ impl LinkedTask {
                 links.last_nested.entry(container).or_default().push(work.id());
             }
         }
-        let drawn = Vec::from_iter(works.iter().filter(|work| links.is_drawn(work)));
-        drawn
-            .iter()
-            .map(|work| Self { task: Task::of(work), needs: Vec::from_iter(links.before(work)) })
-            .collect()
+        let mut nested = HashMap::<_, Vec<_>>::new();
+        for work in works.iter().rev() {
+            let container = work.expanded_from().filter(|id| links.works.contains_key(id));
+            nested.entry(container).or_default().push(Visit::Enter(work));
+        }
+        let (mut tasks, mut unvisited) = (Vec::new(), nested.remove(&None).unwrap_or_default());
+        while let Some(visit) = unvisited.pop() {
+            match visit {
+                Visit::Enter(work) => {
+                    if links.is_drawn(work) {
+                        let needs = Vec::from_iter(links.before(work));
+                        tasks.push(Self { task: Task::of(work), needs });
+                    }
+                    unvisited.push(Visit::Leave(work.id()));
+                    unvisited.extend(nested.remove(&Some(work.id())).into_iter().flatten());
+                }
+                // The ends are found from the inside out, so deep nesting needs no deep recursion.
+                Visit::Leave(id) => drop(links.end(id)),
+            }
+        }
+        tasks
     }
 }
 

@@ -240,7 +240,8 @@ impl Operations {
         if !complete {
             works.truncate(if own > MOST { 0 } else { own });
         }
-        let tasks = LinkedTask::all(&works);
+        let mut tasks = LinkedTask::all(&works);
+        tasks.sort_by_key(|linked| linked.task.id);
         let counts = match complete {
             true => Counts::by(|it| tasks.iter().filter(|one| one.task.state == it).count() as u64),
             false => queue.counts(run.id()).await?.into(),
