@@ -1,10 +1,9 @@
 //! `workchain retry`.
 
-use std::collections::HashMap;
-
 use anyhow::Result;
 use serde_json::json;
-use workchain::{Batch, Error, Filter, Queue, RunId, State};
+use workchain::{Batch, Queue, RunId, State};
+use workchain_flow::operations::is_refused_retry;
 
 use crate::app::{App, Exit};
 use crate::explain::note_if_no_worker;
@@ -89,26 +88,15 @@ impl Arguments {
         }
         let (mut count, mut passed_over) = (0, Vec::new());
         for targets in targets.chunks(RUNS_AT_ONCE) {
-            let runs = || targets.iter().map(|target| target.run.id());
-            if !self.work_here.work {
-                match queue.retry(runs().fold(Filter::all(), Filter::run)).await {
-                    Err(error) if is_refusal(&error) => {}
-                    retried => count += retried?,
-                }
-            }
+            // With `--work`, each run is resumed in the commit that retries it.
+            let together = targets.iter().filter(|_| !self.work_here.work).map(|it| &it.run);
+            let (tasks, changed) = app.operations(queue).retry_runs(together).await?;
+            count += tasks;
             // A run that is as it was gets a call of its own, whose error says why.
-            let ends = queue.get_runs(runs()).await?;
-            let ends =
-                HashMap::<_, _>::from_iter(ends.iter().map(|it| (it.id(), it.finished_at())));
-            for target in targets {
+            for target in targets.iter().filter(|target| !changed.contains(&target.run.id())) {
                 let run = target.run.id();
-                let has_changed =
-                    ends.get(&run).is_some_and(|&end| end != target.run.finished_at());
-                if has_changed && !self.work_here.work {
-                    continue;
-                }
                 match self.retry_together(queue, std::slice::from_ref(target)).await {
-                    Err(error) if is_refusal(&error) => {
+                    Err(error) if is_refused_retry(&error) => {
                         let error = one_line(&error.to_string());
                         app.out.note(format_args!("note: run {run} is not retried: {error}"));
                         passed_over.push(run);
@@ -133,8 +121,4 @@ impl Arguments {
         queue.commit(batch).await?;
         counts.into_iter().map(workchain::Deferred::take).sum()
     }
-}
-
-fn is_refusal(error: &Error) -> bool {
-    matches!(error, Error::NameHeld(_) | Error::NotRetryable { .. } | Error::UnknownRun(_))
 }

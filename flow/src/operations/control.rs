@@ -1,5 +1,6 @@
 //! Cancelling tasks, and running them again.
 
+use std::collections::{HashMap, HashSet};
 use std::io::ErrorKind;
 
 use workchain::{Chain, Filter, Listing, RunId, RunInfo, State, Waiting};
@@ -8,6 +9,12 @@ use super::Operations;
 use crate::run::time_of;
 use crate::stored::stops_remote_job;
 use crate::{Error, Files, Result};
+
+/// Returns whether a retry was refused because of what it was given, so that other runs may still be retried.
+pub fn is_refused_retry(error: &workchain::Error) -> bool {
+    use workchain::Error::{NameHeld, NotRetryable, UnknownRun};
+    matches!(error, NameHeld(_) | NotRetryable { .. } | UnknownRun(_))
+}
 
 impl Operations {
     /// Cancels tasks as [`Queue::cancel`](workchain::Queue::cancel) does.
@@ -48,6 +55,33 @@ impl Operations {
         let reasons = self.queue.why(clean_up.id()).await?;
         Ok(reasons.iter().any(|it| matches!(it, Waiting::NoWorker(_)))
             && self.queue.wake_up().await?.is_none())
+    }
+
+    /// Retries the failed and cancelled runs among these in one call, and returns the number of
+    /// retried tasks and the runs that have changed.
+    ///
+    /// If the retry is [refused](is_refused_retry) for one run, none changes. To learn why a run
+    /// has not changed, retry it alone.
+    pub async fn retry_runs(
+        &self,
+        runs: impl IntoIterator<Item = &RunInfo>,
+    ) -> Result<(u64, HashSet<RunId>)> {
+        let can_retry = |run: &&RunInfo| matches!(run.state(), State::Failed | State::Cancelled);
+        let ends = runs.into_iter().filter(can_retry).map(|run| (run.id(), run.finished_at()));
+        let ends = HashMap::<_, _>::from_iter(ends);
+        let ids = Vec::from_iter(ends.keys().copied());
+        if ids.is_empty() {
+            return Ok(Default::default());
+        }
+        let tasks =
+            match self.queue.retry(ids.iter().copied().fold(Filter::all(), Filter::run)).await {
+                Err(error) if is_refused_retry(&error) => return Ok(Default::default()),
+                retried => retried?,
+            };
+        // A run that has failed only because of another run stays as it is, without an error.
+        let mut changed = self.queue.get_runs(ids).await?;
+        changed.retain(|run| ends.get(&run.id()) != Some(&run.finished_at()));
+        Ok((tasks, changed.iter().map(RunInfo::id).collect()))
     }
 
     /// Returns the chain for a new run with the same tasks, parameters and dates as `run`.

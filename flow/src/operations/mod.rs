@@ -43,6 +43,7 @@ mod workers;
 use workchain::Queue;
 
 pub use self::approvals::{Answer, Approval, GivenAnswer};
+pub use self::control::is_refused_retry;
 pub use self::graph::LinkedTask;
 pub use self::overview::{Overview, UnfinishedTask};
 pub use self::report::RunReport;

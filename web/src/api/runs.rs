@@ -119,33 +119,17 @@ impl RunAction {
 
     /// Changes in one call as many of the runs as it can, and returns those. The others need calls of their own.
     async fn apply_together(self, app: &App, runs: &[RunInfo]) -> Result<HashSet<RunId>> {
-        let filter_of =
-            |runs: &HashSet<RunId>| runs.iter().copied().fold(Filter::all(), Filter::run);
-        let in_states = |states: &[workchain::State]| {
-            HashSet::from_iter(
-                runs.iter().filter(|it| states.contains(&it.state())).map(RunInfo::id),
-            )
-        };
         match self {
             Self::Cancel => {
-                let waiting = in_states(&[workchain::State::Enqueued]);
-                if !waiting.is_empty() && app.operations.cancel(filter_of(&waiting)).await.is_ok() {
-                    return Ok(waiting);
-                }
+                let waiting = runs.iter().filter(|run| run.state() == workchain::State::Enqueued);
+                let waiting = HashSet::from_iter(waiting.map(RunInfo::id));
+                let filter = waiting.iter().copied().fold(Filter::all(), Filter::run);
+                let is_done = !waiting.is_empty() && app.operations.cancel(filter).await.is_ok();
+                Ok(if is_done { waiting } else { HashSet::new() })
             }
-            Self::Retry => {
-                let ended = in_states(&[workchain::State::Failed, workchain::State::Cancelled]);
-                if !ended.is_empty() && app.queue.retry(filter_of(&ended)).await.is_ok() {
-                    let before =
-                        HashSet::<_>::from_iter(runs.iter().map(|it| (it.id(), it.finished_at())));
-                    let mut after = app.queue.get_runs(ended).await?;
-                    after.retain(|it| !before.contains(&(it.id(), it.finished_at())));
-                    return Ok(after.iter().map(RunInfo::id).collect());
-                }
-            }
-            _ => {}
+            Self::Retry => Ok(app.operations.retry_runs(runs).await?.1),
+            _ => Ok(HashSet::new()),
         }
-        Ok(HashSet::new())
     }
 
     /// The start of a sentence that goes on with the number of changed runs.
