@@ -78,6 +78,10 @@ impl Operations {
         among: impl Into<Filter>,
         max: usize,
     ) -> Result<Vec<Approval>> {
+        // The count is stored, while a search may have to read every task of a large run.
+        if self.count_open_approvals().await? == 0 {
+            return Ok(Vec::new());
+        }
         let parked = Listing::new(among.into().kind(kind_of(APPROVAL)).parked()).limit(max);
         let mut open = Vec::new();
         for task in self.queue.list(parked).await? {

@@ -15,6 +15,8 @@ use crate::{Result, Role, params_of};
 
 /// How many failed tasks are read to find the error of a run in a list.
 const MAX_FAILURES: usize = 20;
+/// How many are read for a run that is shown alone.
+const MAX_FAILURES_IN_DETAIL: usize = 1000;
 
 /// The summary of a run. A run is the tasks that were enqueued together, such as one start of a workflow.
 #[derive(Debug, Clone, Serialize)]
@@ -77,12 +79,22 @@ pub struct RunDetail {
     pub complete: bool,
     /// The run's tasks, oldest first.
     pub tasks: Vec<LinkedTask>,
+    /// The first task that has made the run fail, or will make it fail.
+    #[serde(skip)]
+    pub failure: Option<Task>,
 }
 
 impl RunDetail {
     /// The most tasks that a `RunDetail` holds. This leaves room for the internal jobs that a
     /// workflow of 500 tasks also stores.
     pub const MAX_TASKS: usize = 750;
+
+    /// Returns whether a search of the run could find a job in this state. Such a search reads every
+    /// job of a large run if it finds none.
+    pub fn may_have(&self, state: State) -> bool {
+        // The counts of a complete run leave out its internal jobs.
+        self.complete || self.counts.of(state) > 0
+    }
 }
 
 impl Operations {
@@ -150,7 +162,8 @@ impl Operations {
             self.works_of_runs(&failed, Filter::all().state(State::Failed), MAX_FAILURES).await?;
         let mut all = Vec::new();
         for &(run, first) in runs {
-            all.push(self.brief(run, first, failures.remove(&run.id()).unwrap_or_default()).await?);
+            let blamed = self.blame(run, failures.remove(&run.id()).unwrap_or_default()).await?;
+            all.push(self.brief(run, first, blamed.first()).await?);
         }
         Ok(all)
     }
@@ -159,12 +172,12 @@ impl Operations {
         &self,
         run: &RunInfo,
         first: Option<&WorkInfo>,
-        failed: Vec<WorkInfo>,
+        blamed: Option<&WorkInfo>,
     ) -> Result<Run> {
         let (name, (definition, version)) =
             (without_passwords(name_of(run, first)), run.definition().unzip());
         let mut error = None;
-        if let Some(blamed) = self.blame(run, failed).await?.first() {
+        if let Some(blamed) = blamed.filter(|_| run.state() == State::Failed) {
             // A task that failed with one of another run has no error of its own.
             let cause = self.works(Vec::from_iter(blamed.cause())).await?;
             let Task { name: task, error: own, .. } = Task::of(cause.first().unwrap_or(blamed));
@@ -230,12 +243,17 @@ impl Operations {
     /// # Errors
     /// The same as for [`find_run`](Self::find_run).
     pub async fn run_detail(&self, id: i64) -> Result<RunDetail> {
+        self.detail_of(&self.find_run(id).await?).await
+    }
+
+    /// Works like [`run_detail`](Self::run_detail), for a run that you have read already.
+    pub async fn detail_of(&self, run: &RunInfo) -> Result<RunDetail> {
         const MOST: usize = RunDetail::MAX_TASKS;
-        let (queue, run) = (&self.queue, self.find_run(id).await?);
+        let queue = &self.queue;
         let own = run.works().take(MOST + 1).count();
         let limit = if own > MOST { 1 } else { MOST + 1 };
         let mut works = queue.list_linked(Listing::new(run.id()).limit(limit)).await?;
-        let brief = self.run_with(&run, works.first().map(|first| &**first)).await?;
+        let first = works.first().map(|first| WorkInfo::clone(first));
         let complete = own.max(works.len()) <= MOST;
         if !complete {
             works.truncate(if own > MOST { 0 } else { own });
@@ -246,8 +264,14 @@ impl Operations {
             true => Counts::by(|it| tasks.iter().filter(|one| one.task.state == it).count() as u64),
             false => queue.counts(run.id()).await?.into(),
         };
-        let params = value_without_passwords(params_of(queue, &run).await?);
-        let builds_on = builds_on(queue, &run).await.map(Into::into);
-        Ok(RunDetail { run: brief, params, builds_on, counts, complete, tasks })
+        let blamed = match complete || counts.of(State::Failed) > 0 {
+            true => self.tasks_to_blame(run, MAX_FAILURES_IN_DETAIL).await?,
+            false => Vec::new(),
+        };
+        let brief = self.brief(run, first.as_ref(), blamed.first()).await?;
+        let params = value_without_passwords(params_of(queue, run).await?);
+        let builds_on = builds_on(queue, run).await.map(Into::into);
+        let failure = blamed.first().map(Task::of);
+        Ok(RunDetail { run: brief, params, builds_on, counts, complete, tasks, failure })
     }
 }

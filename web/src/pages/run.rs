@@ -20,8 +20,6 @@ use crate::error::{ApiError, Result};
 const LOG_BYTES: u64 = 64 << 10;
 /// The most of a log that is shown to a user who has scrolled up in it.
 const MAX_LOG_BYTES: u64 = 1 << 20;
-/// How many failed tasks are read to find the one to blame.
-const MAX_FAILURES: usize = 1000;
 const MAX_APPROVALS: usize = 5;
 const ROWS: usize = 100;
 
@@ -120,10 +118,13 @@ pub(super) async fn page(
 ) -> Result<Html<String>> {
     let (operations, stored) = (&app.operations, app.operations.find_run(run).await?);
     let (detail, context) =
-        (operations.run_detail(run).await?, PageContext::new(&app, access, "runs"));
+        (operations.detail_of(&stored).await?, PageContext::new(&app, access, "runs"));
     let rows = rows(&app, &detail, selection).await?;
-    let failure = operations.tasks_to_blame(&stored, MAX_FAILURES).await?.first().map(Task::of);
-    let approvals = operations.open_approvals(stored.id(), MAX_APPROVALS).await?;
+    let failure = detail.failure.clone();
+    let approvals = match detail.may_have(State::Blocked) {
+        true => operations.open_approvals(stored.id(), MAX_APPROVALS).await?,
+        false => Vec::new(),
+    };
     let asking = approvals.first().map(|approval| approval.task);
     let chosen = match selection.task.or(failure.as_ref().map(|task| task.id)).or(asking) {
         Some(task) => Some(task),
@@ -200,7 +201,9 @@ async fn rows(
     detail: &RunDetail,
     Selection { state, after, .. }: Selection,
 ) -> Result<TaskPage> {
-    if !detail.complete {
+    if state.is_some_and(|state| !detail.may_have(state)) {
+        return Ok(TaskPage { tasks: Vec::new(), next: None });
+    } else if !detail.complete {
         let filter = TaskFilter { run: Some(detail.run.run), state, ..TaskFilter::default() };
         return Ok(app.operations.tasks(filter, after, ROWS).await?);
     }
@@ -215,7 +218,7 @@ async fn rows(
 /// the one that started last.
 async fn default_task(app: &App, detail: &RunDetail, rows: &TaskPage) -> Result<Option<i64>> {
     let mut running = Vec::new();
-    if !detail.complete {
+    if !detail.complete && detail.may_have(State::Running) {
         let (run, state) = (Some(detail.run.run), Some(State::Running));
         running = app
             .operations

@@ -106,6 +106,19 @@ async fn a_run_too_large_to_draw_is_summarised_in_a_small_page() {
 }
 
 #[tokio::test]
+async fn a_run_too_large_to_draw_shows_a_failure_beyond_its_first_rows() {
+    let site = Site::new().await;
+    let mut works = vec![Work::named("echo"); 800];
+    works.push(Work::named("fail").input("out of paper").label("print"));
+    let run = site.enqueue(Chain::begin_with(works)).await;
+    site.work().await;
+    assert_contains(&site.page(&format!("/runs/{run}")).await, "out of paper");
+    let detail = site.get(&format!("/api/runs/{run}")).await;
+    assert_contains(detail["error"].as_str().unwrap(), "print: ");
+    assert!(!site.page(&format!("/runs/{run}?state=skipped")).await.contains("id=\"task:"));
+}
+
+#[tokio::test]
 async fn nested_tasks_are_drawn_after_their_container_without_the_internal_work() {
     let site = Site::new().await;
     let text = "name: n\ntasks:\n  twice: { loop: { max: 2, do: { wait: 0s } } }\n  \
