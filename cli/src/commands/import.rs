@@ -107,13 +107,17 @@ impl Arguments {
             files.push(native_quoted(&file));
             written.push(json!({ "name": name, "file": file, "notes": notes }));
         }
-        if is_crontab {
-            app.out.line("Take these jobs out of cron, so that none runs twice, and deploy them:");
-            app.out.line(format_args!(
-                "  {}",
-                app.command(format_args!("deploy {}", files.join(" ")))
-            ));
-        }
+        app.out.line(match is_crontab {
+            true => "Take these jobs out of cron, so that none runs twice, and deploy them:",
+            false => "Go through the notes, if there are any, and deploy the workflows:",
+        });
+        let suggest = |words: &str| app.out.line(format_args!("  {}", app.command(words)));
+        suggest(&format!("deploy {}", files.join(" ")));
+        app.out.line(
+            "They run only while a worker runs. Start one, or have the system keep one running:",
+        );
+        suggest("worker");
+        suggest("service install");
         if app.out.is_json { app.out.json(&written) } else { Ok(()) }
     }
 }

@@ -37,3 +37,16 @@ fn a_file_that_is_not_an_export_is_refused_and_nothing_is_written() {
     }
     assert!(!home.path("flows").exists());
 }
+
+#[test]
+fn the_next_steps_after_any_import_are_to_deploy_and_to_start_a_worker() {
+    let home = Home::new();
+    home.write("export.json", include_str!("../../../examples/dolphinscheduler/export.json"));
+    home.write("crontab", "@daily a.sh\n");
+    for file in ["export.json", "crontab"] {
+        let printed = home.ok(&format!("import {file}"));
+        for words in ["  workchain deploy ", "only while a worker runs", "  workchain worker\n"] {
+            assert_contains(&printed, words);
+        }
+    }
+}

@@ -126,7 +126,7 @@ fn the_printed_command_deploys_the_times_of_the_crontab() {
                    0 9 1 1 * a.sh\n*/90 9 1 7 * a.sh\n@reboot a.sh\n5~5 0 * * 7 -s b.sh\n";
     home.write("crontab", crontab);
     let printed = home.ok("import - --out 'my jobs' < crontab");
-    let deploy = printed.lines().last().unwrap().trim().strip_prefix("workchain ").unwrap();
+    let deploy = printed.lines().find_map(|line| line.strip_prefix("  workchain ")).unwrap();
     assert_contains(home.ok(deploy), "b is at version 1; its next slot is");
     let (first, second) = (home.read("my jobs/a.yaml"), home.read("my jobs/b.yaml"));
     for words in [
