@@ -105,7 +105,7 @@ impl RunAction {
                 (true, queue.resume(run.id()).await.map(|()| format!("Run {id} is resumed."))?)
             }
             Self::CancelBackfill => match app.operations.cancel_backfill(run.id()).await? {
-                0 => (false, "That backfill has finished.".into()),
+                0 => (false, format!("The backfill of run {id} has finished.")),
                 runs => (true, format!("Cancelled {} of the backfill.", counted(runs, "run"))),
             },
             Self::Rerun => {
@@ -119,33 +119,17 @@ impl RunAction {
 
     /// Changes in one call as many of the runs as it can, and returns those. The others need calls of their own.
     async fn apply_together(self, app: &App, runs: &[RunInfo]) -> Result<HashSet<RunId>> {
-        let filter_of =
-            |runs: &HashSet<RunId>| runs.iter().copied().fold(Filter::all(), Filter::run);
-        let in_states = |states: &[workchain::State]| {
-            HashSet::from_iter(
-                runs.iter().filter(|it| states.contains(&it.state())).map(RunInfo::id),
-            )
-        };
         match self {
             Self::Cancel => {
-                let waiting = in_states(&[workchain::State::Enqueued]);
-                if !waiting.is_empty() && app.operations.cancel(filter_of(&waiting)).await.is_ok() {
-                    return Ok(waiting);
-                }
+                let waiting = runs.iter().filter(|run| run.state() == workchain::State::Enqueued);
+                let waiting = HashSet::from_iter(waiting.map(RunInfo::id));
+                let filter = waiting.iter().copied().fold(Filter::all(), Filter::run);
+                let is_done = !waiting.is_empty() && app.operations.cancel(filter).await.is_ok();
+                Ok(if is_done { waiting } else { HashSet::new() })
             }
-            Self::Retry => {
-                let ended = in_states(&[workchain::State::Failed, workchain::State::Cancelled]);
-                if !ended.is_empty() && app.queue.retry(filter_of(&ended)).await.is_ok() {
-                    let before =
-                        HashSet::<_>::from_iter(runs.iter().map(|it| (it.id(), it.finished_at())));
-                    let mut after = app.queue.get_runs(ended).await?;
-                    after.retain(|it| !before.contains(&(it.id(), it.finished_at())));
-                    return Ok(after.iter().map(RunInfo::id).collect());
-                }
-            }
-            _ => {}
+            Self::Retry => Ok(app.operations.retry_runs(runs).await?.1),
+            _ => Ok(HashSet::new()),
         }
-        Ok(HashSet::new())
     }
 
     /// The start of a sentence that goes on with the number of changed runs.
@@ -198,7 +182,7 @@ pub(super) async fn act_on_runs(
     if !(1..=MAX_AT_ONCE).contains(&runs.len()) {
         return Err(ApiError::invalid("runs", format!("give from 1 to {MAX_AT_ONCE}")));
     }
-    let (mut acted, mut refused) = (Vec::new(), Vec::new());
+    let (mut acted, mut refused, mut first_refusal) = (Vec::new(), Vec::new(), None);
     let stored = app.queue.get_runs(runs.iter().map(|&run| run.into())).await?;
     let changed = &action.apply_together(&app, &stored).await?;
     let stored = HashMap::<i64, _>::from_iter(stored.iter().map(|run| (run.id().into(), run)));
@@ -216,20 +200,21 @@ pub(super) async fn act_on_runs(
         for (&run, outcome) in chunk.iter().zip(join_all(chunk.iter().copied().map(apply)).await) {
             match outcome {
                 Ok(one) if one.changed => acted.push(one),
-                Ok(one) => refused.push(RefusedRun { run, error: one.done }),
-                Err(api_error) => refused.push(RefusedRun { run, error: api_error.error }),
+                Ok(Acted { done, .. }) => {
+                    first_refusal.get_or_insert_with(|| done.clone());
+                    refused.push(RefusedRun { run, error: done });
+                }
+                Err(ApiError { error, .. }) => {
+                    first_refusal.get_or_insert_with(|| format!("Run {run}: {error}"));
+                    refused.push(RefusedRun { run, error });
+                }
             }
         }
     }
     let (verb, all) = (action.past_tense(), counted(runs.len() as u64, "run"));
-    let done = match refused.first() {
+    let done = match first_refusal {
         None => format!("{verb} {all}."),
-        Some(RefusedRun { run, error }) => {
-            let subject = format!("Run {run}");
-            let why =
-                if error.starts_with(&subject) { error } else { &format!("{subject}: {error}") };
-            format!("{verb} {} of {all}. {why}", acted.len())
-        }
+        Some(why) => format!("{verb} {} of {all}. {why}", acted.len()),
     };
     Ok(Json(ActedOnMany { done, acted, refused }))
 }
