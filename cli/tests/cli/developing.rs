@@ -158,3 +158,35 @@ fn an_imported_crontab_keeps_passwords_out_of_names_and_may_have_other_bytes_in_
     assert_contains(home.read("jobs/not-installed.yaml"), "LOGNAME: nobody");
     assert_contains(home.read("jobs/not-installed.yaml"), "dir: /\n");
 }
+
+#[test]
+fn a_run_of_some_tasks_changes_a_copy_of_the_earlier_runs_files() {
+    let home = Home::with(
+        r#"
+tasks:
+  fetch:
+    shell: |
+      cd "$WORKCHAIN_RUN_DIR"; mkdir inner; path=$WORKCHAIN_RUN_DIR/inner/rows
+      echo first > "$path"; ln -s "$path" inner/link; echo "$path" > ~/original
+    outputs: [path]
+  extend:
+    needs: fetch
+    shell: |
+      cd "$WORKCHAIN_RUN_DIR"
+      echo folder >> inner/rows; echo output >> "$path"; echo link >> inner/link
+      cp inner/rows ~/seen
+  fail: { needs: extend, shell: exit 1 }
+"#,
+    );
+    assert_eq!(home.run("run w.yaml").code, 1);
+    let after = |runs: usize| format!("first\n{}", "folder\noutput\nlink\n".repeat(runs));
+    home.ok("run w.yaml --only extend");
+    assert_eq!(home.read("seen"), after(2));
+    // The last of these builds on a run that has never started.
+    let cancelled = home.ok("run w.yaml --only extend --detach");
+    home.ok(&format!("cancel {cancelled}"));
+    home.ok("worker --until-idle");
+    home.ok("run w.yaml --only extend");
+    assert_eq!(home.read("seen"), after(3));
+    assert_eq!(home.read(home.read("original").trim()), after(1));
+}

@@ -150,8 +150,9 @@ pub(crate) struct Within {
 #[serde(default)]
 pub(crate) struct Partial {
     pub earlier: Option<RunId>,
-    /// The name of the shared folder, which is that of the run that made it.
-    pub folder: Option<String>,
+    /// The names of the shared folders that its own can start as a copy of. The first is that of the
+    /// earlier run, which the reused outputs name. The others count if that run never made its copy.
+    pub folders: Vec<String>,
     /// Whether its success means that the whole workflow has succeeded.
     pub completes: bool,
 }

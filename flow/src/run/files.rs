@@ -3,11 +3,12 @@
 //!
 //! ```text
 //! jobs.db-flow/
+//!   copy.lock               held while a shared folder is copied
 //!   folders/                a mark for each workflow's folder that this machine has had
 //!   jobs/                   a record and a folder for each program that outlives its worker
 //!   kept/<run>/             the scratch folders that debugging keeps; until the run is pruned
 //!   runs/<run>/             $WORKCHAIN_RUN_DIR; while a run can be retried, or is its workflow's latest
-//!   sharers/<run>/          a mark for each later run that uses the folder of that run
+//!   runs/copy/              a shared folder while it is being copied from that of an earlier run
 //!   undeletable/            what tasks left and the worker could not delete
 //!   workers/<name>/         a lock, and a record and a folder for each running process
 //!   workflows/<name>/       where tasks run if their workflow's own folder is on another machine

@@ -1,6 +1,7 @@
 //! One attempt of one task: its values, folders, log and processes, and the traits that it calls.
 
 mod attempt;
+mod copy;
 mod disk;
 mod dotenv;
 mod files;
@@ -43,7 +44,7 @@ pub(crate) use process::{
 pub(crate) use registry::{Entry, Registry};
 pub(crate) use scope::{Scope, built_in_of_run, pieces_without_run};
 pub(crate) use secrets::{looks_secret, mask_of, read as read_secret};
-pub(crate) use shared_folders::{latest_run, shared_folder_name};
+pub(crate) use shared_folders::latest_run;
 pub(crate) use task::{default_pause, permanent_failure, time_of};
 pub(crate) use watching::Watchers;
 

@@ -63,7 +63,7 @@ impl AlertedRuns {
                 .within
                 .partial
                 .clone()
-                .map(|it| crate::file::Partial { folder: None, ..it });
+                .map(|it| crate::file::Partial { folders: Vec::new(), ..it });
             let within = Within { alerts_about: Some(run), partial, ..Within::default() };
             let own = RunContext {
                 settings: Settings { name, ..settings },

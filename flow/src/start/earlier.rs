@@ -6,14 +6,14 @@ use serde_json::Value;
 use workchain::{Filter, Listing, Queue, RunInfo, State};
 
 use crate::file::{Outcome, REUSED, Reused, RunContext, Step};
-use crate::run::shared_folder_name;
+use crate::run::Files;
 use crate::{Result, Role};
 
 pub(super) struct Earlier {
     pub run: RunInfo,
     pub given: BTreeMap<String, Value>,
-    /// The name of its shared folder.
-    pub folder: String,
+    /// The names of the shared folders that the new run can copy.
+    pub folders: Vec<String>,
     /// What became of each task that has finished, in that run or in the one that it built on.
     pub tasks: HashMap<String, Reused>,
 }
@@ -22,9 +22,9 @@ impl Earlier {
     pub(super) async fn read(queue: &Queue, run: RunInfo) -> Result<Self> {
         let run_context: RunContext = queue.params(run.id()).await?;
         let own = Listing::new(Filter::all().ids(run.works())).limit(usize::MAX);
-        let mut tasks = HashMap::new();
+        let (mut tasks, files) = (HashMap::new(), Files::of(queue));
         for work in queue.list(own).await? {
-            let reused = match (Role::of(&work), work.state()) {
+            let mut reused = match (Role::of(&work), work.state()) {
                 _ if work.kind() == REUSED => {
                     let step = queue.get(work.id()).await?.map(|work| work.input::<Step>());
                     step.transpose()?.and_then(|step| step.reused).unwrap_or_default()
@@ -42,10 +42,11 @@ impl Earlier {
                 },
                 _ => continue,
             };
+            files.hand_on(&mut reused.outcome.outputs, &run, &run_context);
             tasks.insert(work.label().to_owned(), reused);
         }
-        let folder = shared_folder_name(&run, &run_context);
+        let folders = files.folders_to_copy(&run, &run_context);
         let given = run_context.given.into_iter().filter(|(_, value)| !value.is_null()).collect();
-        Ok(Self { run, given, folder, tasks })
+        Ok(Self { run, given, folders, tasks })
     }
 }

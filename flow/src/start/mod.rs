@@ -31,8 +31,8 @@ pub struct Start {
     /// Whether tasks run even if they are up to date.
     pub force: bool,
     /// If this is not empty, the run has only these tasks and those that `from` selects. It takes
-    /// the outputs of the other tasks from an earlier run, along with that run's shared folder,
-    /// parameters and time.
+    /// the outputs of the other tasks from an earlier run, along with that run's parameters and
+    /// time, and a copy of its shared folder.
     pub only: Vec<String>,
     /// Works like `only`, but selects these tasks and all the tasks that come after them.
     pub from: Vec<String>,
@@ -152,15 +152,16 @@ impl Plan {
         let uses_folder = workflow.source().mentions("WORKCHAIN_RUN_DIR") && chosen.follows_others;
         let mut partial = Partial { completes: chosen.completes, ..Partial::default() };
         (self.body, self.unfinished) = (chosen.body, chosen.unfinished);
-        if let Some(Earlier { run, given, folder, .. }) = earlier {
+        if let Some(Earlier { run, given, folders, .. }) = earlier {
             let known = workflow.params();
             for (name, value) in given.into_iter().filter(|(name, _)| known.contains_key(&**name)) {
                 self.run_context.given.entry(name).or_insert(value);
             }
-            let is_there = |queue: &Queue| Files::of(queue).has_shared_folder(&folder);
+            let is_there =
+                |queue: &Queue| folders.iter().any(|it| Files::of(queue).has_shared_folder(it));
             self.has_lost_folder = uses_folder && !self.queue.as_ref().is_some_and(is_there);
             self.at = self.at.or(Some(time_of(&run)));
-            (partial.earlier, partial.folder) = (Some(run.id()), Some(folder));
+            (partial.earlier, partial.folders) = (Some(run.id()), folders);
         }
         self.run_context.within.partial = Some(partial);
         Ok(())

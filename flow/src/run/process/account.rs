@@ -45,12 +45,19 @@ impl Account {
     }
 
     /// Makes a folder for the account and its group, and `link` to it, unless another task did so
-    /// first.
-    pub(in crate::run) fn share_folder(&self, link: &Path) -> io::Result<()> {
+    /// first. `fill` gets the folder before the account can reach it.
+    pub(in crate::run) fn share_folder(
+        &self,
+        link: &Path,
+        fill: &dyn Fn(&Path) -> io::Result<()>,
+    ) -> io::Result<()> {
         let outer = Self::reachable(&random_name());
         let folder = outer.join("run");
-        for (path, mode) in [(&outer, 0o711), (&folder, 0o2770)] {
+        for path in [&outer, &folder] {
             DirBuilder::new().mode(0o700).create(path)?;
+        }
+        fill(&folder).inspect_err(|_| drop(remove_now(&outer)))?;
+        for (path, mode) in [(&outer, 0o711), (&folder, 0o2770)] {
             fs::set_permissions(path, Permissions::from_mode(mode))?;
         }
         self.give(&folder)?;

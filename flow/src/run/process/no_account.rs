@@ -23,7 +23,11 @@ impl Account {
         None
     }
 
-    pub(in crate::run) fn share_folder(&self, _: &Path) -> io::Result<()> {
+    pub(in crate::run) fn share_folder(
+        &self,
+        _: &Path,
+        _: &dyn Fn(&Path) -> io::Result<()>,
+    ) -> io::Result<()> {
         match *self {}
     }
 

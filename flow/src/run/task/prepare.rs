@@ -60,6 +60,10 @@ impl Task {
             inherit::by_name(&context, &run_context.within.prefix, &step.named_outputs).await?;
         flaws.extend(inherited.flaws.into_iter().chain(named.flaws));
         overrides.extend(inherited.values.into_iter().chain(named.values));
+        let taken = shared.files.take_over(&mut overrides, &run, &run_context).await;
+        if let Some(error) = taken.err().filter(|_| !step.is_lenient) {
+            return Err(format!("could not make the run's folder: {error:#}").into());
+        }
 
         let secret_variables = shared.secret_variables.with(queue, &run_context.settings).await?;
         let mut task = Self {
@@ -276,7 +280,7 @@ impl Task {
     /// The paths that differ from attempt to attempt, each with the name that stands for it.
     pub(in crate::run) fn own_paths(&self) -> OwnPaths {
         let paths = [
-            (self.shared.files.shared_folder(&self.run, &self.run_context), RUN_DIR),
+            (self.shared.files.shared_folder(&self.run), RUN_DIR),
             (self.paths.scratch(), "$WORKCHAIN_SCRATCH"),
             (self.paths.input(), "$WORKCHAIN_INPUT"),
             (self.paths.output(), "$WORKCHAIN_OUTPUT"),
