@@ -4,6 +4,7 @@ use anyhow::{Context as _, Result, bail};
 use workchain::{Condition, Queue, State, Updated, Work, WorkDetail, WorkId};
 use workchain_flow::Added;
 
+use super::pause::EditHold;
 use crate::app::{App, Exit};
 use crate::editor::Editor;
 use crate::output::one_line;
@@ -46,14 +47,14 @@ impl Arguments {
                 let has_no_change = self.command.is_empty() && self.name.is_none();
                 let editor = has_no_change.then(Editor::find).transpose()?;
                 // The pause keeps the old command from starting meanwhile, and no signal may skip its end.
-                let (_signals, was_paused) = (Signals::catch()?, target.run.is_paused());
-                queue.pause(run).await?;
-                if editor.is_some() && !was_paused {
+                let _signals = Signals::catch()?;
+                let hold = EditHold::begin(&queue, run).await?;
+                if editor.is_some() && hold.is_some() {
                     app.out.note(format_args!("note: run {run} is on hold until the editor ends"));
                 }
                 let changed = self.change(&queue, id, old, editor).await;
-                if !was_paused {
-                    queue.resume(run).await?;
+                if let Some(hold) = hold {
+                    hold.end(&queue).await?;
                 }
                 changed?;
             }

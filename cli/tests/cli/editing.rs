@@ -107,3 +107,16 @@ fn a_live_worker_follows_a_new_parallelism_and_the_other_limits_stay() {
     home.refuses("parallel 0", "from 1 up");
     worker.signal(nix::sys::signal::Signal::SIGTERM);
 }
+
+#[test]
+fn a_command_that_is_paused_while_its_editor_is_open_stays_paused() {
+    let home = with_note().env("EDITOR", "change");
+    home.program("change", "workchain pause 1; echo note new > \"$1\"");
+    home.ok("add note old");
+    home.ok("edit 1");
+    home.ok("worker --until-idle");
+    assert_eq!(home.read("seen"), "");
+    home.ok("resume 1");
+    home.ok("worker --until-idle");
+    assert_eq!(home.read("seen"), "new\n");
+}
