@@ -34,7 +34,8 @@ pub enum Relation {
     SameFile,
     /// Only the file's name has changed, and no other workflow refers to the old name.
     Renamed,
-    /// The deployed workflow's file is gone, and it had the same text or the same tasks as the new file.
+    /// The deployed workflow's file is gone, and it had the same text as the new file, or tasks
+    /// that have the same names or run the same.
     Moved,
 }
 
@@ -56,12 +57,18 @@ enum Fingerprint<'a> {
     Path(&'a Path),
     TextInFolder(&'a str, Option<&'a Path>),
     Text(&'a str),
-    Tasks(BTreeSet<(String, String)>),
+    /// The name and the type of each task.
+    TaskNames(BTreeSet<(String, String)>),
+    /// The type of each task and what it runs, whatever its name.
+    TaskContents(BTreeSet<(String, String)>),
 }
 
 impl Fingerprint<'_> {
-    fn of_tasks(workflow: &Workflow) -> Self {
-        Self::Tasks(workflow.tasks().map(|it| (it.name.into(), it.task_type.into())).collect())
+    fn of_tasks(workflow: &Workflow) -> [Self; 2] {
+        let tasks = || workflow.body.tasks.iter();
+        let contents = tasks().map(|it| (it.task_type.clone(), it.step.spec.to_string()));
+        let names = tasks().map(|it| (it.name.clone(), it.task_type.clone()));
+        [Self::TaskContents(contents.collect()), Self::TaskNames(names.collect())]
     }
 }
 
@@ -87,7 +94,7 @@ impl Flow {
             if !path.exists() {
                 let tasks = load::load_source(&self.registry, source.clone());
                 let own = [Fingerprint::TextInFolder(text, path.parent()), Fingerprint::Text(text)];
-                let all = own.into_iter().chain(tasks.ok().as_ref().map(Fingerprint::of_tasks));
+                let all = own.into_iter().chain(tasks.iter().flat_map(Fingerprint::of_tasks));
                 fingerprints.extend(all.map(|fingerprint| (fingerprint, name)));
             }
         }
@@ -115,7 +122,8 @@ impl Flow {
             {
                 note(old, Relation::Renamed);
             } else if own.is_none_or(|own| own.text() != text) {
-                let tasks = fingerprints.get(&Fingerprint::of_tasks(workflow)).filter(|_| is_new);
+                let tasks = Fingerprint::of_tasks(workflow);
+                let tasks = tasks.iter().find_map(|it| fingerprints.get(it)).filter(|_| is_new);
                 let old = fingerprints.get(&Fingerprint::Text(text)).or(tasks);
                 old.into_iter().for_each(|old| note(old, Relation::Moved));
             }

@@ -202,3 +202,17 @@ fn a_wrong_line_is_shown_and_nothing_is_written() {
     home.refuses("import - --out jobs", "standard input has no jobs");
     assert!(!home.path("jobs").exists());
 }
+
+#[test]
+fn a_workflow_that_is_renamed_along_with_its_file_and_its_task_is_not_scheduled_twice() {
+    let home = Home::new();
+    assert_eq!(import(&home, "MAILTO=\"\"\n0 3 * * * echo hello\n"), ["echo"]);
+    home.ok("deploy jobs/echo.yaml");
+    let text = home.read("jobs/echo.yaml").replace("name: echo", "name: greet");
+    home.write("jobs/greet.yaml", &text.replace("  echo:", "  greet:"));
+    std::fs::remove_file(home.path("jobs/echo.yaml")).unwrap();
+    home.refuses("deploy jobs/greet.yaml", "workchain rename echo greet");
+    home.ok("rename echo greet");
+    home.ok("deploy jobs/greet.yaml");
+    assert_eq!(home.json("schedules").as_array().unwrap().len(), 1);
+}
