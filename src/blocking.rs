@@ -173,6 +173,7 @@ impl Queue {
         fn move_to(path_or_url: impl AsRef<Path>) -> ();
         fn register_wake_up(service: Service) -> ();
         fn remove_wake_up() -> bool;
+        fn set_worker_needed(is_needed: bool) -> ();
         fn wake_up() -> Option<WakeUpInfo>;
 
         fn get(id: WorkId) -> Option<WorkDetail>;

@@ -10,7 +10,7 @@ use workchain::{Batch, Chain, Queue};
 use crate::deployment::{read_definition, retry_on_conflict};
 use crate::load::schedule_name;
 use crate::text::system_time;
-use crate::triggers::Starters;
+use crate::triggers::{self, Starters};
 use crate::{Flow, Mistake, Moment, Result, Source, Workflow, load};
 
 impl Flow {
@@ -66,7 +66,7 @@ impl Flow {
             if let Some(workflow) = self.deployed(queue, name, version).await? {
                 Starters::save(queue, &mut batch, &workflow, name).await?;
             }
-            Ok(queue.commit(batch).await?)
+            triggers::commit(queue, batch).await
         })
         .await
     }
@@ -99,7 +99,7 @@ impl Flow {
         if schedule.is_some() && !(has_several && definition.is_some_and(|it| !it.is_enabled())) {
             batch.set_schedule_enabled(name, true);
         }
-        Ok(queue.commit(batch).await?)
+        triggers::commit(queue, batch).await
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use workchain::{Batch, Deferred, DefinitionInfo, Queue};
 
 use crate::run::Files;
-use crate::triggers::Starters;
+use crate::triggers::{self, Starters};
 use crate::{Flow, Mistake, Result, Source, Workflow};
 
 /// How often a change is prepared again because another process changed what it had read.
@@ -75,7 +75,7 @@ impl<'a> Deployment<'a> {
             let former = renamed.get(workflow.name()).map_or(workflow.name(), String::as_str);
             Starters::save(queue, &mut batch, workflow, former).await?;
         }
-        queue.commit(batch).await?;
+        triggers::commit(queue, batch).await?;
         Ok(versions.into_iter().map(Deferred::take).collect::<Result<_, _>>()?)
     }
 }

@@ -6,7 +6,7 @@ use workchain::{Batch, Queue, VersionDetail};
 use crate::deployment::{read_definition, retry_on_conflict};
 use crate::file::{Body, RunContext};
 use crate::text::same_word;
-use crate::triggers::Starters;
+use crate::triggers::{self, Starters};
 use crate::{Flow, Result, Source, Workflow, load};
 
 impl Flow {
@@ -71,7 +71,7 @@ impl Flow {
         let mut batch = Batch::new();
         batch.remove_definition(name);
         Starters::remove(&mut batch, name);
-        Ok(queue.commit(batch).await?)
+        triggers::commit(queue, batch).await
     }
 
     /// Returns the names of the other deployed workflows whose current versions run this one or

@@ -18,6 +18,8 @@ use crate::model::{Millis, Phase, WorkerRecord};
 use crate::store::{Section, Snapshot};
 
 const RECORD: &str = "wake-up";
+/// The record that exists while the queue needs a worker even if no job is due.
+const WORKER_NEEDED: &str = "worker-needed";
 /// How often the program looks at a job that waits for a condition, or that a live worker may drop in a crash.
 const SLOW_PERIOD: Millis = 300 * SECOND;
 /// A live worker keeps its own time, so then the timer is set at least this far ahead, and seldom.
@@ -79,6 +81,18 @@ impl Txn<'_> {
         Ok(())
     }
 
+    pub(super) fn set_worker_needed(&mut self, is_needed: bool) -> Result<()> {
+        if !self.store.is_shared() && self.is_worker_needed()? != is_needed {
+            let text = is_needed.then_some("true");
+            self.store.set_record(Section::Housekeeping, WORKER_NEEDED, text)?;
+        }
+        Ok(())
+    }
+
+    fn is_worker_needed(&mut self) -> Result<bool> {
+        Ok(self.store.record(Section::Housekeeping, WORKER_NEEDED)?.is_some())
+    }
+
     /// Call it last in a transaction that has written. The inner error is the service manager's.
     pub(super) fn set_wake_up_timer(
         &mut self,
@@ -134,6 +148,8 @@ impl Txn<'_> {
 
     fn due_work(&mut self) -> Result<Due> {
         let (lanes, mut due) = (self.store.lanes().active().to_vec(), Due::default());
+        // The need for a worker moves the timer as a running job does, which must not be left without one.
+        due.held += i64::from(self.is_worker_needed()?);
         let rules = self.rules()?;
         for lane in lanes {
             let is_paused = rules.settings.paused

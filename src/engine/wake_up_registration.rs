@@ -69,6 +69,10 @@ impl Engine {
         removed.await?
     }
 
+    pub(crate) async fn set_worker_needed(&self, is_needed: bool) -> Result<()> {
+        self.write(0, move |txn| txn.set_worker_needed(is_needed)).await
+    }
+
     pub(super) async fn renew_wake_up(&self) -> Result<()> {
         let coordination = self.coordination().clone();
         self.write(0, move |txn| txn.renew_wake_up_timer(&coordination)).await

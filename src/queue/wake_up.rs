@@ -55,6 +55,18 @@ impl Queue {
         self.engine.remove_wake_up().await
     }
 
+    /// Says whether the queue needs a running worker even while no job is due, for example to watch a folder.
+    ///
+    /// While it does, the [wake-up](Self::register_wake_up) starts the program whenever the queue has no worker, and
+    /// the program should keep its worker running. The setting is stored, so it also applies to a wake-up that is
+    /// registered later. On PostgreSQL, the call does nothing.
+    ///
+    /// # Errors
+    /// Fails only with the errors that any call on a queue can return.
+    pub async fn set_worker_needed(&self, is_needed: bool) -> Result<()> {
+        self.engine.set_worker_needed(is_needed).await
+    }
+
     /// Returns the wake-up that this user has [registered](Self::register_wake_up) for the queue, if there is one.
     ///
     /// # Errors

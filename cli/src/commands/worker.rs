@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use serde_json::json;
-use workchain::{Filter, Listing, Queue, State, WorkInfo};
+use workchain::{Filter, Listing, Queue, State, WorkInfo, Worker};
 use workchain_flow::operations::{Task, Time, is_shown};
 use workchain_flow::{Files, Triggers};
 
@@ -17,6 +17,8 @@ use crate::worker_options::WorkerOptions;
 
 /// The longest wait for a retry that `--until-idle` stays for.
 const SHORT_BACKOFF: Duration = Duration::from_secs(60);
+/// How soon a woken worker notices that no workflow watches a folder any more.
+const WATCH_CHECK: Duration = Duration::from_secs(10);
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -25,8 +27,8 @@ pub struct Arguments {
     /// code is 1 if a task failed, unless its run allows that
     #[arg(long)]
     until_idle: bool,
-    /// Run the tasks that are due and exit, or exit at once if another worker is alive.
-    /// `service install --on-demand` uses this option
+    /// Run the tasks that are due and exit, or exit at once if another worker is alive. Stay
+    /// while a workflow watches a folder. `service install --on-demand` uses this option
     #[arg(long, conflicts_with = "until_idle")]
     woken: bool,
     /// Close the console window that Task Scheduler opens
@@ -67,19 +69,33 @@ impl Arguments {
     /// A task that fails is no failure of the service, so it exits with 0.
     async fn work_woken(&self, app: &App) -> Result<Exit> {
         let (queue, mut signals) = (app.open().await?, Signals::catch()?);
-        if !fire_triggers(&queue, &mut signals).await? {
+        let mut is_watching = Triggers::update_wake_up(&queue).await?;
+        if !is_watching && !fire_triggers(&queue, &mut signals).await? {
             return Ok(Exit::Done);
         }
-        let Some(worker) = self.options.worker(app, &queue).await?.start_woken().await? else {
-            app.out.line("another worker is alive");
-            return Ok(Exit::Done);
-        };
-        let ended: Result<()> = tokio::select! {
-            remaining = worker.leave_when_idle() => remaining.map(drop).map_err(Into::into),
-            _ = signals.next() => Ok(()),
-        };
-        signals.shut_down(worker).await?;
-        ended?;
+        loop {
+            let builder = self.options.worker(app, &queue).await?;
+            // Another worker may fire no triggers, as that of `run` does not.
+            let worker = match is_watching {
+                true => Some(builder.start().await?),
+                false => builder.start_woken().await?,
+            };
+            let Some(worker) = worker else {
+                app.out.line("another worker is alive");
+                return Ok(Exit::Done);
+            };
+            let has_left: Result<bool> = tokio::select! {
+                left = leave_when_unneeded(app, &queue, &worker) => left.map(|()| true),
+                never = Triggers::of(&queue).run() => match never {},
+                _ = signals.next() => Ok(false),
+            };
+            signals.shut_down(worker).await?;
+            // A watch may have been deployed while the last tasks ran.
+            is_watching = has_left? && Triggers::update_wake_up(&queue).await?;
+            if !is_watching {
+                break;
+            }
+        }
         Files::of(&queue).tidy().await?;
         Ok(Exit::Done)
     }
@@ -131,6 +147,24 @@ impl Arguments {
         }
         Ok(Exit::Done)
     }
+}
+
+/// Stops the worker once no workflow watches a folder and no task is due.
+async fn leave_when_unneeded(app: &App, queue: &Queue, worker: &Worker) -> Result<()> {
+    while Triggers::any_watch(queue).await? {
+        let unwatched = async {
+            while Triggers::any_watch(queue).await? {
+                tokio::time::sleep(WATCH_CHECK).await;
+            }
+            Triggers::update_wake_up(queue).await
+        };
+        tokio::select! {
+            unwatched = unwatched => unwatched.map(drop)?,
+            stopped = worker.stopped() => return Ok(stopped?),
+            never = tidy_hourly(app, queue) => match never {},
+        }
+    }
+    Ok(worker.leave_when_idle().await.map(drop)?)
 }
 
 #[allow(unsafe_code, reason = "calls into the Windows API")]

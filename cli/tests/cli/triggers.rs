@@ -70,3 +70,35 @@ fn one_of_several_schedules_is_disabled_alone_and_removed_only_through_the_file(
     home.write("w.yaml", "tasks: { a: { shell: x } }\ntriggers: { watch: in, reboot: true }");
     home.refuses("deploy w.yaml", "w.yaml, line 2: the parameter `file` has no value");
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_watch_has_the_system_start_an_on_demand_worker_which_stays_for_later_files() {
+    let home = Home::with(
+        r#"
+triggers: { watch: { path: inbox, settle: 100ms } }
+tasks: { take: { shell: 'basename "$file" > told' } }
+"#,
+    );
+    let folder = home.path("run");
+    let home = home.env("XDG_RUNTIME_DIR", folder.display());
+    home.program("systemctl", r#"echo "$@" >> "$HOME/asked""#);
+    home.pipe("told");
+    home.write("inbox/first", "");
+    home.ok("service install --on-demand");
+    assert!(!home.read("asked").contains("start --no-block"));
+    home.ok("deploy w.yaml");
+    assert_contains(home.read("asked"), "start --no-block workchain.service");
+
+    let worker = home.start("worker --woken");
+    assert_eq!(home.read("told"), "first\n");
+    home.ok("wait 1");
+    home.write("inbox/second", "");
+    assert_eq!(home.read("told"), "second\n");
+    home.ok("wait 3");
+    worker.signal(Signal::SIGTERM);
+
+    home.ok("disable w");
+    home.ok("worker --woken");
+    assert!(!home.path(".config/systemd/user/workchain.timer").exists());
+}

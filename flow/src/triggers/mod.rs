@@ -16,7 +16,7 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
-use workchain::Queue;
+use workchain::{Batch, Queue};
 
 pub use self::listing::Trigger;
 pub(crate) use self::stored::{Starters, trigger_of};
@@ -38,10 +38,47 @@ pub struct Triggers {
     problems: HashMap<String, String>,
 }
 
+/// Commits a batch that can add or remove triggers, and has the system start a worker if they need one.
+pub(crate) async fn commit(queue: &Queue, batch: Batch) -> Result<()> {
+    queue.commit(batch).await?;
+    // The batch is stored, so this is no failure of it. The next worker that is woken tries again.
+    if queue.path().is_some()
+        && let Err(error) = Triggers::update_wake_up(queue).await
+    {
+        tracing::warn!(%error, "could not tell the queue whether its triggers need a worker");
+    }
+    Ok(())
+}
+
 impl Triggers {
     /// Creates a `Triggers` for this queue.
     pub fn of(queue: &Queue) -> Self {
         Self { queue: queue.clone(), watchers: HashMap::new(), problems: HashMap::new() }
+    }
+
+    /// Returns whether any enabled workflow has a `watch` trigger, which needs a running worker.
+    ///
+    /// # Errors
+    /// [`Error::Queue`](crate::Error::Queue).
+    pub async fn any_watch(queue: &Queue) -> Result<bool> {
+        Ok(Trigger::all(queue).await?.iter().any(|it| it.enabled && it.trigger_type == "watch"))
+    }
+
+    /// Tells the queue that it [needs a worker](Queue::set_worker_needed) if there is
+    /// [any watch](Self::any_watch) and none otherwise, and returns whether it does.
+    ///
+    /// # Errors
+    /// [`Error::Queue`](crate::Error::Queue).
+    pub async fn update_wake_up(queue: &Queue) -> Result<bool> {
+        let mut is_needed = Self::any_watch(queue).await?;
+        loop {
+            queue.set_worker_needed(is_needed).await?;
+            // Another process may have changed the workflows meanwhile.
+            if Self::any_watch(queue).await? == is_needed {
+                return Ok(is_needed);
+            }
+            is_needed = !is_needed;
+        }
     }
 
     /// Keeps firing the triggers until the future is dropped. Run this alongside a long-running worker.
