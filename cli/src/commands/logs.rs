@@ -38,19 +38,43 @@ impl Arguments {
             }
         }
         let only_task = Some(at_start).filter(|works| works.len() == 1).map(|works| works[0].id());
-        let mut printer =
-            Printer { app, logs, only_task, is_stream: self.follow, parts: Vec::new() };
+        let mut printer = Printer {
+            app,
+            logs,
+            only_task,
+            is_stream: self.follow,
+            parts: Vec::new(),
+            has_printed: false,
+        };
         if self.follow {
             printer.follow(&queue, &target).await?;
         }
-        for work in works().await? {
-            printer.print(&work, true).await?;
+        let at_end = works().await?;
+        for work in &at_end {
+            printer.print(work, true).await?;
+        }
+        if !printer.has_printed && !at_end.iter().any(WorkInfo::has_log) {
+            app.out.note(why_empty(&target, &at_end));
         }
         if app.out.is_json && !self.follow {
             app.out.json(&printer.parts)?;
         }
         Ok(Exit::Done)
     }
+}
+
+/// The sentence for a run or a task that has no log.
+fn why_empty(target: &Target, works: &[WorkInfo]) -> String {
+    let run = format!("run {}", target.run.id());
+    let task = target.task.as_ref().map(|task| format!("task {} of {run}", one_line(task.label())));
+    let has_started = works.iter().any(|work| work.starts() > 0);
+    let reason = match (has_started, works.iter().all(|work| work.state().is_finished())) {
+        (true, true) => "printed nothing",
+        (true, false) => "has printed nothing so far",
+        (false, true) => "never started, so it has no log",
+        (false, false) => "has not started, so it has no log yet",
+    };
+    format!("{} {reason}", task.unwrap_or(run))
 }
 
 struct Printer<'a> {
@@ -61,6 +85,7 @@ struct Printer<'a> {
     only_task: Option<WorkId>,
     is_stream: bool,
     parts: Vec<serde_json::Value>,
+    has_printed: bool,
 }
 
 impl Printer<'_> {
@@ -109,6 +134,7 @@ impl Printer<'_> {
             .read_new(work.id(), with_partial_line || (is_only_task && !out.is_json), u64::MAX)
             .await?
             .bytes;
+        self.has_printed |= !chunk.is_empty();
         let part = || json!({ "id": work.id(), "name": work.label(), "log": String::from_utf8_lossy(&chunk) });
         match (out.is_json, self.is_stream) {
             _ if chunk.is_empty() => {}

@@ -116,3 +116,18 @@ fn a_tail_can_be_followed() {
     home.write("go", "6\n7\n");
     assert_eq!(lines.collect::<Vec<_>>(), ["6", "7"]);
 }
+
+#[test]
+fn logs_says_on_standard_error_why_it_has_nothing_to_show() {
+    let home = Home::with("tasks: { quiet: { shell: 'true' }, loud: { shell: echo hello } }");
+    let logs = |target: &str| {
+        let ended = home.run(&format!("logs {target}"));
+        [ended.out, ended.errors]
+    };
+    home.ok("run w.yaml --detach");
+    assert_eq!(logs("1"), ["", "run 1 has not started, so it has no log yet\n"]);
+    home.ok("worker --until-idle");
+    assert_eq!(logs("1 quiet"), ["", "task quiet of run 1 printed nothing\n"]);
+    assert_eq!(logs("1"), ["loud | hello\n", ""]);
+    assert_eq!(logs("1 loud --tail 0"), ["", ""]);
+}
