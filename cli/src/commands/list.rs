@@ -1,7 +1,7 @@
 //! `workchain list`.
 
 use anyhow::Result;
-use workchain::{RunListing, State};
+use workchain::{Filter, RunListing, State};
 
 use crate::app::{App, Exit};
 use crate::output::{duration, local_time, zoned_time};
@@ -12,7 +12,8 @@ const STATES: &[&str] = &["enqueued", "running", "unfinished", "succeeded", "fai
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
-    /// Show only runs in this state. `unfinished` means enqueued or running
+    /// Show only runs in this state. `unfinished` means enqueued or running, and `running`
+    /// includes the runs that have begun and are waiting
     #[arg(long = "state", value_name = "STATE", value_delimiter = ',', value_parser = Offering(states, STATES))]
     states: Vec<&'static [State]>,
     /// Show only runs of this workflow
@@ -34,18 +35,24 @@ impl Arguments {
         let listing = self.before.map(Into::into).into_iter().fold(listing, RunListing::before);
         let (operations, mut runs, mut rows) = (app.operations(&queue), Vec::new(), Vec::new());
         let stored = operations.list_runs(listing, self.limit).await?;
+        let begun = stored.iter().filter(|run| run.state() == State::Running);
+        let begun = Vec::from_iter(begun.map(|run| run.id()));
+        let busy = operations.works_of_runs(&begun, Filter::all().state(State::Running), 1).await?;
         for (run, took) in operations.timed_runs(&stored).await? {
+            let is_idle = busy.get(&run.run.into()).is_none_or(Vec::is_empty);
+            let is_waiting = run.state == State::Running && !run.paused && is_idle;
             rows.push([
                 run.run.to_string(),
                 run.name.clone(),
-                run.status().to_owned(),
+                if is_waiting { "waiting" } else { run.status() }.to_owned(),
                 local_time(run.created_at),
                 took.map(duration).unwrap_or_default(),
                 run.scheduled_for.map(zoned_time).unwrap_or_default(),
             ]);
             runs.push(run);
         }
-        app.out.list(&runs, ["RUN", "NAME", "STATE", "CREATED", "TOOK", "FOR"], rows, "no runs")?;
+        let heading = ["RUN", "NAME", "STATE", "CREATED", "TOOK", "SCHEDULED FOR"];
+        app.out.list(&runs, heading, rows, "no runs")?;
         for warning in crate::warnings::all(&queue).await? {
             if self.name.is_none() || self.name == warning.workflow {
                 app.out.note(format_args!("warning: {}", warning.text));

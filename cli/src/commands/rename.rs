@@ -1,6 +1,6 @@
 //! `workchain rename`.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde_json::json;
 use workchain_flow::{Flow, Source};
 
@@ -23,6 +23,9 @@ impl Arguments {
     pub async fn run(self, app: &App) -> Result<Exit> {
         let (flow, queue, Self { old, new, force }) = (Flow::new(), app.open().await?, self);
         let version = definition(&queue, &old).await?.version();
+        if queue.definition(&new).await?.is_some() {
+            bail!("there is a deployed workflow `{new}` already; choose another name");
+        }
         if !force {
             refuse_if_depended_on(&queue, &old).await?;
         }

@@ -252,3 +252,11 @@ fn commands_that_run_stored_tasks_say_when_the_file_differs() {
     assert_contains(retried, "w is at version 2, which differs");
     assert!(!started.contains("differs"), "{started}");
 }
+
+#[test]
+fn rename_says_that_a_workflow_has_the_new_name_already() {
+    let home = Home::with("tasks: { a: { shell: 'true' } }");
+    home.write("other.yaml", "tasks: { b: { shell: 'false' } }");
+    home.ok("deploy w.yaml other.yaml");
+    home.refuses("rename w other", "there is a deployed workflow `other` already");
+}

@@ -131,3 +131,16 @@ fn logs_says_on_standard_error_why_it_has_nothing_to_show() {
     assert_eq!(logs("1"), ["loud | hello\n", ""]);
     assert_eq!(logs("1 loud --tail 0"), ["", ""]);
 }
+
+#[test]
+fn list_shows_a_retried_run_as_waiting_until_a_task_of_it_runs() {
+    let home = Home::with(
+        "tasks: { a: { shell: 'true' }, b: { needs: a, shell: 'workchain list > during; exit 1' } }",
+    );
+    assert_eq!(home.run("run w.yaml").code, 1);
+    assert_contains(home.read("during"), "running");
+    home.ok("retry 1");
+    let list = home.ok("list");
+    assert_contains(&list, "waiting");
+    assert_contains(&list, "SCHEDULED FOR");
+}
