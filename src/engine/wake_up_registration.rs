@@ -80,6 +80,10 @@ impl Engine {
         removed.await?
     }
 
+    pub(crate) async fn set_worker_needed(&self, is_needed: bool) -> Result<()> {
+        self.write(0, move |txn| txn.set_worker_needed(is_needed)).await
+    }
+
     /// Stores a wake-up that the system has already, and sets its timer for this queue's jobs.
     pub(super) async fn adopt_wake_up(&self, record: WakeUpRecord) -> Result<()> {
         let coordination = self.coordination().clone();
