@@ -102,6 +102,9 @@ pub use rusqlite;
 /// The version of serde_json whose `Value` a [merger](WorkerBuilder::merger) receives.
 pub use serde_json;
 pub use service::Service;
+#[cfg(all(fuzzing, feature = "postgres"))]
+#[doc(hidden)]
+pub use store::postgres::fuzz as fuzzing;
 pub use store::{Durability, EncryptionKey};
 #[cfg(feature = "opentelemetry")]
 pub use telemetry::OpenTelemetry;

@@ -52,6 +52,9 @@ mod engines;
 mod error;
 mod file;
 mod flow;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod home;
 mod import;
 mod load;

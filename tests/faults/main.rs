@@ -4,6 +4,7 @@
 //! `WORKCHAIN_LONG=1 cargo test --release --test faults` the long ones. A harness that fails prints
 //! its seed, and `WORKCHAIN_SEED` makes the same choices again.
 
+mod cron_checks;
 mod cron_fuzz;
 mod disk;
 mod durable;

@@ -37,6 +37,8 @@ pub(crate) use matching::{
 };
 #[cfg(feature = "http")]
 pub(crate) use process::Detached;
+#[cfg(any(test, fuzzing))]
+pub(crate) use process::check_outputs;
 pub(crate) use process::{
     MAX_VARIABLE_BYTES, PYTHON, find_program, mentions, relies_on, sets_itself,
 };

@@ -510,43 +510,4 @@ mod tests {
             assert!(statements(script, Postgres).is_err(), "{script}");
         }
     }
-
-    #[test]
-    fn no_random_script_panics_or_lets_a_value_into_its_text() {
-        let words = [
-            "'",
-            "\"",
-            "`",
-            "${a}",
-            "$[yyyy]",
-            ";",
-            "--",
-            "/*",
-            "*/",
-            "\n",
-            " ",
-            "$$",
-            "E",
-            "\\",
-            "#",
-            "é",
-            "create trigger ",
-            "begin ",
-            "end ",
-        ];
-        let mut random = fastrand::Rng::with_seed(1);
-        for _ in 0..5000 {
-            let script: String =
-                (0..random.usize(..10)).map(|_| words[random.usize(..words.len())]).collect();
-            for dialect in [Dialect::Sqlite, Dialect::Postgres, Dialect::MySql] {
-                assert!(
-                    statements(&script, dialect)
-                        .iter()
-                        .flatten()
-                        .all(|it| !it.sql.contains("DROP")),
-                    "{script:?}"
-                );
-            }
-        }
-    }
 }

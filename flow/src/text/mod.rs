@@ -38,5 +38,5 @@ pub(crate) use value::{TaskValue, ValueKind, as_paths};
 pub(crate) use window::Window;
 pub(crate) use yaml::parse_yaml;
 
-#[cfg(test)]
-mod fuzz;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;

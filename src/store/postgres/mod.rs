@@ -20,6 +20,8 @@ mod edges;
 mod effects;
 mod errors;
 mod find;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod lanes;
 mod lease_thread;
 mod link;

@@ -40,7 +40,7 @@ pub(super) fn look_up(path: &Path, login: &Login<'_>) -> Result<Option<Vec<u8>>,
 }
 
 /// The first line that matches decides, even if its password is empty.
-fn find(text: &[u8], login: &Login<'_>) -> Option<Vec<u8>> {
+pub(super) fn find(text: &[u8], login: &Login<'_>) -> Option<Vec<u8>> {
     let is_usual_socket = USUAL_SOCKET_FOLDERS.contains(&login.host);
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
     let lines = text.split(|&byte| byte == b'\n').filter(|line| !line.starts_with(b"#"));

@@ -202,21 +202,22 @@ fn user(rest: &mut &str, reading: &Reading) -> Result<Option<String>, Mistake> {
     }
 }
 
-#[cfg(unix)]
+#[cfg(all(unix, not(fuzzing)))]
 fn is_account(word: &str) -> bool {
     matches!(nix::unistd::User::from_name(word), Ok(Some(_)))
 }
 
-#[cfg(not(unix))]
+/// The fuzzer asks nothing of the machine, so that a finding repeats anywhere.
+#[cfg(any(not(unix), fuzzing))]
 fn is_account(_: &str) -> bool {
     false
 }
 
 /// Whether this machine has the account, and lacks its home folder.
 pub(super) fn lacks_home(user: &str) -> bool {
-    #[cfg(unix)]
+    #[cfg(all(unix, not(fuzzing)))]
     return matches!(nix::unistd::User::from_name(user), Ok(Some(it)) if !it.dir.is_dir());
-    #[cfg(not(unix))]
+    #[cfg(any(not(unix), fuzzing))]
     {
         let _ = user;
         false
@@ -225,15 +226,16 @@ pub(super) fn lacks_home(user: &str) -> bool {
 
 /// The name of the account that imports the crontab.
 pub(super) fn own_account() -> Option<String> {
-    #[cfg(unix)]
+    #[cfg(all(unix, not(fuzzing)))]
     return Some(nix::unistd::User::from_uid(nix::unistd::getuid()).ok()??.name);
-    #[cfg(not(unix))]
+    #[cfg(any(not(unix), fuzzing))]
     None
 }
 
 fn is_command(word: &str) -> bool {
     let is_in = |folder: &str| std::path::Path::new(folder).join(word).is_file();
-    OF_THE_SHELL.contains(&word) || PATH.split(':').any(is_in) || which::which(word).is_ok()
+    let is_installed = || PATH.split(':').any(is_in) || which::which(word).is_ok();
+    OF_THE_SHELL.contains(&word) || (!cfg!(fuzzing) && is_installed())
 }
 
 /// The first `%` ends the command, and each later one is a line break in its input. `\%` is a plain

@@ -34,6 +34,8 @@ use self::child::Child;
 #[cfg(feature = "http")]
 pub(crate) use self::detached::Detached;
 pub(crate) use self::lookup::find as find_program;
+#[cfg(any(test, fuzzing))]
+pub(crate) use self::outputs::fuzz::check as check_outputs;
 use self::outputs::{OutputCapture, Stream};
 pub(crate) use self::script::{mentions, relies_on, sets_itself};
 use self::workspace::Workspace;

@@ -1,5 +1,8 @@
 //! What a program prints, and the outputs that it sets by printing or by its file.
 
+#[cfg(any(test, fuzzing))]
+pub(super) mod fuzz;
+
 use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::Path;
@@ -306,19 +309,6 @@ mod tests {
         for filler in ["\n".repeat(1025), "x".repeat(2 << 20)] {
             let text = format!("${{setValue(a={filler})}} ${{setValue(b=2)}}");
             assert_eq!(markers(text.as_bytes(), 4096), ["unclosed", "b=2"]);
-        }
-    }
-
-    #[test]
-    fn random_output_gives_the_same_markers_whole_and_in_chunks() {
-        let words: [&[u8]; 9] =
-            [b"${setValue(", b"#{setValue(", b")}", b")", b"$", b"{set", b"a=", b"\n", b"\xc3"];
-        let mut random = fastrand::Rng::with_seed(1);
-        for _ in 0..3000 {
-            let text: Vec<u8> =
-                (0..12).flat_map(|_| words[random.usize(..words.len())]).copied().collect();
-            assert_eq!(markers(&text, random.usize(1..12)), markers(&text, text.len()), "{text:?}");
-            drop(parse_file(&String::from_utf8_lossy(&text).replace(')', "<<"), |_| None));
         }
     }
 
