@@ -8,7 +8,7 @@ use serde_json::Value;
 use workchain::{Backfill, Batch, Queue, Receipt, Schedule};
 
 use crate::deployed::check_given;
-use crate::deployment::read_definition;
+use crate::deployment::{read_definition, retry_on_conflict};
 use crate::load::zone_name;
 use crate::text::system_time;
 use crate::{Flow, Mistake, Moment, Result};
@@ -108,5 +108,24 @@ impl Flow {
         let slots = slots.into_iter().filter_map(|slot| Timestamp::try_from(slot).ok());
         let slots = slots.map(|slot| slot.to_zoned_datetime(zone.clone())).collect();
         Ok(BackfillPlan { backfill, slots, batch })
+    }
+
+    /// [Plans](Self::plan_backfill) a backfill with no parameters, and starts it.
+    ///
+    /// # Errors
+    /// The same as for [`plan_backfill`](Self::plan_backfill) and [`Queue::start_backfill`].
+    pub async fn backfill(
+        &self,
+        queue: &Queue,
+        name: &str,
+        from: &Moment,
+        to: &Moment,
+        at_once: u32,
+    ) -> Result<Vec<Receipt>> {
+        retry_on_conflict(|| async {
+            let plan = self.plan_backfill(queue, name, (from, to), &BTreeMap::new()).await?;
+            plan.start(queue, at_once).await
+        })
+        .await
     }
 }

@@ -242,8 +242,7 @@ tasks: { a: { shell: echo $mode >> ran } }
     rig.pass(2 * 3600).await;
     assert_eq!(rig.read("ran"), "quick\nfull\nquick\n");
     let day = "2017-07-01".parse().unwrap();
-    let plan = flow.plan_backfill(&rig.queue, "w#2", (&day, &day), &[].into()).await.unwrap();
-    assert_eq!(plan.start(&rig.queue, 1).await.unwrap().len(), 1);
+    assert_eq!(flow.backfill(&rig.queue, "w#2", &day, &day, 1).await.unwrap().len(), 1);
     rig.queue.drain().await.unwrap();
     assert_contains(rig.read("ran"), "quick\nfull\nquick\nfull\n");
 
