@@ -152,12 +152,6 @@ async fn report(
                 app.out.note(format_args!("note: {}", one_line(problem)));
             }
         }
-        if has_wake_up && own.iter().any(|trigger| trigger.trigger_type != "webhook") {
-            let service = app.command("service install");
-            app.out.note(format_args!(
-                "note: only a running worker fires triggers, and this queue's is started on demand; `{service}` keeps one running"
-            ));
-        }
     }
     Ok(())
 }
