@@ -300,7 +300,19 @@ impl fmt::Display for Template {
             }
             Part::Home => f.write_str(HOME),
             Part::Name(name) => write!(f, "${{{name}}}"),
-            Part::Time(inner) => write!(f, "$[{inner}]"),
+            Part::Time(inner) => {
+                // A time expression cannot start with a plain `$` or `~`.
+                let mut inner = inner.to_string();
+                let start = inner.len() - inner.trim_start().len();
+                match inner.as_bytes()[start..] {
+                    [b'$', b'{', ..] => {}
+                    [b'$', b'$', b'{', ..] => inner.replace_range(start..start + 2, "${$}"),
+                    [b'$', ..] => inner.replace_range(start..=start, "${$}"),
+                    [b'~', ..] => inner.replace_range(start..=start, "${~}"),
+                    _ => {}
+                }
+                write!(f, "$[{inner}]")
+            }
         })
     }
 }

@@ -131,6 +131,10 @@ impl FromStr for Url {
             let (name, value) =
                 pair.split_once('=').ok_or_else(|| invalid("an option lacks `=`"))?;
             let name = percent_decode_str(name).decode_utf8_lossy().to_ascii_lowercase();
+            // The name is written into a URL again, where any other character could have a meaning.
+            if !name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_') {
+                return Err(invalid("an option's name has only letters, digits and `_`"));
+            }
             let decoded = percent_decode_str(value).decode_utf8_lossy();
             let pair = format!("{name}={value}");
             match &*name {
