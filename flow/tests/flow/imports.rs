@@ -262,7 +262,7 @@ async fn the_schedule_and_each_tasks_policy_are_kept_or_named() {
         assert_contains(&imported.text, cron);
     }
     for (key, value, words) in [
-        ("crontab", "0 0 0 1,L * ?", "`1,l`, a list with"),
+        ("crontab", "0 0 0 1,15W * ?", "`1,15w`, a list with"),
         ("timezoneId", "Nowhere", "no time zone"),
     ] {
         let mut export = export.clone();
