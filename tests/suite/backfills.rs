@@ -94,3 +94,15 @@ async fn parameters_go_over_the_schedules_and_outlast_a_new_version() {
     assert_eq!(rig.params::<Value>(receipts[0].run()).await.unwrap(), json!({ "a": 1, "b": 2 }));
     assert_eq!(rig.run_state(receipts[0]).await, State::Enqueued);
 }
+
+#[tokio::test]
+async fn a_paused_backfill_stores_runs_of_its_schedule_that_wait_to_be_resumed() {
+    let rig = hourly(Overlap::Parallel).await;
+    let run = rig.start_backfill(last_hours(&rig, 1).paused()).await.unwrap()[0].run();
+    rig.pass(mins(10)).await;
+    let stored = rig.get_run(run).await.unwrap().unwrap();
+    assert_eq!((stored.schedule(), stored.is_paused()), (Some("s"), true));
+    rig.resume(run).await.unwrap();
+    rig.drain().await.unwrap();
+    assert_eq!(starts_in_minutes(&rig), [0, 10]);
+}

@@ -180,3 +180,27 @@ async fn middleware_that_lets_only_some_jobs_pass_gets_smaller_calls() {
     rig.enqueue_all([1, 2, 3, 4, 5].map(Reading)).await.unwrap();
     assert_eq!(Vec::from_iter(start(&mut rig, 10).await.take().iter().map(Vec::len)), [4, 1]);
 }
+
+#[tokio::test]
+async fn a_batch_starts_as_soon_as_it_is_full() {
+    let mut rig = Rig::idle().await;
+    let calls = start(&mut rig, Batching::up_to(2).wait(hours(1))).await;
+    rig.run(Reading(1)).await;
+    assert!(calls.take().is_empty());
+    rig.run(Reading(2)).await;
+    assert_eq!(calls.take(), [[1, 2]]);
+    assert_says(rig.builder().handle_batch(10_001, send).start().await, "size of a batch");
+}
+
+#[tokio::test]
+async fn each_of_two_waiting_batches_starts_at_its_own_time() {
+    let mut rig = Rig::idle().await;
+    let calls = start(&mut rig, Batching::up_to(5).wait(secs(10))).await;
+    rig.run(Work::from(Reading(1)).queue("one")).await;
+    rig.pass(secs(4)).await;
+    rig.run(Work::from(Reading(2)).queue("two")).await;
+    rig.pass(mins(1)).await;
+    assert_eq!(calls.take(), [[1], [2]]);
+    let starts = rig.all(Filter::all()).await.into_iter().map(|it| it.started_at().unwrap());
+    assert_eq!(Vec::from_iter(starts), [10, 14].map(|it| rig.began + secs(it)));
+}

@@ -225,3 +225,19 @@ async fn combined_chains_keep_the_shortest_longest_wait() {
     rig.pass(mins(1)).await;
     assert_eq!(rig.times("B"), [10]);
 }
+
+#[tokio::test]
+async fn combined_chains_inherit_a_priority_and_agree_on_parameters_in_any_order() {
+    #[derive(serde::Serialize)]
+    struct Reversed {
+        y: u8,
+        x: u8,
+    }
+    let rig = Rig::idle().await;
+    let a = Chain::from(job("A")).priority(2).params(json!({ "p": { "x": 1, "y": 2 } }));
+    let params = std::collections::BTreeMap::from([("p", Reversed { y: 2, x: 1 })]);
+    let b = Chain::from(job("B")).params(params).paused();
+    let run = rig.enqueue(Chain::combine([a, b]).priority(5)).await.unwrap().run();
+    assert_eq!([rig.work("A").await.priority(), rig.work("B").await.priority()], [2, 5]);
+    assert!(rig.get_run(run).await.unwrap().unwrap().is_paused());
+}

@@ -159,3 +159,20 @@ async fn a_backoff_survives_any_number_of_wrong_boots() {
         assert_eq!(rig.calls("A").len(), 2, "{before:?} {after:?}");
     }
 }
+
+#[tokio::test]
+async fn a_sleeping_step_keeps_its_length_when_the_clock_is_set_back_and_a_time_of_day_stays() {
+    let mut rig = Rig::new().await;
+    let began = rig.began;
+    boot_at(&mut rig, began + hours(3)).await;
+    rig.on("length", |ctx| async move { Ok(json!(ctx.sleep_for("nap", mins(20)).await?)) });
+    rig.on(
+        "time",
+        move |ctx| async move { Ok(json!(ctx.sleep_until("nap", began + hours(4)).await?)) },
+    );
+    rig.run(Chain::begin_with(jobs("length time"))).await;
+    boot_at(&mut rig, began).await;
+    rig.pass(hours(5)).await;
+    let finished = rig.all(Filter::all()).await.into_iter().map(|work| work.finished_at());
+    assert_eq!(Vec::from_iter(finished), [Some(began + mins(20)), Some(began + hours(4))]);
+}

@@ -144,6 +144,13 @@ fn a_fixed_time_fires_at_the_jump_of_a_gap_and_once_in_a_fold() {
     );
 }
 
+#[test]
+fn an_expression_with_an_open_minute_or_hour_fires_in_both_halves_of_a_fold() {
+    let in_fold = |expression| next(expression, "America/New_York", "2027-11-07T00:59-04", 2);
+    assert_eq!(in_fold("30 * * * *"), "27-11-07 Sun 01:30-04, 27-11-07 Sun 01:30-05");
+    assert_eq!(in_fold("*/60 1 * * *"), "27-11-07 Sun 01:00-04, 27-11-07 Sun 01:00-05");
+}
+
 #[tokio::test]
 async fn what_is_wrong_is_refused_with_the_cause() {
     let rig = Rig::idle().await;

@@ -116,3 +116,53 @@ async fn a_slot_whose_parameters_no_longer_fit_is_recorded_as_refused() {
     assert_eq!(outcome, &SlotOutcome::Refused(r#"there is no parameter "p""#.into()));
     assert_eq!(schedule.next_slot(), Some(rig.began + hours(2)));
 }
+
+#[tokio::test]
+async fn a_rollback_replaces_the_scheduled_run_that_has_not_started() {
+    let rig = Rig::new().await;
+    for label in ["one", "two"] {
+        rig.define(Definition::new("d", job(label).delay(mins(30)))).await.unwrap();
+    }
+    rig.schedule(Schedule::every("s", hours(1)).definition("d", ())).await.unwrap();
+    rig.drain().await.unwrap();
+    let old = rig.work("two").await.run();
+    rig.pause(old).await.unwrap();
+    rig.rollback("d", 1).await.unwrap();
+    assert_eq!(rig.states().await, "two:cancelled one:enqueued");
+
+    let new = rig.get_run(rig.work("one").await.run()).await.unwrap().unwrap();
+    assert!(new.is_paused());
+    assert_eq!(rig.get_run(old).await.unwrap().unwrap().displaced_by(), Some(new.id()));
+    let schedule = &rig.schedules().await.unwrap()[0];
+    assert_eq!(schedule.history().last().unwrap().outcome(), &SlotOutcome::Started(new.id()));
+}
+
+#[tokio::test]
+async fn a_definition_and_its_parameters_need_names() {
+    let rig = Rig::idle().await;
+    assert_says(rig.define(Definition::new("", job("A"))).await, "definition name");
+    assert_says(rig.define(Definition::new("d", job("A")).param("", 1)).await, "parameter name");
+}
+
+#[tokio::test]
+async fn a_schedule_of_an_unknown_definition_or_parameter_is_refused() {
+    let rig = Rig::idle().await;
+    rig.define(Definition::new("d", job("A"))).await.unwrap();
+    let yearly = || Schedule::cron("s", "0 0 1 6 *", "UTC");
+    assert_says(rig.schedule(yearly().definition("e", ())).await, "no definition");
+    assert_says(rig.schedule(yearly().definition("d", json!({ "p": 1 }))).await, "no parameter");
+    assert!(rig.schedules().await.unwrap().is_empty());
+}
+
+#[tokio::test]
+async fn only_the_schedules_of_a_disabled_definition_are_shown_as_disabled() {
+    let rig = Rig::idle().await;
+    for name in ["off", "on"] {
+        rig.define(Definition::new(name, job("A"))).await.unwrap();
+        rig.schedule(Schedule::every(name, hours(1)).definition(name, ())).await.unwrap();
+    }
+    rig.set_definition_enabled("off", false).await.unwrap();
+    let schedules = rig.schedules().await.unwrap();
+    let shown = schedules.iter().map(|it| (it.name(), it.is_enabled(), it.is_disabled_itself()));
+    assert_eq!(Vec::from_iter(shown), [("off", false, false), ("on", true, false)]);
+}

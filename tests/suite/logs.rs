@@ -44,3 +44,14 @@ async fn a_flood_keeps_its_start_and_its_end_whatever_bytes_it_holds() {
     let bytes = |range: std::ops::RangeInclusive<u8>| range.flat_map(|it| vec![it; 1 << 16]);
     assert!(log.into_iter().eq(bytes(0..=127).chain(gap.bytes()).chain(bytes(240..=255))));
 }
+
+#[tokio::test]
+async fn a_job_tells_the_length_of_its_log() {
+    let rig = Rig::new().await;
+    rig.on("A", |ctx| async move {
+        ctx.log("four");
+        Ok(Value::Null)
+    });
+    rig.run(job("A").then(job("B"))).await;
+    assert_eq!([rig.work("A").await.log_length(), rig.work("B").await.log_length()], [5, 0]);
+}

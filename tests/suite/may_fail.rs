@@ -64,3 +64,14 @@ async fn a_dependent_that_failed_by_itself_can_be_retried_alone() {
     assert_eq!(rig.retry_work("A").await.unwrap(), 1);
     assert_eq!((rig.order(), rig.run_state(receipt).await), ("A B B A".into(), State::Succeeded));
 }
+
+#[tokio::test]
+async fn a_job_is_excused_only_once_it_has_failed() {
+    let rig = Rig::new().await;
+    rig.fails("optional");
+    rig.fails("needed");
+    let works = [job("optional").may_fail(), job("fine").may_fail(), job("needed")];
+    rig.run(Chain::begin_with(works)).await;
+    let all = rig.all(Filter::all()).await;
+    assert_eq!(Vec::from_iter(all.iter().map(WorkInfo::is_excused)), [true, false, false]);
+}

@@ -72,3 +72,41 @@ async fn whatever_is_acknowledged_around_a_move_is_in_the_new_queue() {
         assert_eq!(counts.total(), a + b + c);
     }
 }
+
+#[tokio::test]
+async fn a_move_carries_values_attempts_definitions_records_and_activity() {
+    let (mut rig, folder) = (Rig::new().await, tempfile::tempdir().unwrap());
+    rig.on("A", |ctx| async move {
+        ctx.checkpoint("half").await?;
+        Err(format!("error {}", ctx.attempt()).into())
+    });
+    rig.outputs("B", json!("out"));
+    let failed = rig.run(job("A").input("in").max_attempts(2)).await.work();
+    let succeeded = rig.run(job("B")).await.work();
+    rig.pass(hours(1)).await;
+    rig.define(Definition::new("d", job("C")).param("p", 1)).await.unwrap();
+    rig.schedule(Schedule::cron("s", "@yearly", "UTC").definition("d", ())).await.unwrap();
+    rig.set_record("mine", 7).await.unwrap();
+    rig.stop().await;
+
+    let contents = async |queue: &Queue| {
+        let work = queue.get(failed).await.unwrap().unwrap();
+        json!({
+            "input": work.input::<Value>().unwrap(),
+            "checkpoint": work.checkpoint::<Value>().unwrap(),
+            "errors": Vec::from_iter(work.history().iter().map(Attempt::errors)),
+            "output": queue.output::<Value>(succeeded).await.unwrap(),
+            "params": queue.version("d", 1).await.unwrap().params().count(),
+            "schedules": queue.schedules().await.unwrap().len(),
+            "record": queue.record::<Value>("mine").await.unwrap(),
+            "started": queue.activity(rig.began).await.unwrap().total().started(),
+        })
+    };
+    let expected = json!({
+        "input": "in", "checkpoint": "half", "errors": [["error 1"], ["error 2"]], "output": "out",
+        "params": 1, "schedules": 1, "record": 7, "started": 3,
+    });
+    assert_eq!(contents(&rig).await, expected);
+    rig.move_to(folder.path().join("new.db")).await.unwrap();
+    assert_eq!(contents(&Queue::open(folder.path().join("new.db")).await.unwrap()).await, expected);
+}

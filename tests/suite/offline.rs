@@ -220,3 +220,49 @@ async fn an_expiry_counts_from_a_later_start_time() {
     rig.pass(days(1)).await;
     assert_eq!(rig.states().await, "A:succeeded");
 }
+
+#[tokio::test]
+async fn an_input_that_is_too_large_for_its_queue_drops_nothing() {
+    let rig = Rig::new().await;
+    let limit = Limit::new().backlog_bytes(100).when_full(WhenFull::DropOldest);
+    rig.set_limit("log", limit).await.unwrap();
+    rig.run(reading("old").input("x".repeat(48))).await;
+    // Only the bytes that go to the bounded queue count.
+    rig.run(job("elsewhere").input("x".repeat(500)).then(reading("small").input(1))).await;
+    assert_says(rig.enqueue(reading("large").input("x".repeat(99))).await, "100 bytes");
+    assert_eq!(rig.labels(Filter::all().queue("log")).await, "old small");
+}
+
+#[tokio::test]
+async fn a_bound_on_bytes_that_is_set_again_counts_afresh() {
+    let rig = Rig::new().await;
+    let bounded = Limit::new().backlog_bytes(1000);
+    rig.set_limit("log", bounded).await.unwrap();
+    rig.run(reading("A").input("x".repeat(98))).await;
+    rig.set_limit("log", Limit::new().running(1)).await.unwrap();
+    rig.run(reading("B").input("x".repeat(48))).await;
+    rig.set_limit("log", bounded).await.unwrap();
+    assert_eq!(log_queue(&rig).await.backlog_bytes(), Some(150));
+}
+
+#[tokio::test]
+async fn an_edit_moves_the_expiry_of_a_job_that_has_not_started() {
+    let rig = Rig::new().await;
+    let id = rig.run(reading("A").expires_after(hours(1))).await.work();
+    rig.pass(mins(30)).await;
+    rig.edit(id, |work| work.expires_after(hours(3))).await.unwrap();
+    rig.pass(hours(4)).await;
+    assert_eq!(rig.work("A").await.finished_at(), Some(rig.began + hours(3)));
+}
+
+#[tokio::test]
+async fn sync_now_starts_a_delayed_run_at_once() {
+    let rig = Rig::new().await;
+    let daily = Schedule::cron("daily", "0 1 * * *", "UTC");
+    rig.schedule(daily.chain(job("sync").delay(hours(5)))).await.unwrap();
+    rig.run_schedule_now("daily").await.unwrap();
+    rig.pass(hours(2)).await;
+    assert_eq!(rig.run_schedule_now("daily").await.unwrap().outcome(), Enqueued::Kept);
+    rig.drain().await.unwrap();
+    assert_eq!(rig.times("sync"), [0, 2 * 3600]);
+}

@@ -111,3 +111,22 @@ async fn linked_works_have_their_parents_and_what_added_them() {
         ]
     );
 }
+
+#[tokio::test]
+async fn the_backlog_counts_every_job_of_a_dead_worker() {
+    let mut rig = Rig::new().await;
+    rig.takes("A", hours(1));
+    rig.run(Chain::begin_with(jobs("A A A"))).await;
+    rig.crash().await;
+    assert_eq!(Vec::from_iter(rig.backlog().await.unwrap().iter().map(|it| it.count())), [3]);
+}
+
+#[tokio::test]
+async fn a_blocked_job_names_only_the_parents_that_it_still_waits_for() {
+    let rig = Rig::new().await;
+    rig.takes("slow", hours(1));
+    for when in [When::AllSucceeded, When::AllFinished] {
+        rig.run(Chain::begin_with(jobs("done slow")).then(job("last").when(when))).await;
+        assert_eq!(rig.why_not("last").await, [Waiting::Parents(vec![rig.id("slow").await])]);
+    }
+}

@@ -90,3 +90,31 @@ async fn the_schedules_of_a_definition_from_format_1_are_found() {
     rig.rename_definition("old", "new").await.unwrap();
     assert_eq!(schedules(&rig).await, ["s starts new"]);
 }
+
+#[tokio::test]
+async fn a_definition_that_is_renamed_and_then_removed_leaves_no_records() {
+    let rig = Rig::idle_on_file().await;
+    let left = || {
+        number(&connect(&rig), "SELECT count(*) FROM workchain_catalog WHERE name LIKE '%report%'")
+    };
+    for label in ["A", "B"] {
+        rig.define(Definition::new("report", job(label))).await.unwrap();
+    }
+    rig.schedule(Schedule::every("report", hours(1)).definition("report", ())).await.unwrap();
+    let stored = left();
+    assert!(stored > 2);
+    rig.rename_definition("report", "new-report").await.unwrap();
+    assert_eq!(left(), stored);
+    rig.remove_definition("new-report").await.unwrap();
+    assert_eq!(left(), 0);
+}
+
+#[tokio::test]
+async fn a_run_that_is_repeated_after_a_rename_belongs_to_the_new_name() {
+    let rig = scheduled().await;
+    let first = runs_of(&rig, "old").await[0].id();
+    rig.rename_definition("old", "new").await.unwrap();
+    let again = rig.enqueue(rig.chain_of_run(first).await.unwrap()).await.unwrap().run();
+    let again = rig.get_run(again).await.unwrap().unwrap();
+    assert_eq!((again.definition(), again.schedule()), (Some(("new", 2)), None));
+}

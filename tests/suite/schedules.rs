@@ -499,3 +499,31 @@ async fn each_streak_of_skipped_slots_starts_its_chain_once() {
     rig.pass(hours(7)).await;
     assert_eq!(rig.times("told"), [3600, 5 * 3600]);
 }
+
+#[tokio::test]
+async fn a_paused_run_of_a_renamed_kind_does_not_give_way_to_a_slot() {
+    let rig = with(hourly().chain(job("B").then(Work::named("old")))).await;
+    rig.pause(rig.work("B").await.run()).await.unwrap();
+    rig.schedule(hourly()).await.unwrap();
+    rig.pass(hours(2)).await;
+    assert_eq!(rig.states().await, "B:succeeded old:enqueued");
+}
+
+#[tokio::test]
+async fn a_slot_that_ends_a_backoff_is_recorded_as_a_retry() {
+    let rig = Rig::new().await;
+    rig.errs("A");
+    rig.schedule(hourly().chain(job("A").backoff(Backoff::fixed(hours(5))))).await.unwrap();
+    rig.pass(hours(1)).await;
+    assert_eq!(skips(&rig).await, [(SlotOutcome::Retried(rig.work("A").await.run()), 60, 60)]);
+}
+
+#[tokio::test]
+async fn a_change_that_keeps_the_timing_keeps_the_next_slot_even_before_the_first() {
+    let flexible = || hourly().flex(mins(10));
+    let rig = with(flexible()).await;
+    rig.pass(mins(20)).await;
+    rig.schedule(flexible().overlap(Overlap::Wait)).await.unwrap();
+    rig.pass(mins(35)).await;
+    assert_eq!(slots(&rig), [50]);
+}

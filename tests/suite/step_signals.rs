@@ -210,3 +210,23 @@ async fn a_full_backlog_drops_no_job_that_is_half_done() {
     }
     assert_eq!(rig.states().await, "A:blocked C:enqueued");
 }
+
+#[tokio::test]
+async fn a_signal_to_a_name_goes_to_the_job_that_waits_for_it() {
+    let rig = Rig::new().await;
+    rig.on("A", |ctx| async move { Ok(ctx.wait_for("a").await?) });
+    rig.on("B", |ctx| async move { Ok(ctx.wait_for("b").await?) });
+    let chain = Chain::begin_with(jobs("A B")).then(Work::signal("c").label("C"));
+    rig.run(chain.unique("n", Existing::Keep)).await;
+    for name in ["c", "b", "a"] {
+        rig.signal("n", name, name).await.unwrap();
+        rig.drain().await.unwrap();
+    }
+    for label in ["A", "B", "C"] {
+        assert_eq!(output(&rig, label).await, json!(label.to_lowercase()));
+    }
+    assert_says(rig.signal("", "a", 1).await, "it is empty");
+    for late in [Work::signal("c").delay(secs(1)), Work::signal("c").run_at(rig.now() + secs(1))] {
+        assert_says(rig.enqueue(late).await, "only waits for a signal");
+    }
+}

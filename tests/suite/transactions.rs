@@ -158,3 +158,16 @@ async fn the_log_shrinks_after_an_outside_reader_leaves() {
     }
     assert!(log_size() < 32 << 20, "{}", log_size());
 }
+
+#[tokio::test]
+async fn a_callers_transaction_gets_the_checks_of_any_other_call() {
+    let rig = Rig::idle_on_file().await;
+    let id = rig.enqueue(job("A")).await.unwrap().work();
+    let mut db = connect(&rig);
+    let tx = db.transaction().unwrap();
+    assert_says(rig.send_in(&tx, Signal::new(id, "", 1)), "it is empty");
+    tx.rollback().unwrap();
+    rig.close().await.unwrap();
+    let tx = db.transaction().unwrap();
+    assert_says(rig.enqueue_in(&tx, job("B")), "closed");
+}

@@ -258,3 +258,14 @@ async fn coalesce_with_a_delay_is_a_debounce_with_a_longest_wait() {
     rig.pass(mins(1)).await;
     assert_eq!((rig.times("plain"), rig.times("bounded")), (vec![32], vec![13, 28]));
 }
+
+#[tokio::test]
+async fn an_append_after_a_failure_follows_only_the_last_of_the_unfinished_jobs() {
+    let rig = Rig::new().await;
+    rig.takes("A", hours(1));
+    rig.fails("bad");
+    let parts = [job("A").then(job("B")), job("bad").into()];
+    rig.run(Chain::combine(parts).unique("n", Existing::Keep)).await;
+    rig.run(job("new").unique("n", Existing::AppendOrReplace)).await;
+    assert_eq!(rig.parents("new").await, "B");
+}

@@ -167,3 +167,36 @@ async fn a_paused_chain_waits_for_its_resume_and_cannot_be_scheduled() {
     let schedule = Schedule::every("often", mins(1)).chain(chain);
     assert_says(rig.schedule(schedule).await, "`paused` cannot be used");
 }
+
+#[tokio::test]
+async fn a_run_follows_the_label_of_its_first_job_unless_it_has_its_own() {
+    let rig = Rig::idle().await;
+    rig.define(Definition::new("A", job("A"))).await.unwrap();
+    let two = || job("A").then(job("A"));
+    for (receipt, place, label) in [
+        (rig.enqueue(two().label("A")).await, 0, "new"),
+        (rig.enqueue(two().label("A")).await, 1, "A"),
+        (rig.enqueue(two().label("own")).await, 0, "own"),
+        (rig.queue.start("A", ()).await, 0, "A"),
+    ] {
+        let receipt = receipt.unwrap();
+        rig.edit(receipt.works().nth(place).unwrap(), |work| work.label("new")).await.unwrap();
+        assert_eq!(rig.get_run(receipt.run()).await.unwrap().unwrap().label(), Some(label));
+    }
+}
+
+#[tokio::test]
+async fn upcoming_jobs_of_all_kinds_are_in_the_order_in_which_they_would_start() {
+    let rig = Rig::idle().await;
+    let other = |label| Work::named("other").label(label);
+    let all = [job("A"), other("B"), job("C"), other("D").priority(1)];
+    let receipts = rig.enqueue_all(all).await.unwrap();
+    let upcoming = async |most| {
+        let works = rig.upcoming(most).await.unwrap();
+        Vec::from_iter(works.iter().map(WorkInfo::label)).join(" ")
+    };
+    assert_eq!([upcoming(9).await, upcoming(2).await], ["D A B C", "D A"]);
+    rig.reorder(receipts[0].work(), Position::Last).await.unwrap();
+    rig.reorder(receipts[2].work(), Position::Behind(receipts[3].work())).await.unwrap();
+    assert_eq!(upcoming(9).await, "D C B A");
+}

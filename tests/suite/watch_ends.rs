@@ -92,3 +92,19 @@ async fn a_watcher_that_is_too_far_behind_the_pruning_is_told_so() {
     rig.prune(Duration::ZERO).await.unwrap();
     assert_says(rest(watch).await.remove(0), "has been pruned");
 }
+
+#[tokio::test]
+async fn a_watch_gets_only_the_pruned_jobs_that_match_it_and_each_as_it_ended() {
+    let rig = Rig::new().await;
+    rig.fails("bad");
+    rig.fails("untagged");
+    let mut watch = rig.watch(Filter::all().tag("t").state(State::Failed));
+    rig.run(job("bad").tag("t")).await;
+    assert!(!watch.next().await.unwrap().is_excused());
+
+    let last = job("bad").tag("t").may_fail();
+    let receipt = rig.run(Chain::begin_with([job("good").tag("t"), job("untagged"), last])).await;
+    assert_eq!(rig.prune_runs([receipt.run()]).await.unwrap(), [receipt.run()]);
+    let next = tokio::time::timeout(secs(20), watch.next()).await.unwrap().unwrap();
+    assert_eq!((shown(&next), next.is_excused()), ("bad:failed".into(), true));
+}
