@@ -1,6 +1,6 @@
 //! `workchain graph`.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Context as _, Result};
 use workchain_flow::operations::LinkedTask;
@@ -68,11 +68,15 @@ async fn of_run(app: &App, id: i64) -> Result<Vec<Vertex>> {
     let run = Target::find(&queue, id, None).await?.run;
     let tasks = app.operations(&queue).run_graph(run.id()).await?;
     let indexes = HashMap::<_, usize>::from_iter(tasks.iter().map(|it| it.task.id).zip(0..));
-    let vertex = |LinkedTask { task, needs, .. }| Vertex {
-        name: task.name,
-        task_type: task.task_type,
-        state: Some(task.state),
-        needs: needs.iter().filter_map(|need| indexes.get(need).copied()).collect(),
+    let vertex = |LinkedTask { task, needs, .. }| {
+        // The order of the ids depends on which container happened to start first.
+        let needs = BTreeSet::from_iter(needs.iter().filter_map(|need| indexes.get(need).copied()));
+        Vertex {
+            name: task.name,
+            task_type: task.task_type,
+            state: Some(task.state),
+            needs: needs.into_iter().collect(),
+        }
     };
     Ok(tasks.into_iter().map(vertex).collect())
 }
