@@ -1,6 +1,7 @@
 //! Takes each step on the model and on the real queue, and compares them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
 use std::task::{Context, Poll, Waker};
 
 use serde_json::Value;
@@ -19,6 +20,12 @@ impl From<Error> for Mismatch {
         Self(format!("an error: {error}"))
     }
 }
+
+/// Checking the whole file takes longer than the rest of a step, so a very long round can do it less often.
+static STEPS_PER_CHECK: LazyLock<u64> = LazyLock::new(|| {
+    let chosen = std::env::var("WORKCHAIN_CHECK_EVERY");
+    chosen.map_or(1, |steps| steps.parse().expect("WORKCHAIN_CHECK_EVERY is a number"))
+});
 
 type Compared = Result<(), Mismatch>;
 
@@ -80,11 +87,17 @@ pub struct Lockstep {
     real: Real,
     /// The state of each work after the step before.
     states: BTreeMap<Name, State>,
+    steps_taken: u64,
 }
 
 impl Lockstep {
     pub async fn new() -> Self {
-        Self { model: Model::default(), real: Real::new().await.unwrap(), states: BTreeMap::new() }
+        Self {
+            model: Model::default(),
+            real: Real::new().await.unwrap(),
+            states: BTreeMap::new(),
+            steps_taken: 0,
+        }
     }
 
     pub async fn close(self) {
@@ -138,7 +151,10 @@ impl Lockstep {
     pub async fn step(&mut self, op: &Op) -> Compared {
         let answer = self.act(op).await?;
         let works = self.real.look().await?;
-        self.real.queue.check().await?;
+        self.steps_taken += 1;
+        if self.steps_taken.is_multiple_of(*STEPS_PER_CHECK) {
+            self.real.queue.check().await?;
+        }
         let fall = |(&name, work): (&Name, &WorkInfo)| {
             let state = if work.is_stopping() { State::Cancelled } else { work.state() };
             Some((name, (state, self.real.name(work.cause()?)?)))
@@ -387,7 +403,7 @@ impl Lockstep {
 
     /// A read costs more than the rest of a step, so runs in which nothing moved are left out.
     async fn compare_runs(&mut self) -> Compared {
-        let Self { model, real, states } = self;
+        let Self { model, real, states, .. } = self;
         let moved = (model.works.iter())
             .filter(|&(&name, work)| states.insert(name, work.state()) != Some(work.state()));
         for run in moved.map(|(_, work)| work.run).collect::<BTreeSet<_>>() {

@@ -4,6 +4,7 @@
 //! - `WORKCHAIN_LONG=1 cargo test --release --test model` runs 1,000,000 operations, and 200,000
 //!   more in histories that have updates and shared commits, and 120,000 on jobs of steps.
 //! - `WORKCHAIN_SEED=n` runs the one history that a failure names, and `m..n` runs those seeds.
+//! - `WORKCHAIN_CHECK_EVERY=n` checks the file after every nth step. States are still compared after each.
 //! - `RUST_TEST_THREADS=n` runs that many histories at once.
 //! - `WORKCHAIN_TEST_STORE=postgres://...` runs them on that server.
 

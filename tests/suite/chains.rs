@@ -241,3 +241,12 @@ async fn combined_chains_inherit_a_priority_and_agree_on_parameters_in_any_order
     assert_eq!([rig.work("A").await.priority(), rig.work("B").await.priority()], [2, 5]);
     assert!(rig.get_run(run).await.unwrap().unwrap().is_paused());
 }
+
+#[tokio::test]
+async fn an_expansion_inherits_from_all_the_chains_around_its_job() {
+    let rig = Rig::new().await;
+    rig.on("A", |ctx| async move { Ok(json!(ctx.expand(job("inner"))?)) });
+    rig.run(Chain::combine([Chain::from(job("A")).tag("t")]).priority(5).queue("q")).await;
+    let inner = rig.work("inner").await;
+    assert_eq!((inner.priority(), inner.queue(), inner.tags()), (5, "q", &["t".to_owned()][..]));
+}

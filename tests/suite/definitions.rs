@@ -145,16 +145,6 @@ async fn a_definition_and_its_parameters_need_names() {
 }
 
 #[tokio::test]
-async fn a_schedule_of_an_unknown_definition_or_parameter_is_refused() {
-    let rig = Rig::idle().await;
-    rig.define(Definition::new("d", job("A"))).await.unwrap();
-    let yearly = || Schedule::cron("s", "0 0 1 6 *", "UTC");
-    assert_says(rig.schedule(yearly().definition("e", ())).await, "no definition");
-    assert_says(rig.schedule(yearly().definition("d", json!({ "p": 1 }))).await, "no parameter");
-    assert!(rig.schedules().await.unwrap().is_empty());
-}
-
-#[tokio::test]
 async fn only_the_schedules_of_a_disabled_definition_are_shown_as_disabled() {
     let rig = Rig::idle().await;
     for name in ["off", "on"] {

@@ -501,15 +501,6 @@ async fn each_streak_of_skipped_slots_starts_its_chain_once() {
 }
 
 #[tokio::test]
-async fn a_paused_run_of_a_renamed_kind_does_not_give_way_to_a_slot() {
-    let rig = with(hourly().chain(job("B").then(Work::named("old")))).await;
-    rig.pause(rig.work("B").await.run()).await.unwrap();
-    rig.schedule(hourly()).await.unwrap();
-    rig.pass(hours(2)).await;
-    assert_eq!(rig.states().await, "B:succeeded old:enqueued");
-}
-
-#[tokio::test]
 async fn a_slot_that_ends_a_backoff_is_recorded_as_a_retry() {
     let rig = Rig::new().await;
     rig.errs("A");

@@ -174,16 +174,23 @@ async fn an_upgrade_can_rename_the_field_for_parents() {
 }
 
 #[tokio::test]
-async fn a_job_that_may_start_only_once_is_cleaned_up_after_a_crash_with_its_own_settings() {
-    let mut rig = Rig::idle().await;
-    rig.set_condition("vpn", true);
-    let clean_up = async |_, _: CleanUp<u8>| Ok(());
-    let handlers = |it: WorkerBuilder| it.handle(upload).clean_up("upload", clean_up);
-    rig.start_with(handlers).await;
-    rig.run(Work::from(New { paths: Vec::new() }).at_most_once().requires("vpn")).await;
-    rig.crash().await;
-    rig.start_with(handlers).await;
-    assert_eq!(rig.states().await, "upload:failed upload/clean-up:succeeded");
-    let clean_up = rig.work("upload/clean-up").await;
-    assert_eq!((clean_up.version(), clean_up.requires()), (2, &["vpn".into()][..]));
+async fn a_job_that_may_start_only_once_is_cleaned_up_with_its_own_settings_after_an_interruption()
+{
+    for is_crash in [true, false] {
+        let mut rig = Rig::idle().await;
+        rig.set_condition("vpn", true);
+        let clean_up = async |_, _: CleanUp<u8>| Ok(());
+        let handlers = |it: WorkerBuilder| it.handle(upload).clean_up("upload", clean_up);
+        rig.start_with(handlers).await;
+        rig.run(Work::from(New { paths: Vec::new() }).at_most_once().requires("vpn")).await;
+        if is_crash {
+            rig.crash().await
+        } else {
+            rig.stop().await
+        }
+        rig.start_with(handlers).await;
+        assert_eq!(rig.states().await, "upload:failed upload/clean-up:succeeded");
+        let clean_up = rig.work("upload/clean-up").await;
+        assert_eq!((clean_up.version(), clean_up.requires()), (2, &["vpn".into()][..]));
+    }
 }
