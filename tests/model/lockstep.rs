@@ -363,12 +363,14 @@ impl Lockstep {
         Ok(())
     }
 
-    /// A bulk change cancels in the order of ids, so a target within the expansion of another target
-    /// can fall with that before its own turn comes.
+    /// A bulk change cancels in the order of ids, so a target that is in or after the expansion of
+    /// another target can fall with that before its own turn comes.
     fn adopt_causes(&mut self, works: &BTreeMap<Name, WorkInfo>) {
-        for (name, ours) in &mut self.model.works {
-            if ours.owner.is_some() && ours.is_dead() {
-                ours.cause = works[name].cause().and_then(|id| self.real.name(id));
+        for name in self.model.those(|ours| ours.is_dead()) {
+            let mut line = self.model.ancestors(name).into_iter().chain([name]);
+            if line.any(|it| self.model.works.get(&it).is_some_and(|it| it.owner.is_some())) {
+                self.model.work(name).cause =
+                    works[&name].cause().and_then(|id| self.real.name(id));
             }
         }
     }

@@ -223,7 +223,7 @@ impl Model {
         self.ancestors(name).into_iter().all(|ancestor| self.is_over(ancestor))
     }
 
-    pub(super) fn ancestors(&self, name: Name) -> Vec<Name> {
+    pub fn ancestors(&self, name: Name) -> Vec<Name> {
         let parents = |it| self.works[&it].parents.clone();
         self.closure(parents(name), parents).into_iter().collect()
     }
