@@ -3,6 +3,8 @@
 use crate::run::without_password;
 use crate::text::without_passwords;
 
+const KNOWN: &str = "known-password";
+
 /// Checks an input, which is any text, and then a password after a `¦`.
 pub fn check(input: &str) {
     let (text, password) = input.split_once('¦').unwrap_or((input, "secret"));
@@ -20,8 +22,11 @@ pub fn check(input: &str) {
     }
     for (before, after) in [("db://app:", "@host/shop"), ("db://host/shop?password=", "&a=1")] {
         assert_eq!(
-            without_passwords(&format!("{text} {before}{password}{after} {text}")),
-            format!("{shown} {before}***{after} {shown}")
+            without_passwords(&format!("{text}\n{before}{password}{after}\n{text}")),
+            format!("{shown}\n{before}***{after}\n{shown}")
         );
+        // Within a line, an open quote in one URL's password can hide more than that, but never less.
+        let line = without_passwords(&format!("{text} {before}{KNOWN}{after} {text}"));
+        assert!(text.contains(KNOWN) || !line.contains(KNOWN), "{line}");
     }
 }
