@@ -90,6 +90,15 @@ impl Model {
         }
         job.keys.extend(key);
         job.signals.push((name.to_owned(), payload, now));
+        // Without a worker, a wait can still take a signal at the very time of its timeout. A signal
+        // of another name makes the queue notice the timeout first.
+        if let Some(Action::Wait { signals, .. }) = job.program.get(job.steps.len())
+            && job.pending == Some(Some(now))
+            && !job.signals.iter().any(|(name, ..)| signals.contains(name))
+        {
+            job.pending = None;
+            job.steps.push(Ended::TimedOut);
+        }
         Signalled::Stored
     }
 
