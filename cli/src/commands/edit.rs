@@ -4,7 +4,6 @@ use anyhow::{Context as _, Result, bail};
 use workchain::{Condition, Queue, State, Updated, Work, WorkDetail, WorkId};
 use workchain_flow::Added;
 
-use super::pause::EditHold;
 use crate::app::{App, Exit};
 use crate::editor::Editor;
 use crate::output::one_line;
@@ -48,13 +47,13 @@ impl Arguments {
                 let editor = has_no_change.then(Editor::find).transpose()?;
                 // The pause keeps the old command from starting meanwhile, and no signal may skip its end.
                 let _signals = Signals::catch()?;
-                let hold = EditHold::begin(&queue, run).await?;
+                let hold = app.operations(&queue).hold_for_edit(run).await?;
                 if editor.is_some() && hold.is_some() {
                     app.out.note(format_args!("note: run {run} is on hold until the editor ends"));
                 }
                 let changed = self.change(&queue, id, old, editor).await;
                 if let Some(hold) = hold {
-                    hold.end(&queue).await?;
+                    app.operations(&queue).end_hold(hold).await?;
                 }
                 changed?;
             }

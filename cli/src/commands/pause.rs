@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use serde_json::json;
-use workchain::{Batch, Queue, RunId, RunInfo, Scope};
+use workchain::{Queue, RunInfo, Scope};
+use workchain_flow::operations::Operations;
 
 use crate::app::{App, Exit};
 use crate::selection::{self, ids_of, in_words};
@@ -42,12 +43,7 @@ impl Arguments {
         is_paused: bool,
     ) -> Result<()> {
         if !runs.is_empty() {
-            let mut batch = Batch::new();
-            for run in ids_of(runs) {
-                batch.remove_record(EditHold::record(run));
-                if is_paused { batch.pause(run) } else { batch.resume(run) }
-            }
-            return Ok(queue.commit(batch).await?);
+            return Ok(Operations::new(queue).set_paused(ids_of(runs), is_paused).await?);
         }
         let scope = self.queue.as_ref().map_or(Scope::All, Scope::queue);
         Ok(if is_paused { queue.pause(scope).await } else { queue.resume(scope).await }?)
@@ -69,39 +65,6 @@ impl Arguments {
                 .out
                 .json_or_line(&result, format_args!("paused {name}; what is running will finish")),
             false => app.out.json_or_line(&result, format_args!("resumed {name}")),
-        }
-    }
-}
-
-/// The pause that keeps a command from starting while it is edited. It has a record in the queue,
-/// which `pause` and `resume` remove. So the edit lifts the pause only if that is still its own.
-pub(super) struct EditHold(RunId);
-
-impl EditHold {
-    fn record(run: RunId) -> String {
-        format!("program/edit-hold/{run}")
-    }
-
-    /// Returns `None` if the run is paused already.
-    pub(super) async fn begin(queue: &Queue, run: RunId) -> Result<Option<Self>> {
-        if queue.is_paused(run).await? {
-            return Ok(None);
-        }
-        let mut batch = Batch::new();
-        batch.pause(run);
-        batch.set_record(Self::record(run), std::process::id());
-        queue.commit(batch).await?;
-        Ok(Some(Self(run)))
-    }
-
-    pub(super) async fn end(self, queue: &Queue) -> Result<()> {
-        let mut batch = Batch::new();
-        batch.require_record(Self::record(self.0), Some(&std::process::id()));
-        batch.remove_record(Self::record(self.0));
-        batch.resume(self.0);
-        match queue.commit(batch).await {
-            Err(workchain::Error::Changed { .. }) => Ok(()),
-            ended => Ok(ended?),
         }
     }
 }

@@ -39,7 +39,7 @@ impl Operations {
             (State::Failed, Some(cause)) => format!("failed because {cause} did"),
             (State::Failed, None) => format!(
                 "failed after {} ({})",
-                counted(work.attempts().into(), "attempt"),
+                counted(work.attempts(), "attempt"),
                 work.error().unwrap_or("no error was kept")
             ),
             (State::Cancelled, Some(cause)) => format!("was cancelled along with {cause}"),

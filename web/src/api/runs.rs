@@ -96,13 +96,18 @@ impl RunAction {
             Self::Retry => on_tasks(TaskAction::Retry, "has no task to retry").await?,
             Self::RunNow => on_tasks(TaskAction::RunNow, "has no delay or backoff").await?,
             Self::Pause if run.state().is_finished() => (false, format!("Run {id} has finished.")),
-            Self::Pause if run.is_paused() => (false, format!("Run {id} is paused already.")),
             Self::Pause => {
-                (true, queue.pause(run.id()).await.map(|()| format!("Run {id} is paused."))?)
+                // The run may be paused only until an edit ends, so it is paused again in any case.
+                app.operations.set_paused([run.id()], true).await?;
+                match run.is_paused() {
+                    true => (false, format!("Run {id} is paused already.")),
+                    false => (true, format!("Run {id} is paused.")),
+                }
             }
             Self::Resume if !run.is_paused() => (false, format!("Run {id} is not paused.")),
             Self::Resume => {
-                (true, queue.resume(run.id()).await.map(|()| format!("Run {id} is resumed."))?)
+                app.operations.set_paused([run.id()], false).await?;
+                (true, format!("Run {id} is resumed."))
             }
             Self::CancelBackfill => match app.operations.cancel_backfill(run.id()).await? {
                 0 => (false, format!("The backfill of run {id} has finished.")),

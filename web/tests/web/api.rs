@@ -366,3 +366,18 @@ async fn an_error_about_a_field_also_gives_its_reason_alone() {
         json!({ "error": "runs: give from 1 to 1000", "reason": "give from 1 to 1000" })
     );
 }
+
+#[tokio::test]
+async fn a_run_that_is_paused_during_an_edit_stays_paused_after_it() {
+    let site = Site::new().await;
+    let operations = workchain_flow::operations::Operations::new(&site.queue);
+    for actions in [&[][..], &["pause"], &["resume", "pause"]] {
+        let run = site.queue.enqueue(Work::named("a")).await.unwrap().run();
+        let hold = operations.hold_for_edit(run).await.unwrap().unwrap();
+        for action in actions {
+            site.post(&format!("/api/runs/{run}/{action}"), None).await;
+        }
+        operations.end_hold(hold).await.unwrap();
+        assert_eq!(site.queue.is_paused(run).await.unwrap(), !actions.is_empty(), "{actions:?}");
+    }
+}
