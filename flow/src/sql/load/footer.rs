@@ -32,7 +32,7 @@ impl Footer {
 
     /// Fails if the records so far end with a note.
     pub(super) fn refuse(&self) -> Result<(), Fault> {
-        const REASON: &str = "it has only one value, and looks like a note below the table; delete it, or if it is a row, move it above the others";
+        const REASON: &str = "it has only one value, and looks like a note below the table; delete it, or if it is a row, give `sparse_rows: true`";
         self.line.map_or(Ok(()), |line| Err(Fault::At(line, REASON.into())))
     }
 }

@@ -46,6 +46,9 @@ pub(crate) struct Load {
     /// Texts that mean NULL. An empty value is always NULL.
     #[serde(default)]
     nulls: Vec<String>,
+    /// With `true`, a last row that has only one value is loaded even if it looks like a note.
+    #[serde(default)]
+    sparse_rows: bool,
     /// The file's encoding, such as `windows-1252`. The default is UTF-8, or what the file's byte
     /// order mark says.
     encoding: Option<String>,
@@ -105,9 +108,10 @@ impl Load {
             nulls: self.nulls.clone(),
             dialect,
         };
+        let rows = Rows::new(header, spelling, self.sparse_rows);
         let (sender, mut batches) = mpsc::channel(1);
         let reading = tokio::task::spawn_blocking(move || {
-            Rows::new(header, spelling).read(records, |batch| sender.blocking_send(batch).is_ok())
+            rows.read(records, |batch| sender.blocking_send(batch).is_ok())
         });
         let mut count = 0;
         while let Some(batch) = batches.recv().await {

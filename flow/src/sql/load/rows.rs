@@ -33,11 +33,12 @@ pub(super) struct Rows {
     /// The fault of the first number whose point may be a thousands separator. It counts if the
     /// rest of the file does not settle that.
     doubt: Option<Fault>,
-    footer: Footer,
+    /// `None` if the user has said that the file has no note below the table.
+    footer: Option<Footer>,
 }
 
 impl Rows {
-    pub(super) fn new(header: Header, spelling: Spelling) -> Self {
+    pub(super) fn new(header: Header, spelling: Spelling, has_sparse_rows: bool) -> Self {
         // Where the comma is the decimal mark, spreadsheets use another separator.
         let has_decimal_points = spelling.decimal.is_some() || header.separator == b',';
         let sums = vec![0.0; header.targets.len()];
@@ -51,7 +52,7 @@ impl Rows {
             count: 0,
             has_decimal_points,
             doubt: None,
-            footer: Footer::default(),
+            footer: (!has_sparse_rows).then(Footer::default),
         }
     }
 
@@ -70,7 +71,9 @@ impl Rows {
                 totals = Some(record.line);
                 break;
             }
-            self.footer.see(&record);
+            if let Some(footer) = &mut self.footer {
+                footer.see(&record);
+            }
             bytes += record.cells.as_slice().len();
             batch.push(self.row(&record)?);
             if batch.len() * self.sums.len() >= BATCH_VALUES || bytes >= BATCH_BYTES {
@@ -83,7 +86,7 @@ impl Rows {
         if let Some(doubt) = self.doubt.filter(|_| !self.has_decimal_points) {
             return Err(doubt);
         }
-        self.footer.refuse()?;
+        self.footer.as_ref().map_or(Ok(()), Footer::refuse)?;
         if !batch.is_empty() {
             take(batch);
         }

@@ -121,6 +121,9 @@ async fn files_as_people_save_them_give_the_same_rows(url: &str) {
         let run = sales.load(format!("code,price\n{rows}"), "replace: true").await;
         assert_eq!(run.shown_outputs("a").await, "row_count=3", "{rows}");
     }
+    let banks = "code,price\nAcme,1\nBank of America,\n";
+    sales.load(banks, "replace: true, sparse_rows: true").await.succeeded().await;
+    assert_eq!(sales.rows().await, "Acme|-|1|- / Bank of America|-|-|-");
 }
 
 async fn what_is_unclear_is_refused_and_nothing_is_loaded(url: &str) {
@@ -147,7 +150,7 @@ async fn what_is_unclear_is_refused_and_nothing_is_loaded(url: &str) {
         ("x,1,1,\"\ny,1,1,", "quote", "never closed"),
         ("\"5\" nail,1,1,", "closing quote", "twice"),
         (HEADER.trim(), "header", "second time"),
-        ("Made on 31 January,,,", "one value", "a note"),
+        ("Made on 31 January,,,", "a note", "sparse_rows: true"),
         ("Source: the shop,,,\nPrivate,,,", "one value", "a note"),
     ] {
         let file = format!("{HEADER}\"a\nb\",1,1,\n\n{row}\n").replace('\n', "\r\n");
