@@ -102,7 +102,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        script: [run, engines, release, windows, arm, suspend, encryption, tauri, bindings, rusqlite-range, contenders]
+        script: [run, engines, release, windows, arm, suspend, encryption, tauri, bindings, rusqlite-range, postgres-versions, contenders, fuzz 30]
     runs-on: ubuntu-latest
     timeout-minutes: 90
     container:
