@@ -4,10 +4,10 @@ use anyhow::Result;
 use console::style;
 use serde_json::json;
 use workchain::State;
-use workchain_flow::{Action, Plan, TaskPreview, Workflow};
+use workchain_flow::{Action, Plan, TaskPreview, Workflow, counted, posix_quoted};
 
 use crate::app::{App, Exit};
-use crate::output::{coloured, counted, one_line, posix_quoted};
+use crate::output::{coloured, one_line};
 
 pub async fn print(app: &App, workflow: &Workflow, plan: &Plan) -> Result<Exit> {
     let tasks = plan.preview().await?;

@@ -3,10 +3,10 @@
 use anyhow::Result;
 use workchain::{Filter, Listing, Queue, RunInfo, State, Waiting, WorkInfo};
 use workchain_flow::operations::is_shown;
-use workchain_flow::{Role, native_quoted};
+use workchain_flow::{Role, counted, native_quoted};
 
 use crate::app::App;
-use crate::output::{counted, one_line};
+use crate::output::one_line;
 
 const MAX_CLAUSES: usize = 3;
 

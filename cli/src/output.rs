@@ -167,13 +167,3 @@ pub fn duration(duration: Duration) -> String {
         seconds => workchain_flow::Length::seconds(seconds).to_string(),
     }
 }
-
-/// Quotes one word for a POSIX shell, even on Windows.
-pub fn posix_quoted(word: &str) -> std::borrow::Cow<'_, str> {
-    shlex::try_quote(word).unwrap_or(word.into())
-}
-
-pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
-    let count = count.try_into().unwrap_or(u64::MAX);
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}

@@ -1,10 +1,11 @@
 //! The overview of a queue, as tables.
 
 use workchain::State;
+use workchain_flow::counted;
 use workchain_flow::operations::{Overview, Time, UnfinishedTask};
 
 use crate::app::App;
-use crate::output::{counted, duration, local_time, zoned_time};
+use crate::output::{duration, local_time, zoned_time};
 use crate::report::{WORKER_COLUMNS, worker_row};
 
 pub fn print(app: &App, overview: &Overview, now: Time) {

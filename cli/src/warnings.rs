@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use workchain::{Filter, Listing, Queue, RunId, ScheduleInfo, SlotOutcome, State, WorkInfo};
-use workchain_flow::Role;
 use workchain_flow::operations::{Operations, Schedule};
+use workchain_flow::{Role, counted};
 
-use crate::output::{counted, one_line, zoned_time};
+use crate::output::{one_line, zoned_time};
 
 pub struct Warning {
     /// The run that causes it, if there is one.

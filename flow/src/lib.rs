@@ -102,7 +102,8 @@ pub use schemars;
 pub use start::{Action, Plan, Start, TaskPreview};
 pub use stored::{Role, outputs_of, params_of};
 pub use text::{
-    Expression, JsonTemplate, Length, Mistake, Moment, Piece, SourceName, Template, native_quoted,
+    Expression, JsonTemplate, Length, Mistake, Moment, Piece, SourceName, Template, counted,
+    native_quoted, posix_quoted,
 };
 pub use triggers::{Delivery, Trigger, Triggers, Webhook, WebhookRefusal};
 /// The URL type that [`ResourceStore::fetch`] receives.

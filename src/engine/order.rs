@@ -35,7 +35,8 @@ impl Txn<'_> {
             Position::AheadOf(other) | Position::Behind(other) => {
                 self.row_if_due(other)?;
                 let Some(neighbour) = others.iter().find(|row| row.id == other) else {
-                    let reason = format!("job {other} is not another job of the queue {queue:?}");
+                    let reason =
+                        format!("job {other} is not another job of the named queue {queue:?}");
                     return Err(Error::invalid("position", reason));
                 };
                 (Some(neighbour), matches!(position, Position::Behind(_)))

@@ -158,7 +158,7 @@ pub enum Error {
     },
 
     /// A retry was refused because another run holds the unique name now.
-    #[error("the retry is refused: another run holds the name {0:?}")]
+    #[error("the retry is refused: another run holds the unique name {0:?}")]
     NameHeld(String),
 
     /// A precondition of a [`Batch`](crate::Batch) does not hold, so nothing was stored.
@@ -172,7 +172,7 @@ pub enum Error {
     },
 
     /// The enqueue would exceed the bound on the [backlog](crate::Limit::backlog) of a named queue.
-    #[error("the queue {queue:?} is full: its backlog is bounded at {limit} {unit}")]
+    #[error("the named queue {queue:?} is full: its backlog is bounded at {limit} {unit}")]
     #[non_exhaustive]
     QueueFull {
         /// The name of the named queue.

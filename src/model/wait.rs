@@ -99,7 +99,7 @@ impl fmt::Display for Waiting {
                 write!(f, "waits for a program that knows version {version} of its input")
             }
             Self::QueueNotServed(queue) => {
-                write!(f, "has no live worker that serves the queue {queue:?}")
+                write!(f, "has no live worker that serves the named queue {queue:?}")
             }
             Self::NoMerger(merger) => write!(f, "has no live worker with the merger {merger:?}"),
             Self::DeadWorker => f.write_str("lost its worker, and waits for another to recover it"),

@@ -139,8 +139,11 @@ async fn due_work_is_moved_among_that_of_its_queue() {
     let apart =
         rig.enqueue(Chain::from(job("apart").queue("other")).paused()).await.unwrap().work();
     assert_says(rig.reorder(delayed, Position::First).await, "until it is due");
-    assert_says(rig.reorder(a, Position::Behind(apart)).await, "not another job of the queue");
-    assert_says(rig.reorder(a, Position::Behind(a)).await, "not another job of the queue");
+    assert_says(
+        rig.reorder(a, Position::Behind(apart)).await,
+        "not another job of the named queue",
+    );
+    assert_says(rig.reorder(a, Position::Behind(a)).await, "not another job of the named queue");
 
     rig.reorder(c, Position::First).await.unwrap();
     rig.reorder(d, Position::Last).await.unwrap();

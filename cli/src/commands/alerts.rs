@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use workchain_flow::{Flow, QueueAlerts};
+use workchain_flow::{Flow, QueueAlerts, counted};
 
 use crate::app::{App, Exit};
-use crate::output::{counted, one_line};
+use crate::output::one_line;
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {

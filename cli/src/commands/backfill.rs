@@ -3,13 +3,13 @@
 use anyhow::{Result, bail};
 use serde_json::json;
 use workchain::{Batch, Overlap, Queue, Receipt};
-use workchain_flow::{BackfillPlan, Flow, Moment};
+use workchain_flow::{BackfillPlan, Flow, Moment, counted};
 
 use crate::app::{App, Exit};
 use crate::explain::note_if_no_worker;
 use crate::foreground::{Foreground, WorkHere};
 use crate::outdated::note_if_definition_outdated;
-use crate::output::{counted, one_line};
+use crate::output::one_line;
 use crate::target::{Params, find};
 
 #[derive(Debug, clap::Args)]

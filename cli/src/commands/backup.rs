@@ -10,7 +10,7 @@ use crate::full_disk;
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
-    /// The SQLite file to create. The backup does not include the runs' shared folders
+    /// The SQLite file to create. The backup does not include the run folders
     to: PathBuf,
 }
 

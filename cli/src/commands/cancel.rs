@@ -3,9 +3,9 @@
 use anyhow::{Result, bail};
 use serde_json::json;
 use workchain::{Filter, Queue, RunId, State};
+use workchain_flow::counted;
 
 use crate::app::{App, Exit};
-use crate::output::counted;
 use crate::selection::{self, RUNS_AT_ONCE, UNFINISHED, ids_of, in_words, runs_among, state_among};
 use crate::target::Target;
 

@@ -4,10 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use workchain_flow::{Error, Flow, Problem};
+use workchain_flow::{Error, Flow, Problem, counted};
 
 use crate::app::{App, Exit};
-use crate::output::counted;
 use crate::target::Params;
 
 #[derive(Debug, clap::Args)]

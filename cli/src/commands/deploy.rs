@@ -8,10 +8,12 @@ use anyhow::{Result, bail};
 use serde_json::json;
 use workchain::Queue;
 use workchain_flow::operations::Time;
-use workchain_flow::{Deployment, Flow, Predecessor, Relation, Trigger, Workflow, native_quoted};
+use workchain_flow::{
+    Deployment, Flow, Predecessor, Relation, Trigger, Workflow, counted, native_quoted,
+};
 
 use crate::app::{App, Exit};
-use crate::output::{counted, one_line, zoned_time};
+use crate::output::{one_line, zoned_time};
 
 /// How often a deploy starts over because another process changed the same workflows.
 const MAX_CONFLICTS: usize = 20;

@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use serde_json::json;
 use workchain::{Error, Filter, Listing, Queue, Scope, State, Waiting};
+use workchain_flow::counted;
 
 use crate::app::{App, Exit};
-use crate::output::{coloured, counted, one_line};
+use crate::output::{coloured, one_line};
 use crate::warnings;
 
 #[derive(Debug, clap::Args)]

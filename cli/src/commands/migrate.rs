@@ -5,10 +5,9 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use serde_json::json;
 use workchain::{Filter, Queue, Service};
-use workchain_flow::{Files, HOLDS_SECRETS};
+use workchain_flow::{Files, HOLDS_SECRETS, counted};
 
 use crate::app::{App, Exit};
-use crate::output::counted;
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
@@ -62,8 +61,8 @@ impl Arguments {
                 "moved {} ({unfinished} unfinished), {} and {} to {to}, and checked the copy\n\
                  give that as --db or WORKCHAIN_DB from now on; {} can only be read",
                 counted(tasks, "task"),
-                counted(workflows as u64, "workflow"),
-                counted(schedules as u64, "schedule"),
+                counted(workflows, "workflow"),
+                counted(schedules, "schedule"),
                 old.address(),
             ),
         )?;

@@ -3,9 +3,10 @@
 use anyhow::{Context as _, Result};
 use serde::Serialize;
 use workchain::{Queue, QueueInfo, State};
+use workchain_flow::counted;
 
 use crate::app::{App, Exit};
-use crate::output::{counted, one_line};
+use crate::output::one_line;
 use crate::worker_options::default_concurrency;
 
 const DEFAULT_QUEUE: &str = "default";

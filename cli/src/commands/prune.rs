@@ -3,10 +3,9 @@
 use anyhow::{Result, bail};
 use serde_json::json;
 use workchain::{Queue, RunId, State};
-use workchain_flow::{Files, Length};
+use workchain_flow::{Files, Length, counted};
 
 use crate::app::{App, Exit};
-use crate::output::counted;
 use crate::selection::{self, ids_of, in_words, state_among};
 use crate::target::Target;
 

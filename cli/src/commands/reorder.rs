@@ -40,7 +40,10 @@ impl Arguments {
             Some(typed) => {
                 let other = due_task(app, &queue, typed).await?;
                 if other.id() == task.id() || other.queue() != task.queue() {
-                    bail!("{typed} is not another command of the queue {}", one_line(task.queue()));
+                    bail!(
+                        "{typed} is not another command of the named queue {}",
+                        one_line(task.queue())
+                    );
                 }
                 match self.behind {
                     Some(_) => (Position::Behind(other.id()), format!("behind {typed}")),
@@ -60,7 +63,7 @@ impl Arguments {
     }
 }
 
-/// The task that an id names, if it has a place in its queue.
+/// Returns the task that an id names. Only a task that is due can be moved.
 async fn due_task(app: &App, queue: &Queue, id: i64) -> Result<WorkInfo> {
     let task = Target::find(queue, id, None).await?.one_task(queue).await?;
     let is_delayed = task.due_at().is_some_and(|due| due > queue.now());
@@ -70,9 +73,7 @@ async fn due_task(app: &App, queue: &Queue, id: i64) -> Result<WorkInfo> {
     let why = one_line(&app.operations(queue).why(&task).await?);
     if is_delayed || task.state() == State::Blocked {
         let edit = app.command(format_args!("edit {id} --priority N"));
-        bail!(
-            "{id} has no place in its queue yet, as it {why}; to choose the one that it gets: {edit}"
-        );
+        bail!("{id} cannot be moved yet, as it {why}; to change where it will start, run `{edit}`");
     }
-    bail!("{id} has no place in its queue, as it {why}")
+    bail!("{id} cannot be moved, as it {why}")
 }

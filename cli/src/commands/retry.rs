@@ -3,12 +3,13 @@
 use anyhow::Result;
 use serde_json::json;
 use workchain::{Batch, Queue, RunId, State};
+use workchain_flow::counted;
 use workchain_flow::operations::is_refused_retry;
 
 use crate::app::{App, Exit};
 use crate::explain::note_if_no_worker;
 use crate::foreground::{Foreground, WorkHere};
-use crate::output::{counted, one_line};
+use crate::output::one_line;
 use crate::selection::{self, RUNS_AT_ONCE, ids_of, in_words, runs_among, state_among};
 use crate::target::Target;
 
@@ -59,7 +60,7 @@ impl Arguments {
         let mut runs = ids_of(&runs);
         runs.retain(|run| passed_over.binary_search(run).is_err());
         let line = if count == 0 {
-            "no task there has failed or was cancelled; `rerun` runs all tasks again".to_owned()
+            "there is no failed or cancelled task to retry; `rerun` runs all tasks again".to_owned()
         } else {
             format!("retrying {} of {}", counted(count, "task"), in_words(&runs))
         };

@@ -23,7 +23,7 @@ pub struct Arguments {
     /// Calculate the run's dates from this time. The run still starts now
     #[arg(long, value_name = "TIME")]
     at: Option<Moment>,
-    /// Run only this task, using the outputs, shared folder, parameters and dates of the latest run
+    /// Run only this task, using the outputs, run folder, parameters and dates of the latest run
     #[arg(long, value_name = "TASK")]
     only: Vec<String>,
     /// Like --only, but also run all the tasks that come after this one
@@ -117,7 +117,7 @@ async fn note_what_is_reused(
     let run = find(queue, run).await?;
     let (id, time) = (run.id(), local_time(run.created_at()));
     app.out.note(format_args!(
-        "using the outputs, the shared folder and the parameters of run {id}, from {time}"
+        "using the outputs, the run folder and the parameters of run {id}, from {time}"
     ));
     if !missing.is_empty() {
         app.out.note(format_args!(
@@ -126,7 +126,7 @@ async fn note_what_is_reused(
     }
     if plan.has_lost_folder() {
         app.out.note(format_args!(
-            "note: the shared folder of run {id} is not on this machine, so it starts empty"
+            "note: the folder of run {id} is not on this machine, so it starts empty"
         ));
     }
     Ok(())

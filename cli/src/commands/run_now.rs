@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use serde_json::json;
+use workchain_flow::counted;
 
 use crate::app::{App, Exit};
 use crate::explain::note_if_no_worker;
-use crate::output::counted;
 use crate::target::RunOrTask;
 
 #[derive(Debug, clap::Args)]

@@ -38,14 +38,19 @@ impl Arguments {
             Some(id) => app.operations(&queue).recipient(id, &self.name).await?,
             None => Recipient::from(self.to.as_str()),
         };
+        let shown = match &to {
+            Recipient::Work(id) => format!("job {id}"),
+            _ => format!("the job named {}", one_line(&self.to)),
+        };
         let signal =
             self.key.into_iter().fold(Signal::new(to, &self.name, self.payload), Signal::key);
-        let (name, to) = (one_line(&self.name), one_line(&self.to));
+        let (name, to) = (one_line(&self.name), shown);
         let (stored, line) = match queue.send(signal).await? {
             Signalled::Stored => (true, format!("sent {name} to {to}")),
-            Signalled::Duplicate => {
-                (false, format!("{to} has had a signal with that key, so nothing was sent"))
-            }
+            Signalled::Duplicate => (
+                false,
+                format!("{to} has already received a signal with that key, so nothing was sent"),
+            ),
             _ => bail!("{to} has finished, so the signal was not sent"),
         };
         app.out.json_or_line(&json!({ "stored": stored }), line).map(|()| Exit::Done)

@@ -1,10 +1,9 @@
 //! `workchain triggers`.
 
 use anyhow::Result;
-use workchain_flow::Trigger;
+use workchain_flow::{Trigger, counted};
 
 use crate::app::{App, Exit};
-use crate::output::counted;
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {}

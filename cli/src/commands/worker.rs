@@ -8,10 +8,10 @@ use anyhow::Result;
 use serde_json::json;
 use workchain::{Filter, Listing, Queue, State, WorkInfo, Worker};
 use workchain_flow::operations::{Task, Time, is_shown};
-use workchain_flow::{Files, Triggers};
+use workchain_flow::{Files, Triggers, counted};
 
 use crate::app::{App, Exit};
-use crate::output::{coloured, counted, local_time, one_line};
+use crate::output::{coloured, local_time, one_line};
 use crate::signals::Signals;
 use crate::worker_options::WorkerOptions;
 

@@ -25,7 +25,7 @@ fn a_mended_task_runs_with_what_the_latest_run_has_left() {
 
     let only = home.run("run w.yaml --only load");
     assert_eq!(only.code, 0, "{only:#?}");
-    assert_contains(only.errors, "the shared folder and the parameters of run 1");
+    assert_contains(only.errors, "the run folder and the parameters of run 1");
     assert_eq!(home.read("loaded"), "south 7 data\n");
     assert_eq!(home.read("ran"), "fetch\nload\nload\n");
 

@@ -73,8 +73,8 @@ fn commands_start_in_the_places_that_they_were_moved_to() {
     for line in ["move 7 --last", "move 9 --ahead-of 3", "move 1 --behind 9", "resume 9"] {
         home.ok(line);
     }
-    home.refuses("move 11 --first", "has no place in its queue yet, as it waits for note 5");
-    home.refuses("move 1 --behind 13", "not another command of the queue default");
+    home.refuses("move 11 --first", "cannot be moved yet, as it waits for note 5");
+    home.refuses("move 1 --behind 13", "not another command of the named queue default");
     home.refuses("move 1 --behind 1", "not another command");
     let waiting = home.json("status")["waiting"].clone();
     let runs = Vec::from_iter(waiting.as_array().unwrap().iter().map(|task| &task["run"]));

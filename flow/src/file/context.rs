@@ -86,7 +86,7 @@ pub(crate) struct Settings {
     /// A machine that lacks `dir` can run its tasks.
     #[serde(skip_serializing_if = "is_default")]
     pub needs_no_folder: bool,
-    /// The first `user` of any task, who must be able to reach the run's folder.
+    /// The first `user` of any task, who must be able to reach the run folder.
     #[serde(rename = "guest", skip_serializing_if = "is_default")]
     pub first_user: Option<String>,
     /// The worker's variables that any secret of the run comes from. A task that does not declare
@@ -150,7 +150,7 @@ pub(crate) struct Within {
 #[serde(default)]
 pub(crate) struct Partial {
     pub earlier: Option<RunId>,
-    /// The names of the shared folders that its own can start as a copy of. The first is that of the
+    /// The names of the run folders that its own can start as a copy of. The first is that of the
     /// earlier run, which the reused outputs name. The others count if that run never made its copy.
     pub folders: Vec<String>,
     /// Whether its success means that the whole workflow has succeeded.

@@ -30,7 +30,7 @@ pub(crate) struct WorkerShared {
     /// The run of the last attempt, as it stood at some time.
     pub last_run: Mutex<Option<RunInfo>>,
     pub queue_alerts: AlertedRuns,
-    /// The runs whose shared folder this worker will remove when they succeed.
+    /// The runs whose folder this worker will remove when they succeed.
     pub watched: Mutex<HashSet<RunId>>,
     /// The tasks that it has recently postponed, each with the reason that was logged.
     pub postponed: Mutex<HashSet<(WorkId, String)>>,

@@ -3,12 +3,12 @@
 //!
 //! ```text
 //! jobs.db-flow/
-//!   copy.lock               held while a shared folder is copied
+//!   copy.lock               held while a run folder is copied
 //!   folders/                a mark for each workflow's folder that this machine has had
 //!   jobs/                   a record and a folder for each program that outlives its worker
 //!   kept/<run>/             the scratch folders that debugging keeps; until the run is pruned
 //!   runs/<run>/             $WORKCHAIN_RUN_DIR; while a run can be retried, or is its workflow's latest
-//!   runs/copy/              a shared folder while it is being copied from that of an earlier run
+//!   runs/copy/              a run folder while it is being copied from that of an earlier run
 //!   undeletable/            what tasks left and the worker could not delete
 //!   workers/<name>/         a lock, and a record and a folder for each running process
 //!   workflows/<name>/       where tasks run if their workflow's own folder is on another machine
@@ -98,15 +98,14 @@ impl Files {
         unless_missing(moved).map(drop).map_err(Error::io("move aside", &folder))
     }
 
-    /// Removes the shared folders that no run needs any more, and all remaining files of pruned
+    /// Removes the run folders that no run needs any more, and all remaining files of pruned
     /// runs. Once a day, it also removes the queue's records about files that no longer exist.
     ///
     /// # Errors
     /// [`Error::Io`] and [`Error::Queue`].
     pub async fn tidy(&self) -> Result<()> {
         for folder in entries(&self.root.join("runs"))? {
-            self.tidy_shared_folder(&folder.file_name().unwrap_or_default().to_string_lossy())
-                .await?;
+            self.tidy_run_folder(&folder.file_name().unwrap_or_default().to_string_lossy()).await?;
         }
         for folder in entries(&self.root.join("kept"))? {
             let name = folder.file_name().unwrap_or_default().to_string_lossy();

@@ -13,9 +13,9 @@ mod process;
 pub(crate) mod queue_alerts;
 mod registry;
 mod remote;
+mod run_folders;
 mod scope;
 mod secrets;
-mod shared_folders;
 mod task;
 mod watching;
 
@@ -44,9 +44,9 @@ pub(crate) use process::{
     MAX_VARIABLE_BYTES, PYTHON, find_program, mentions, relies_on, sets_itself,
 };
 pub(crate) use registry::{Entry, Registry};
+pub(crate) use run_folders::latest_run;
 pub(crate) use scope::{Scope, built_in_of_run, pieces_without_run};
 pub(crate) use secrets::{looks_secret, mask_of, read as read_secret};
-pub(crate) use shared_folders::latest_run;
 pub(crate) use task::{default_pause, permanent_failure, time_of};
 pub(crate) use watching::Watchers;
 

@@ -12,7 +12,7 @@ use crate::{Result, Role};
 pub(super) struct Earlier {
     pub run: RunInfo,
     pub given: BTreeMap<String, Value>,
-    /// The names of the shared folders that the new run can copy.
+    /// The names of the run folders that the new run can copy.
     pub folders: Vec<String>,
     /// What became of each task that has finished, in that run or in the one that it built on.
     pub tasks: HashMap<String, Reused>,

@@ -32,7 +32,7 @@ pub struct Start {
     pub force: bool,
     /// If this is not empty, the run has only these tasks and those that `from` selects. It takes
     /// the outputs of the other tasks from an earlier run, along with that run's parameters and
-    /// time, and a copy of its shared folder.
+    /// time, and a copy of its run folder.
     pub only: Vec<String>,
     /// Works like `only`, but selects these tasks and all the tasks that come after them.
     pub from: Vec<String>,
@@ -158,7 +158,7 @@ impl Plan {
                 self.run_context.given.entry(name).or_insert(value);
             }
             let is_there =
-                |queue: &Queue| folders.iter().any(|it| Files::of(queue).has_shared_folder(it));
+                |queue: &Queue| folders.iter().any(|it| Files::of(queue).has_run_folder(it));
             self.has_lost_folder = uses_folder && !self.queue.as_ref().is_some_and(is_there);
             self.at = self.at.or(Some(time_of(&run)));
             (partial.earlier, partial.folders) = (Some(run.id()), folders);
@@ -178,7 +178,7 @@ impl Plan {
         &self.unfinished
     }
 
-    /// Returns whether the tasks may need the earlier run's shared folder, and this machine does
+    /// Returns whether the tasks may need the earlier run's folder, and this machine does
     /// not have it.
     pub fn has_lost_folder(&self) -> bool {
         self.has_lost_folder

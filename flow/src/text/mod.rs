@@ -23,7 +23,8 @@ pub use length::Length;
 pub use mistake::Mistake;
 pub use moment::Moment;
 pub use passwords::without_passwords;
-pub use quoting::native_quoted;
+pub use plural::counted;
+pub use quoting::{native_quoted, posix_quoted};
 pub use reader::SourceName;
 pub use template::{JsonTemplate, Piece, Template};
 
@@ -32,7 +33,7 @@ pub(crate) use moment::system_time;
 pub(crate) use node::{Form, Node, Span, same_word};
 pub(crate) use passwords::passwords_in;
 pub(crate) use pattern::{has_wildcard, looks_like_pattern, pattern_of};
-pub(crate) use plural::{counted, noun_for};
+pub(crate) use plural::noun_for;
 pub(crate) use quoting::native_command;
 pub(crate) use reader::{Reader, Reference, ReferenceKind};
 pub(crate) use template::{HOME, has_word, is_name};

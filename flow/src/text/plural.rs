@@ -6,6 +6,7 @@ pub(crate) fn noun_for(count: u64, noun: &str) -> String {
 }
 
 /// Returns the count with its noun, such as `2 rows`.
-pub(crate) fn counted(count: u64, noun: &str) -> String {
+pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
+    let count = count.try_into().unwrap_or(u64::MAX);
     format!("{count} {}", noun_for(count, noun))
 }

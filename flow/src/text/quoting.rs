@@ -6,8 +6,13 @@
 pub fn native_quoted(word: &str) -> String {
     match cfg!(windows) {
         true => windows_quoted(word),
-        false => shlex::try_quote(word).unwrap_or(word.into()).into_owned(),
+        false => posix_quoted(word),
     }
+}
+
+/// Quotes one word for a POSIX shell, even on Windows.
+pub fn posix_quoted(word: &str) -> String {
+    shlex::try_quote(word).unwrap_or(word.into()).into_owned()
 }
 
 /// The line that runs a program with its arguments in this system's own shell.

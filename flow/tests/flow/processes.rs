@@ -200,7 +200,7 @@ tasks:
 "#;
     let outputs = rig.run(yaml).await.succeeded().await.outputs("guest").await;
     assert_eq!(outputs["who"], "nobody fetchedshared clean");
-    // The shared folder is kept until the workflow has a later run.
+    // The run folder is kept until the workflow has a later run.
     rig.run("tasks: { a: { shell: 'true' } }").await.succeeded().await;
     Files::of(&rig.queue).tidy().await.unwrap();
     assert!(

@@ -89,7 +89,7 @@ pub(super) struct Pause {
 impl Pause {
     fn scope(self) -> (Scope, String) {
         match self.queue {
-            Some(name) => (Scope::queue(&name), format!("The queue {name}")),
+            Some(name) => (Scope::queue(&name), format!("The named queue {name}")),
             None => (Scope::All, "Everything".into()),
         }
     }

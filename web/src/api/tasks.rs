@@ -210,7 +210,7 @@ pub(super) struct RunFrom {
 /// Start a new run of a workflow's task and all the tasks that come after it
 ///
 /// The tasks run even if they are up to date. The new run uses the workflow as it is now. It takes
-/// the outputs, the shared folder and the parameters from the run that the task belongs to.
+/// the outputs, the run folder and the parameters from the run that the task belongs to.
 #[utoipa::path(post, path = "/api/tasks/{task}/run-from", params(TaskPath), responses((status = OK, body = RunFrom)))]
 pub(super) async fn run_from_task(
     State(app): AppState,

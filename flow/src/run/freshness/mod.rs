@@ -25,7 +25,7 @@ use crate::text::Template;
 /// What the names of all these records start with.
 pub(crate) const RECORDS: &str = "flow/done/";
 
-/// What stands for the run's shared folder, whose path differs from run to run.
+/// What stands for the run folder, whose path differs from run to run.
 pub(crate) const RUN_DIR: &str = "$WORKCHAIN_RUN_DIR";
 
 /// What is kept of a task's last success.
@@ -64,7 +64,7 @@ pub(crate) struct FileTask {
     own_paths: OwnPaths,
     /// What the paths of the queue's own files start with.
     of_queue: Vec<String>,
-    /// It uses the run's folder in a way that it does not declare, so it cannot be up to date.
+    /// It uses the run folder in a way that it does not declare, so it cannot be up to date.
     uses_run_folder: bool,
 }
 
@@ -230,7 +230,7 @@ impl FileTask {
         let stale = |reason: &str| Verdict::Stale(reason.to_owned());
         let verdict = match (done, writes.missing.first()) {
             _ if self.uses_run_folder => {
-                stale("it uses the run's folder, and names no file there under `reads` or `writes`")
+                stale("it uses the run folder, and names no file there under `reads` or `writes`")
             }
             (_, Some(missing)) => {
                 stale(&format!("{} is missing", self.name(missing.text.as_ref())))

@@ -62,7 +62,7 @@ impl Task {
         overrides.extend(inherited.values.into_iter().chain(named.values));
         let taken = shared.files.take_over(&mut overrides, &run, &run_context).await;
         if let Some(error) = taken.err().filter(|_| !step.is_lenient) {
-            return Err(format!("could not make the run's folder: {error:#}").into());
+            return Err(format!("could not make the run folder: {error:#}").into());
         }
 
         let secret_variables = shared.secret_variables.with(queue, &run_context.settings).await?;
@@ -280,7 +280,7 @@ impl Task {
     /// The paths that differ from attempt to attempt, each with the name that stands for it.
     pub(in crate::run) fn own_paths(&self) -> OwnPaths {
         let paths = [
-            (self.shared.files.shared_folder(&self.run), RUN_DIR),
+            (self.shared.files.run_folder(&self.run), RUN_DIR),
             (self.paths.scratch(), "$WORKCHAIN_SCRATCH"),
             (self.paths.input(), "$WORKCHAIN_INPUT"),
             (self.paths.output(), "$WORKCHAIN_OUTPUT"),
@@ -292,7 +292,7 @@ impl Task {
         let made = self.run_folder.get_or_init(|| {
             self.tidy_when_finished();
             let made = self.shared.files.make_run_folder(&self.run, &self.run_context);
-            made.map_err(|error| format!("could not make the run's folder: {error:#}"))
+            made.map_err(|error| format!("could not make the run folder: {error:#}"))
         });
         Ok(made.as_deref().map_err(String::clone)?)
     }

@@ -1,4 +1,4 @@
-//! The shared folders of runs: making them, and removing them when no run needs them.
+//! The run folders: making them, and removing them when no run needs them.
 //!
 //! A run of only some tasks starts with a copy of the folder of the run that it builds on. So a folder is kept while its
 //! run could be retried or is the latest of its workflow, and while a later run has yet to copy it.
@@ -68,35 +68,35 @@ pub(crate) async fn latest_run(
 }
 
 impl Files {
-    fn link_to_shared(&self, name: &str) -> PathBuf {
+    fn link_to_run_folder(&self, name: &str) -> PathBuf {
         self.root().join("runs").join(name)
     }
 
-    pub(crate) fn has_shared_folder(&self, name: &str) -> bool {
-        self.link_to_shared(name).exists()
+    pub(crate) fn has_run_folder(&self, name: &str) -> bool {
+        self.link_to_run_folder(name).exists()
     }
 
-    fn shared_folder_named(&self, name: &str) -> PathBuf {
-        let path = self.link_to_shared(name);
+    fn run_folder_named(&self, name: &str) -> PathBuf {
+        let path = self.link_to_run_folder(name);
         fs::read_link(&path).unwrap_or(path)
     }
 
-    pub(super) fn shared_folder(&self, run: &RunInfo) -> PathBuf {
-        self.shared_folder_named(&folder_name(run))
+    pub(super) fn run_folder(&self, run: &RunInfo) -> PathBuf {
+        self.run_folder_named(&folder_name(run))
     }
 
     /// The names of the folders that a run which builds on this one can copy.
     pub(crate) fn folders_to_copy(&self, run: &RunInfo, run_context: &RunContext) -> Vec<String> {
         let own = folder_name(run);
-        let has_copied = run.state() == State::Succeeded || self.has_shared_folder(&own);
+        let has_copied = run.state() == State::Succeeded || self.has_run_folder(&own);
         let others = originals(run_context).take(if has_copied { 0 } else { MAX_BETWEEN });
         [own].into_iter().chain(others.cloned()).collect()
     }
 
-    /// Prepares the outputs of a run for a later run, by making them name its shared folder in one way only.
+    /// Prepares the outputs of a run for a later run, by making them name its run folder in one way only.
     pub(crate) fn hand_on(&self, outputs: &mut Values, run: &RunInfo, run_context: &RunContext) {
         replace_original(outputs, run, run_context);
-        replace_path(outputs, &self.shared_folder(run), &self.link_to_shared(&folder_name(run)));
+        replace_path(outputs, &self.run_folder(run), &self.link_to_run_folder(&folder_name(run)));
     }
 
     /// If the run builds on another, gives it its copy of that run's folder, and makes the paths in
@@ -114,30 +114,30 @@ impl Files {
         let make = move || files.make_run_folder(&own_run, &own_context);
         let folder = tokio::task::spawn_blocking(make).await??;
         replace_original(values, run, run_context);
-        replace_path(values, &self.link_to_shared(&folder_name(run)), &folder);
+        replace_path(values, &self.link_to_run_folder(&folder_name(run)), &folder);
         Ok(())
     }
 
-    /// Makes the run's shared folder if it is missing. Another account cannot reach our folders, so
+    /// Makes the run folder if it is missing. Another account cannot reach our folders, so
     /// with a `first_user` it is made where that user can, and is linked from here.
     pub(super) fn make_run_folder(
         &self,
         run: &RunInfo,
         run_context: &RunContext,
     ) -> anyhow::Result<PathBuf> {
-        let path = self.link_to_shared(&folder_name(run));
+        let path = self.link_to_run_folder(&folder_name(run));
         if !path.exists() {
             private_folders(&self.root().join("runs"))?;
             // If the account cannot be used, only the tasks that run as it should fail.
             let first_user = run_context.settings.first_user.as_ref();
             let account = first_user.and_then(|user| Account::named(user).ok()?);
-            match (originals(run_context).find(|name| self.has_shared_folder(name)), account) {
+            match (originals(run_context).find(|name| self.has_run_folder(name)), account) {
                 (Some(original), account) => self.make_copy(original, &path, account)?,
                 (None, Some(account)) => account.share_folder(&path, &|_| Ok(()))?,
                 (None, None) => private_folders(&path)?,
             }
         }
-        Ok(self.shared_folder(run))
+        Ok(self.run_folder(run))
     }
 
     /// The copy appears at `path` only when it is whole, so an attempt that is interrupted leaves none.
@@ -148,18 +148,18 @@ impl Files {
         if path.exists() {
             return Ok(());
         }
-        let fill = |folder: &Path| copy_contents(&self.shared_folder_named(original), folder);
+        let fill = |folder: &Path| copy_contents(&self.run_folder_named(original), folder);
         if let Some(account) = account {
             return account.share_folder(path, &fill);
         }
-        let unfinished = self.link_to_shared("copy");
+        let unfinished = self.link_to_run_folder("copy");
         remove_now(&unfinished)?;
         private_folders(&unfinished)?;
         fill(&unfinished).inspect_err(|_| drop(remove_now(&unfinished)))?;
         fs::rename(unfinished, path)
     }
 
-    /// Removes the shared folders of a finished run and of the run before it, unless they are still needed.
+    /// Removes the run folders of a finished run and of the run before it, unless they are still needed.
     ///
     /// # Errors
     /// [`Error::Io`](crate::Error::Io) and [`Error::Queue`](crate::Error::Queue).
@@ -168,18 +168,18 @@ impl Files {
             return Ok(());
         };
         let settings = &run_context.settings;
-        self.tidy_shared_folder(&folder_name(run)).await?;
+        self.tidy_run_folder(&folder_name(run)).await?;
         if !settings.dir.as_os_str().is_empty()
             && let Some((before, _)) =
                 latest_run(&self.queue, &settings.name, &settings.dir, Some(run.id())).await?
         {
-            self.tidy_shared_folder(&folder_name(&before)).await?;
+            self.tidy_run_folder(&folder_name(&before)).await?;
         }
         Ok(())
     }
 
-    pub(super) async fn tidy_shared_folder(&self, name: &str) -> Result<()> {
-        let folder = self.link_to_shared(name);
+    pub(super) async fn tidy_run_folder(&self, name: &str) -> Result<()> {
+        let folder = self.link_to_run_folder(name);
         if run_id_in(name).is_none() || fs::symlink_metadata(&folder).is_err() {
             return Ok(());
         }
@@ -207,7 +207,7 @@ impl Files {
             return Ok(false);
         }
         let has_files =
-            fs::read_dir(self.link_to_shared(folder)).is_ok_and(|mut it| it.next().is_some());
+            fs::read_dir(self.link_to_run_folder(folder)).is_ok_and(|mut it| it.next().is_some());
         let mut before = None;
         for _ in 0..if has_files { MAX_BETWEEN } else { 1 } {
             let latest = latest_run(&self.queue, &settings.name, &settings.dir, before).await?;
