@@ -110,9 +110,19 @@ impl Model {
         if members.is_empty() {
             return false;
         }
-        self.reached.push("cancelled with its owner");
-        self.cancel_all(&members, Some(name));
+        if !self.apply(Self::close_expansion_if_blamed) {
+            self.reached.push("cancelled with its owner");
+            self.cancel_all(&members, Some(name));
+        }
         true
+    }
+
+    /// One commit can cancel both a job's owner and a job within its expansion. The job then falls
+    /// with whichever of them the engine has chosen.
+    fn close_expansion_if_blamed(&mut self, name: Name) -> bool {
+        let cause = self.tie_breaks.get(&name).map(|&(_, cause)| cause);
+        let mut owners = std::iter::successors(cause, |it| self.works.get(it)?.owner);
+        owners.any(|it| it == name) && self.close_expansion(name)
     }
 
     /// Only the first failure acts.
