@@ -199,7 +199,14 @@ pub(super) fn find_zone(name: &str) -> Result<TimeZone> {
         let city = format!("/{}", name.trim().to_lowercase().replace(' ', "_"));
         match known.iter().find(|zone| zone.to_lowercase().ends_with(&city)) {
             Some(zone) => Error::unknown_name("time zone", name, [zone]),
-            None => Error::unknown_name("time zone", name, known),
+            None => {
+                // Among hundreds of zones, the nearest to any word is rarely what was meant.
+                let typed = name.to_lowercase();
+                let is_near = |zone: &&String| {
+                    strsim::osa_distance(&typed, &zone.to_lowercase()) <= 1 + typed.len() / 4
+                };
+                Error::unknown_name("time zone", name, known.iter().filter(is_near))
+            }
         }
     })
 }

@@ -210,6 +210,8 @@ async fn what_is_wrong_is_refused_with_the_cause() {
             &format!("no time zone {zone:?}; did you mean {nearest:?}?"),
         );
     }
+    let far = rig.schedule(Schedule::cron("s", "@daily", "local").chain(job("A"))).await;
+    assert_eq!(far.unwrap_err().to_string(), r#"there is no time zone "local""#);
     assert_says(
         rig.schedule(Schedule::cron("s", "@daily", "UTC").flex(secs(1))).await,
         "only an interval has one",
