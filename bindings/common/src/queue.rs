@@ -29,7 +29,7 @@ pub(crate) enum Request {
     List {
         selection: Selection,
         after: Option<WorkId>,
-        limit: usize,
+        limit: Option<usize>,
         newest_first: bool,
     },
     Count(Selection),
@@ -100,7 +100,7 @@ impl OpenQueue {
             Request::List { selection, after, limit, newest_first } => {
                 let listing = after.into_iter().fold(Listing::new(selection), Listing::after);
                 let listing = if newest_first { listing.newest_first() } else { listing };
-                let page = queue.list(listing.limit(limit)).await?;
+                let page = queue.list(listing.limit(limit.unwrap_or(usize::MAX))).await?;
                 Reply::value(page.iter().map(WorkView::of).collect::<Result<Vec<_>>>()?)
             }
             Request::Count(selection) => Reply::value(queue.counts(selection).await?.total()),

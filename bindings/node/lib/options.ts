@@ -96,7 +96,7 @@ export interface Selection {
 }
 
 export interface Listing extends Selection {
-  /** The most jobs on the page. The default is 100. */
+  /** The most jobs to return, for reading them a page at a time. By default there is no limit. */
   limit?: number;
   /** Where to continue: the id of the last job of the previous page. */
   after?: number;

@@ -88,8 +88,8 @@ export class Queue {
     return detail(this.connection, id);
   }
 
-  /** Returns one page of the matching jobs, oldest first by default. */
-  async list({ limit = 100, after, newestFirst = false, ...selection }: Listing = {}): Promise<JobInfo[]> {
+  /** Returns the matching jobs, oldest first by default. */
+  async list({ limit, after, newestFirst = false, ...selection }: Listing = {}): Promise<JobInfo[]> {
     const listing = { selection: toLibrary(selection), after, limit, newest_first: newestFirst };
     const reply = await this.connection.request("list", listing).start();
     return reply.brief<object[]>().map(fromLibrary<JobInfo>);

@@ -173,3 +173,16 @@ withQueue("whatever a handler throws fails only its job", async (queue) => {
     [...thrown.map(() => "failed"), "succeeded"],
   );
 });
+
+withQueue("a list has every job unless it is given a limit", async (queue) => {
+  const job = queue.job("nothing", () => {});
+  await queue.enqueueAll(Array.from({ length: 150 }, () => job.work()));
+  assert.deepEqual([(await queue.list()).length, (await queue.list({ limit: 2 })).length], [150, 2]);
+});
+
+withQueue("the job after an empty combination gets an empty list", async (queue) => {
+  const total = queue.job("total", (ctx, { sizes }) => sizes, { parents: "sizes" });
+  const handle = await queue.enqueue(combine().andThen(total.work()));
+  await queue.drain();
+  assert.deepEqual(await handle.result(), []);
+});

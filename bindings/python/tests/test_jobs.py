@@ -182,3 +182,9 @@ def test_the_fixture_stands_in_for_an_applications_queue(workchain_queue, tmp_pa
     workchain_queue.close()
     with application:
         assert application.count() == 0
+
+
+def test_a_list_has_every_job_unless_it_is_given_a_limit(queue):
+    job = queue.job("nothing")(lambda ctx: None)
+    queue.enqueue_all(job.work() for _ in range(150))
+    assert (len(queue.list()), len(queue.list(limit=2))) == (150, 2)

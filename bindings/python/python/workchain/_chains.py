@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar, cast
 
 from ._calls import LIBRARY, request
 from ._errors import InvalidInput
@@ -58,14 +58,15 @@ class Work(Chain[R_co]):
     """
 
 
-def combine(chain: Chain[R], *beside: Chain[R]) -> Chain[R]:
+def combine(*chains: Chain[R]) -> Chain[R]:
     """Combines several chains into one, in which they run in parallel.
 
-    A job that you then add with `then` runs after all of them.
+    A job that you then add with `then` runs after all of them. If there are none, it runs at once.
     """
-    last = (chain, *beside)[-1]
-    combined = request(LIBRARY, "combine", None, natives(chain, *beside)).call().object
-    return Chain(combined, last._kind, last._read)
+    combined = request(LIBRARY, "combine", None, natives(*chains)).call().object
+    if not chains:
+        return Chain(combined, "", lambda output: cast(R, output))
+    return Chain(combined, chains[-1]._kind, chains[-1]._read)
 
 
 def natives(*chains: Chain[Any]) -> list[Object]:

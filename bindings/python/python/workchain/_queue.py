@@ -148,21 +148,21 @@ class Queue:
     def list(
         self,
         *,
-        limit: int = 100,
+        limit: int | None = None,
         after: int | None = None,
         newest_first: bool = False,
         **selection: Unpack[Selection],
     ) -> builtins.list[JobInfo]:
-        """Returns one page of the matching jobs, oldest first by default.
+        """Returns the matching jobs, oldest first by default.
 
-        For the next page, pass the id of this page's last job as `after`.
+        To read them a page at a time, give `limit`, and pass the id of a page's last job as `after`.
         """
         return _infos(self._listing(limit, after, newest_first, selection).call())
 
     async def list_async(
         self,
         *,
-        limit: int = 100,
+        limit: int | None = None,
         after: int | None = None,
         newest_first: bool = False,
         **selection: Unpack[Selection],
@@ -170,7 +170,9 @@ class Queue:
         """The async version of `list`."""
         return _infos(await self._listing(limit, after, newest_first, selection).start())
 
-    def _listing(self, limit: int, after: int | None, newest_first: bool, selection: Selection) -> Request:
+    def _listing(
+        self, limit: int | None, after: int | None, newest_first: bool, selection: Selection
+    ) -> Request:
         listing = {"selection": selection, "after": after, "limit": limit, "newest_first": newest_first}
         return self._connection.request("list", listing)
 
