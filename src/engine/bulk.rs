@@ -313,11 +313,26 @@ impl Txn<'_> {
         if self.is_marked(id)? {
             return Ok(());
         }
+        if mark & REVIVED != 0 {
+            self.cancel_if_owner_is_dead(id)?;
+        }
         self.decide_stored(id)?;
         if mark & REVIVED != 0 {
             self.end_wait_for_finished_expansion(id)?;
             let is_back = !self.work(id)?.is_dead();
             self.marks()?.into_iter().for_each(|marks| marks.record.revived += u64::from(is_back));
+        }
+        Ok(())
+    }
+
+    /// A run that fails fast can cancel the owner of an expansion while a retry is reviving its jobs.
+    fn cancel_if_owner_is_dead(&mut self, id: WorkId) -> Result<()> {
+        let row = self.work(id)?;
+        if row.group() != row.run
+            && let Some(owner) = self.run(row.group())?.details().owner
+            && self.work(owner.work)?.is_dead()
+        {
+            self.cancel_visited(row, Cancel::Because(owner.work))?;
         }
         Ok(())
     }

@@ -133,7 +133,7 @@ impl Txn<'_> {
 
     pub(super) fn cancel_expansion(&mut self, expansion: RunId, cause: WorkId) -> Result<()> {
         let mut works = self.run(expansion)?.works();
-        if self.children_left.is_some() {
+        if self.is_in_bulk_cancel()? {
             return works.try_for_each(|id| self.mark(id, INDIRECT));
         }
         self.cancel_works(works.collect(), Cancel::Because(cause))

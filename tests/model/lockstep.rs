@@ -104,6 +104,14 @@ impl Lockstep {
         self.real.close().await;
     }
 
+    fn tags_an_owner_and_its_member(&self) -> bool {
+        let targets = self.model.those(|work| work.is_live() && work.plan.has(Opt::Tagged));
+        let owner_of = |name: &Name| self.model.works.get(name)?.owner;
+        let mut owners =
+            targets.iter().flat_map(|it| std::iter::successors(owner_of(it), owner_of));
+        owners.any(|owner| targets.contains(&owner))
+    }
+
     /// Shrinking a history can take away what a later step acts on.
     pub fn can_take(&self, op: &Op) -> bool {
         let model = &self.model;
@@ -114,9 +122,14 @@ impl Lockstep {
             // A bulk change cannot be refused once it turns out that all its work falls again.
             Op::Retry(target)
                 if is_in_bulk()
-                    && (!self.can_take(&Op::Cancel(*target))
+                    && (!self.can_take(&Op::RunNow(*target))
                         || model.clone().retry(*target).is_none()) =>
             {
+                false
+            }
+            // A bulk change cancels an owner's whole expansion first, so a job there that one commit
+            // would skip, as it follows another target, is cancelled.
+            Op::Cancel(Target::Tagged) if is_in_bulk() && self.tags_an_owner_and_its_member() => {
                 false
             }
             Op::Cancel(target) | Op::Retry(target) | Op::RunNow(target) => match target {
@@ -368,7 +381,10 @@ impl Lockstep {
     fn adopt_causes(&mut self, works: &BTreeMap<Name, WorkInfo>) {
         for name in self.model.those(|ours| ours.is_dead()) {
             let mut line = self.model.ancestors(name).into_iter().chain([name]);
-            if line.any(|it| self.model.works.get(&it).is_some_and(|it| it.owner.is_some())) {
+            if line.any(|it| {
+                let work = self.model.works.get(&it);
+                work.is_some_and(|work| work.owner.is_some() || work.expansion.is_some())
+            }) {
                 self.model.work(name).cause =
                     works[&name].cause().and_then(|id| self.real.name(id));
             }

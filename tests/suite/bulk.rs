@@ -207,3 +207,59 @@ async fn close_finishes_the_change_and_another_handle_writes_meanwhile() {
     assert_eq!(rows_in(&other, "workchain_catalog WHERE section = 'marks'").await, 0);
     assert_eq!(count(&other, run, State::Cancelled).await, MANY);
 }
+
+/// A run that fails fast, in which `owner` has expanded into many jobs that no worker takes.
+async fn run_with_large_expansion(rig: &Rig, sibling: Work) -> RunId {
+    rig.on("owner", |ctx| async move {
+        ctx.expand(Chain::begin_with(vec![Work::named("part"); MANY as usize]))?;
+        Ok(Value::Null)
+    });
+    let chain = Chain::begin_with([job("owner").tag("first"), sibling]).fail_fast();
+    rig.enqueue(chain).await.unwrap().run()
+}
+
+#[tokio::test]
+async fn a_run_that_fails_fast_again_during_its_retry_leaves_no_expansion_going() {
+    let rig = Rig::new().await;
+    rig.fails_after("outsider", secs(1));
+    let outsider = rig.enqueue(job("outsider")).await.unwrap().work();
+    rig.fails("parent");
+    let parent = rig.enqueue(job("parent").delay(secs(2))).await.unwrap().work();
+    let run = run_with_large_expansion(&rig, job("sibling").after(outsider).after(parent)).await;
+    rig.pass(secs(3)).await;
+    assert_eq!(count(&rig, run, State::Cancelled).await, MANY + 1);
+
+    // The sibling comes back with one of its parents, and at once fails again with the other.
+    rig.pause(Scope::All).await.unwrap();
+    rig.retry(outsider).await.unwrap();
+    assert_eq!(rig.counts(run).await.unwrap().unfinished(), 0);
+    rig.check().await.unwrap();
+}
+
+#[tokio::test]
+async fn an_expansion_is_not_revived_if_its_owner_is_cancelled_during_the_retry() {
+    let rig = Rig::new().await;
+    let latch = Latch::default();
+    let opened = latch.clone();
+    rig.on("sibling", move |_| {
+        let latch = opened.clone();
+        async move {
+            latch.opened().await;
+            Err(Verdict::fail("broken").into())
+        }
+    });
+    let run = run_with_large_expansion(&rig, job("sibling")).await;
+    rig.started("owner").await;
+    let owner = rig.id("owner").await;
+    until(&rig, owner, is(State::Blocked)).await;
+    rig.cancel(owner).await.unwrap();
+
+    let fail_midway = async {
+        until_first_is(&rig, State::Blocked).await;
+        latch.open();
+        until(&rig, owner, is(State::Cancelled)).await
+    };
+    tokio::join!(rig.retry(owner), fail_midway).0.unwrap();
+    assert_eq!(rig.counts(run).await.unwrap().unfinished(), 0);
+    rig.check().await.unwrap();
+}
