@@ -81,7 +81,7 @@ pub struct Work {
     group: Name,
     in_fail_fast: bool,
     /// Its expansion, unless it has run again since.
-    expansion: Option<Name>,
+    pub expansion: Option<Name>,
     /// A policy took it out of its line.
     is_dropped: bool,
     /// Pruning its dependent under the name does not make it a leaf.
