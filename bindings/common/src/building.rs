@@ -51,7 +51,7 @@ pub(crate) struct TemplateRequest {
 }
 
 pub(crate) fn work(kind: &str, options: &WorkOptions, request: TemplateRequest) -> Result<Reply> {
-    Reply::object(Inner::Work(options.applied_to(Work::named(kind).fields(request.work))))
+    Reply::object(Inner::Work(options.applied_to(Work::named(kind).fields(request.work))?))
 }
 
 #[derive(Deserialize)]

@@ -111,13 +111,18 @@ impl From<BackoffOptions> for Backoff {
 }
 
 impl WorkOptions {
-    pub(crate) fn applied_to(&self, work: Work) -> Work {
+    pub(crate) fn applied_to(&self, work: Work) -> Result<Work> {
+        if self.parents.is_some() && self.merger.is_some() {
+            let reason = "`parents` and `merger` both say what becomes of the parents' outputs";
+            return Err(Error::Invalid(format!("{reason}, so give only one of them")));
+        }
         let merger = self.merger.map(|name| match name {
             MergerName::Overwrite => Merger::Overwrite,
             MergerName::Arrays => Merger::Arrays,
             MergerName::None => Merger::None,
         });
-        work.with(&self.label, Work::label)
+        let work = work
+            .with(&self.label, Work::label)
             .with(&self.tags, Work::tag)
             .with(&self.queue, Work::queue)
             .with(&self.key, Work::key)
@@ -138,7 +143,8 @@ impl WorkOptions {
                 self.parents.as_ref().map(Merger::collect).into_iter().chain(merger),
                 Work::merger,
             )
-            .with(self.after.iter().copied(), Work::after)
+            .with(self.after.iter().copied(), Work::after);
+        Ok(work)
     }
 }
 

@@ -118,7 +118,10 @@ export class Queue {
     return this.#change("cancel", selection);
   }
 
-  /** Gives new attempts to the matching jobs that failed or were cancelled, and returns their number. */
+  /**
+   * Gives new attempts to the matching jobs that failed or were cancelled. Returns how many jobs will run
+   * again, including their dependents.
+   */
   retry(selection: Selection): Promise<number> {
     return this.#change("retry", selection);
   }

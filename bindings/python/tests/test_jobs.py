@@ -188,3 +188,8 @@ def test_a_list_has_every_job_unless_it_is_given_a_limit(queue):
     job = queue.job("nothing")(lambda ctx: None)
     queue.enqueue_all(job.work() for _ in range(150))
     assert (len(queue.list()), len(queue.list(limit=2))) == (150, 2)
+
+
+def test_parents_and_a_merger_are_refused_together(queue):
+    with pytest.raises(InvalidInput, match="only one of them"):
+        queue.job("total", parents="sizes", merger="arrays")(lambda ctx, sizes: sizes).work()

@@ -193,7 +193,10 @@ class Queue:
         return self._change("cancel", selection)
 
     def retry(self, **selection: Unpack[Selection]) -> int:
-        """Gives new attempts to the matching jobs that failed or were cancelled, and returns their number."""
+        """Gives new attempts to the matching jobs that failed or were cancelled.
+
+        Returns how many jobs will run again, including their dependents.
+        """
         return self._change("retry", selection)
 
     def run_now(self, **selection: Unpack[Selection]) -> int:

@@ -3,7 +3,8 @@
 use super::records::{Fault, Record};
 
 /// A spreadsheet pads a note with separators, so it has the shape of a row with one value. It is taken for a note if no
-/// row above has only one value, no row below has several, and it has more words than any value above it.
+/// row above has only one value, no row below has several, and it is longer than the first value of every row above:
+/// by two words, or by one if it has a colon.
 #[derive(Default)]
 pub(super) struct Footer {
     /// The most words in the first value of a row that has several values.
