@@ -211,7 +211,7 @@ async fn close_finishes_the_change_and_another_handle_writes_meanwhile() {
 /// A run that fails fast, in which `owner` has expanded into many jobs that no worker takes.
 async fn run_with_large_expansion(rig: &Rig, sibling: Work) -> RunId {
     rig.on("owner", |ctx| async move {
-        ctx.expand(Chain::begin_with(vec![Work::named("part"); MANY as usize]))?;
+        ctx.expand(Chain::begin_with(vec![Work::named("part"); 3000]))?;
         Ok(Value::Null)
     });
     let chain = Chain::begin_with([job("owner").tag("first"), sibling]).fail_fast();
@@ -227,7 +227,7 @@ async fn a_run_that_fails_fast_again_during_its_retry_leaves_no_expansion_going(
     let parent = rig.enqueue(job("parent").delay(secs(2))).await.unwrap().work();
     let run = run_with_large_expansion(&rig, job("sibling").after(outsider).after(parent)).await;
     rig.pass(secs(3)).await;
-    assert_eq!(count(&rig, run, State::Cancelled).await, MANY + 1);
+    assert_eq!(count(&rig, run, State::Cancelled).await, 3001);
 
     // The sibling comes back with one of its parents, and at once fails again with the other.
     rig.pause(Scope::All).await.unwrap();
