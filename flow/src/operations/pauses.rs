@@ -34,6 +34,14 @@ impl Operations {
         Ok(Some(EditHold(run)))
     }
 
+    /// Keeps the end of an edit from resuming this run. Call it before you pause or resume the run
+    /// through the queue, which splits a very large change into short commits.
+    pub async fn forget_hold(&self, run: RunId) -> Result<()> {
+        let mut batch = Batch::new();
+        batch.remove_record(record_of_hold(run));
+        Ok(self.queue.commit(batch).await?)
+    }
+
     /// Resumes the run, unless it has been [paused or resumed](Self::set_paused) during the edit.
     pub async fn end_hold(&self, EditHold(run): EditHold) -> Result<()> {
         let mut batch = Batch::new();

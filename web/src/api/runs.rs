@@ -98,7 +98,8 @@ impl RunAction {
             Self::Pause if run.state().is_finished() => (false, format!("Run {id} has finished.")),
             Self::Pause => {
                 // The run may be paused only until an edit ends, so it is paused again in any case.
-                app.operations.set_paused([run.id()], true).await?;
+                app.operations.forget_hold(run.id()).await?;
+                queue.pause(run.id()).await?;
                 match run.is_paused() {
                     true => (false, format!("Run {id} is paused already.")),
                     false => (true, format!("Run {id} is paused.")),
@@ -106,7 +107,8 @@ impl RunAction {
             }
             Self::Resume if !run.is_paused() => (false, format!("Run {id} is not paused.")),
             Self::Resume => {
-                app.operations.set_paused([run.id()], false).await?;
+                app.operations.forget_hold(run.id()).await?;
+                queue.resume(run.id()).await?;
                 (true, format!("Run {id} is resumed."))
             }
             Self::CancelBackfill => match app.operations.cancel_backfill(run.id()).await? {
